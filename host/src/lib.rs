@@ -1,0 +1,1 @@
+//! Tenon imports an ONNX model, splits it between backends that are loaded as plugins, and runs it.

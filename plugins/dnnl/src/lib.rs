@@ -1,0 +1,1 @@
+//! The oneDNN backend.

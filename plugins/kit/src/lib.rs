@@ -1,0 +1,1 @@
+//! What Tenon's bundled plugins share.
