@@ -1,1 +1,4 @@
 //! What Tenon's bundled plugins share.
+
+pub mod source;
+pub mod weights;
