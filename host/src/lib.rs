@@ -1,1 +1,3 @@
 //! Tenon imports an ONNX model, splits it between backends that are loaded as plugins, and runs it.
+
+pub mod plugins;

@@ -14,6 +14,12 @@ use crate::{Error, Result, error};
 #[derive(Clone)]
 pub struct Host(pub(super) abi::Host);
 
+impl From<abi::Host> for Host {
+    fn from(table: abi::Host) -> Self {
+        Self(table)
+    }
+}
+
 impl Host {
     /// How many threads the pool has, the caller's included.
     pub fn threads(&self) -> usize {

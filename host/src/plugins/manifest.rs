@@ -1,0 +1,221 @@
+//! The manifest: the TOML file that describes a plugin. `docs/plugins.md` gives its format.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::de::{self, Deserializer};
+use serde::{Deserialize, Serialize};
+
+use super::spelling::suggest;
+use super::{Error, OptionSpec, REFERENCE, Result};
+
+/// The version of the manifest format that this host reads.
+const FORMAT: i64 = 1;
+
+/// The longest name of a plugin, a library or an option.
+const MAX_NAME_LEN: usize = 64;
+
+/// What the host knows of a plugin without loading it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// Checked before the rest is read.
+    #[serde(default, rename = "format")]
+    _format: de::IgnoredAny,
+    /// The `[plugin]` table.
+    pub plugin: Identity,
+    /// The `[backend]` table.
+    #[serde(default)]
+    pub backend: Placement,
+    /// The `[options.KEY]` tables.
+    #[serde(default, deserialize_with = "options")]
+    pub options: BTreeMap<String, OptionSpec>,
+    /// The `[runtime]` table.
+    #[serde(default)]
+    pub runtime: Runtime,
+}
+
+/// What a plugin is, and where its code is.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Identity {
+    /// What commands call it. It is safe as a file name.
+    #[serde(deserialize_with = "plugin_name")]
+    pub name: String,
+    /// The plugin's own version.
+    pub version: semver::Version,
+    /// What it adds to the host.
+    pub kind: Kind,
+    /// The major version of the ABI that it was built for.
+    pub abi: String,
+    /// Its library, without the platform's prefix and suffix. A built-in has none.
+    #[serde(default, deserialize_with = "library_name")]
+    pub library: Option<String>,
+    /// One line for `tenon plugin list`.
+    #[serde(default)]
+    pub description: String,
+}
+
+/// What a plugin adds to the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// It compiles or emits regions of a model.
+    Backend,
+    /// It defines custom operators.
+    Operators,
+}
+
+/// When the host gives a backend work.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Placement {
+    /// Among the default backends, a higher one is asked first.
+    pub priority: i32,
+    /// Whether it is used when the user names no backends.
+    pub default: bool,
+    /// Where it computes.
+    pub isolation: Isolation,
+    /// A region with fewer arithmetic operations does not pay for crossing into this backend.
+    pub min_region_work: u64,
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self { priority: 0, default: true, isolation: Isolation::InProcess, min_region_work: 0 }
+    }
+}
+
+/// Where a backend computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Isolation {
+    /// In the host's process.
+    InProcess,
+    /// In a process that the plugin starts. Such a backend is used only when it is named.
+    Worker,
+}
+
+/// The packages that `tenon setup` installs for a plugin.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Runtime {
+    /// Python requirements, for a virtual environment.
+    #[serde(deserialize_with = "packages")]
+    pub pip: Vec<String>,
+    /// conda-forge packages, for their libraries and headers.
+    #[serde(deserialize_with = "packages")]
+    pub conda: Vec<String>,
+}
+
+impl Runtime {
+    /// Whether there is nothing to install.
+    pub fn is_empty(&self) -> bool {
+        self.pip.is_empty() && self.conda.is_empty()
+    }
+}
+
+impl Manifest {
+    /// Reads a manifest's text. `origin` stands for it in errors.
+    pub fn parse(text: &str, origin: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: Option<toml::Spanned<i64>>,
+        }
+
+        let fault = |span: Option<Range<usize>>, reason| {
+            let line = span.map(|span| text.bytes().take(span.start).filter(|&b| b == b'\n'));
+            Error::Manifest { manifest: origin.into(), line: line.map(|n| n.count() + 1), reason }
+        };
+        let invalid = |error: toml::de::Error| fault(error.span(), explain(error.message()));
+        // A newer format may have keys that this one lacks, and they would look like typos.
+        let header: Header = toml::from_str(text).map_err(invalid)?;
+        if let Some(format) = header.format.filter(|format| *format.get_ref() != FORMAT) {
+            let reason = format!("the format is {format}, and this Tenon reads format {FORMAT}");
+            return Err(fault(Some(format.span()), reason));
+        }
+        toml::from_str(text).map_err(invalid)
+    }
+
+    /// The name that an invalid manifest gives, if that much of it can be read.
+    pub(super) fn salvage_name(text: &str) -> Option<String> {
+        let table: toml::Table = text.parse().ok()?;
+        plugin_name(table.get("plugin")?.get("name")?.clone()).ok()
+    }
+
+    /// Whether this is a backend that is used when the user names none.
+    pub fn is_default_backend(&self) -> bool {
+        let Placement { default, isolation, .. } = self.backend;
+        self.plugin.kind == Kind::Backend && default && isolation == Isolation::InProcess
+    }
+}
+
+/// Puts serde's message in a manifest's terms. Of an unknown name it quotes that name and then
+/// every known one, from which the nearest is picked.
+fn explain(message: &str) -> String {
+    let what = match message.split_once(" `") {
+        Some(("unknown field", _)) => "key",
+        Some(("unknown variant", _)) => "value",
+        _ => return message.replace("missing field", "missing key"),
+    };
+    let mut names = message.split('`').skip(1).step_by(2);
+    let given = names.next().unwrap_or_default();
+    format!("unknown {what} `{given}`: {}", suggest(given, names))
+}
+
+/// Names go into paths and into `BACKEND.KEY=VALUE`, so they hold no punctuation of either.
+fn checked_name<E: de::Error>(name: String) -> Result<String, E> {
+    let legal = name.len() <= MAX_NAME_LEN
+        && name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    if !legal {
+        return Err(E::custom(format_args!(
+            "{name:?} is not a name: use up to {MAX_NAME_LEN} letters, digits, `_` and `-`, \
+             starting with a letter"
+        )));
+    }
+    Ok(name)
+}
+
+fn plugin_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    let name = checked_name(String::deserialize(from)?)?.to_ascii_lowercase();
+    if name == REFERENCE {
+        return Err(de::Error::custom(format_args!("`{name}` is the host's own backend")));
+    }
+    Ok(name)
+}
+
+fn library_name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    let name = checked_name::<D::Error>(String::deserialize(from)?);
+    name.map(Some).map_err(|error| {
+        let error = error.to_string();
+        let error = error.trim_end();
+        de::Error::custom(format_args!("{error}; leave out the folder, `lib` and the suffix"))
+    })
+}
+
+fn options<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, OptionSpec>, D::Error> {
+    let options = BTreeMap::<String, OptionSpec>::deserialize(from)?;
+    options.into_iter().map(|(key, spec)| Ok((checked_name(key)?, spec))).collect()
+}
+
+/// A package is a name and a version: never an installer's flag, an address or another channel.
+fn packages<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let packages = Vec::<String>::deserialize(from)?;
+    let plain = |package: &str| {
+        package.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && !package.contains([':', '/', '\\', '@', '\n'])
+    };
+    match packages.iter().find(|package| !plain(package)) {
+        Some(package) => {
+            Err(de::Error::custom(format_args!("{package:?} is not a package's name and version")))
+        }
+        None => Ok(packages),
+    }
+}

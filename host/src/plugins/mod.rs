@@ -1,0 +1,39 @@
+//! The plugin manager: finds manifests, loads libraries when they are needed, and lends plugins
+//! the host's services.
+//!
+//! ```no_run
+//! use tenon::plugins::{Need, Registry, Services};
+//!
+//! let registry = Registry::discover(&["my-plugins".into()])?;
+//! for backend in registry.backends(None, &[], &Services::new(4), Need::Run)? {
+//!     println!("{}", backend.name());
+//! }
+//! # Ok::<(), tenon::plugins::Error>(())
+//! ```
+
+mod backend;
+mod error;
+mod executable;
+mod home;
+mod library;
+mod manifest;
+mod options;
+mod packed;
+mod plugin;
+mod pool;
+mod registry;
+mod services;
+mod spelling;
+
+pub use backend::Backend;
+pub use error::{Error, Result};
+pub use executable::Executable;
+pub use home::Home;
+pub use manifest::{Identity, Isolation, Kind, Manifest, Placement, Runtime};
+pub use options::{OptionSpec, OptionType};
+pub use plugin::{Need, Plugin, Source};
+pub use registry::Registry;
+pub use services::Services;
+
+/// The name of the host's own backend, which no plugin may take.
+pub const REFERENCE: &str = "reference";

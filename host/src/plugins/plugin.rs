@@ -1,0 +1,207 @@
+//! One discovered plugin, and the way from its manifest to a live backend.
+
+use std::collections::BTreeMap;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fmt};
+
+use tenon_plugin_api::ABI_VERSION;
+use tenon_plugin_api::abi::{self, BuiltIn, CreateBackend};
+
+use super::{Backend, Error, Home, Kind, Manifest, Result, Services, library};
+
+/// The largest manifest that is read.
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+
+/// What the caller will do with a backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Compile and run, so its runtime must be there.
+    Run,
+    /// Only check, infer layouts or emit, which need no runtime.
+    Inspect,
+}
+
+/// Where a plugin comes from.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// A manifest at this absolute path.
+    File(PathBuf),
+    /// The program itself, with this entry point.
+    BuiltIn(CreateBackend),
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::BuiltIn(_) => f.write_str("built in"),
+        }
+    }
+}
+
+/// A manifest that discovery found. It may be invalid, and none of its code has been loaded.
+#[derive(Clone, Debug)]
+pub struct Plugin {
+    name: String,
+    source: Source,
+    manifest: Result<Manifest>,
+    home: Home,
+    pub(super) shadowed_by: Option<Source>,
+}
+
+impl Plugin {
+    pub(super) fn read(path: PathBuf, home: &Home) -> Self {
+        let origin = path.display().to_string();
+        let text = read_limited(&path).map_err(|error| Error::Manifest {
+            manifest: origin.clone(),
+            line: None,
+            reason: error.to_string(),
+        });
+        let manifest = text.clone().and_then(|text| Manifest::parse(&text, &origin));
+        let name = match &manifest {
+            Ok(manifest) => manifest.plugin.name.clone(),
+            Err(_) => {
+                text.ok().and_then(|text| Manifest::salvage_name(&text)).unwrap_or_else(|| {
+                    path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()
+                })
+            }
+        };
+        Self { name, source: Source::File(path), manifest, home: home.clone(), shadowed_by: None }
+    }
+
+    pub(super) fn built_in(built_in: &BuiltIn, home: &Home) -> Self {
+        Self {
+            name: Manifest::salvage_name(built_in.manifest).unwrap_or_default(),
+            source: Source::BuiltIn(built_in.create_backend),
+            manifest: Manifest::parse(built_in.manifest, "a built-in plugin's manifest"),
+            home: home.clone(),
+            shadowed_by: None,
+        }
+    }
+
+    /// The name in its manifest or, if that cannot be read, the name of the file.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where it was found.
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// Its manifest, or what is wrong with that.
+    pub fn manifest(&self) -> Result<&Manifest> {
+        self.manifest.as_ref().map_err(Error::clone)
+    }
+
+    /// The plugin of the same name that was found first, and is used instead.
+    pub fn shadowed_by(&self) -> Option<&Source> {
+        self.shadowed_by.as_ref()
+    }
+
+    /// The folder that `tenon setup` installs its runtime into.
+    pub fn runtime_dir(&self) -> PathBuf {
+        self.home.runtimes().join(&self.name)
+    }
+
+    /// Its library: beside the manifest, or else beside the executable.
+    pub fn library(&self) -> Result<PathBuf> {
+        let (Source::File(path), Some(name)) = (&self.source, &self.manifest()?.plugin.library)
+        else {
+            return Err(self.cannot_load("its manifest has no `library`"));
+        };
+        let file = format!("{DLL_PREFIX}{name}{DLL_SUFFIX}");
+        let dirs: Vec<_> = path.parent().map(PathBuf::from).into_iter().chain(exe_dir()).collect();
+        dirs.iter().map(|dir| dir.join(&file)).find(|path| path.is_file()).ok_or_else(|| {
+            let dirs: Vec<_> = dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+            self.cannot_load(format!("{file} is not in {}", dirs.join(" or ")))
+        })
+    }
+
+    /// Loads the plugin with its default options, and says why it cannot run here if it cannot.
+    pub fn probe(&self) -> Result<()> {
+        self.load(&[], &Services::new(1), Need::Run).map(drop)
+    }
+
+    /// Loads the library and makes a backend. `chosen` are options that have been checked.
+    pub(super) fn load(
+        &self,
+        chosen: &[(String, String)],
+        services: &Arc<Services>,
+        need: Need,
+    ) -> Result<Backend> {
+        let manifest = self.manifest()?;
+        let create = self.entry_point(manifest)?;
+        let table = create(&self.config(manifest, chosen), services.table(&self.name));
+        let table = table.into_result().map_err(|reason| self.cannot_load(reason))?;
+        let backend = Backend::new(&self.name, table, manifest.backend.min_region_work);
+        if need == Need::Run {
+            backend.probe().map_err(|error| self.with_setup_hint(manifest, error))?;
+        }
+        Ok(backend)
+    }
+
+    fn entry_point(&self, manifest: &Manifest) -> Result<CreateBackend> {
+        let abi = &manifest.plugin.abi;
+        if abi != ABI_VERSION {
+            let reason = format!("it is for ABI {abi}, and this Tenon has ABI {ABI_VERSION}");
+            return Err(self.cannot_load(reason));
+        }
+        if manifest.plugin.kind != Kind::Backend {
+            return Err(self.cannot_load("it is not a backend"));
+        }
+        match self.source {
+            Source::BuiltIn(create) => Ok(create),
+            Source::File(_) => library::open(&self.library()?).map_err(|why| self.cannot_load(why)),
+        }
+    }
+
+    fn config(&self, manifest: &Manifest, chosen: &[(String, String)]) -> abi::Config {
+        let defaults = manifest.options.iter().map(|(key, spec)| (key, &spec.default));
+        let mut options: BTreeMap<_, _> = defaults.collect();
+        options.extend(chosen.iter().map(|(key, value)| (key, value)));
+        let pair = |key: &str, value: &str| (key.into(), value.into()).into();
+        let settings = [
+            pair("name", &self.name),
+            pair("runtime_dir", &self.runtime_dir().to_string_lossy()),
+            pair("cache_dir", &self.home.cache().join(&self.name).to_string_lossy()),
+        ];
+        abi::Config {
+            options: options.into_iter().map(|(key, value)| pair(key, value)).collect(),
+            settings: settings.into_iter().collect(),
+        }
+    }
+
+    fn with_setup_hint(&self, manifest: &Manifest, mut error: Error) -> Error {
+        if let Error::Unavailable { plugin, reason } = &mut error
+            && !(manifest.runtime.is_empty() || self.runtime_dir().exists())
+            && !reason.contains("tenon setup")
+        {
+            *reason += &format!("; `tenon setup {plugin}` installs its runtime");
+        }
+        error
+    }
+
+    fn cannot_load(&self, reason: impl Into<String>) -> Error {
+        Error::Load { plugin: self.name.clone(), reason: reason.into() }
+    }
+}
+
+/// The folder that holds the running program.
+pub(super) fn exe_dir() -> Option<PathBuf> {
+    Some(env::current_exe().ok()?.parent()?.into())
+}
+
+fn read_limited(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?;
+    if file.metadata()?.len() > MAX_MANIFEST_BYTES {
+        return Err(io::Error::other(format!("it is over {MAX_MANIFEST_BYTES} bytes long")));
+    }
+    let mut text = String::new();
+    file.read_to_string(&mut text)?;
+    Ok(text)
+}

@@ -1,0 +1,124 @@
+//! What the host lends to plugins, and the table through which they reach it.
+#![allow(unsafe_code)]
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::{fmt, thread};
+
+use tenon_plugin_api::abi::{self, Blob, Extension, Fill, Handle, Level, Outcome, Task};
+use tenon_plugin_api::abi::{ROption, RSlice, RStr};
+use tenon_plugin_api::sdk;
+
+use super::packed::PackedCache;
+use super::pool::Pool;
+
+/// The thread pool, the log and the cache of packed weights that a session's backends share.
+pub struct Services {
+    pool: Pool,
+    packed: PackedCache,
+}
+
+impl Services {
+    /// The most threads that a pool has.
+    pub const MAX_THREADS: usize = 1024;
+
+    /// Starts a pool of `threads`, the caller's included. Zero means one for each processor.
+    pub fn new(threads: usize) -> Arc<Self> {
+        let threads = NonZero::new(threads).or_else(|| thread::available_parallelism().ok());
+        let pool = Pool::new(threads.map_or(1, NonZero::get).min(Self::MAX_THREADS));
+        Arc::new(Self { pool, packed: PackedCache::default() })
+    }
+
+    /// How many threads the pool has, the caller's included.
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    /// Calls `body` once with each index below `count`, and passes on a panic in any call.
+    ///
+    /// Inside another loop, or while another thread has the pool, the calls run one after another
+    /// on the caller's thread. So one must never wait for another.
+    pub fn parallel_for(&self, count: usize, body: &(dyn Fn(usize) + Sync)) {
+        self.pool.parallel_for(count, body);
+    }
+
+    /// How many times a backend has packed weights, as opposed to finding them in the cache.
+    pub fn packs(&self) -> usize {
+        self.packed.fills()
+    }
+
+    /// These services as the SDK shows them to the backend `plugin`.
+    pub fn host(self: &Arc<Self>, plugin: &str) -> sdk::Host {
+        self.table(plugin).into()
+    }
+
+    pub(super) fn table(self: &Arc<Self>, plugin: &str) -> abi::Host {
+        let loan = Loan { services: Arc::clone(self), plugin: plugin.into() };
+        let this = Handle::new(Arc::new(loan));
+        abi::Host { this, threads: self.threads(), parallel_for, log, packed, extension }
+    }
+}
+
+impl fmt::Debug for Services {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Services").field("threads", &self.threads()).finish_non_exhaustive()
+    }
+}
+
+/// The `this` of the table that one plugin is given.
+struct Loan {
+    services: Arc<Services>,
+    plugin: String,
+}
+
+/// A task, which the ABI lets any thread call.
+struct SharedTask<'a>(&'a Task);
+
+// SAFETY: whoever hands a task to `parallel_for` asks for it to be called from many threads.
+unsafe impl Sync for SharedTask<'_> {}
+
+impl SharedTask<'_> {
+    fn call(&self, index: usize) {
+        // SAFETY: the function and its data are from one task, which outlives the loop.
+        unsafe { (self.0.call)(self.0.data, index) }
+    }
+}
+
+unsafe extern "C" fn parallel_for(this: &Handle, count: usize, task: &Task) {
+    // SAFETY: the plugin passes the `this` of the table that holds this function.
+    let loan = unsafe { this.get::<Loan>() };
+    let task = SharedTask(task);
+    loan.services.parallel_for(count, &|index| task.call(index));
+}
+
+unsafe extern "C" fn log(this: &Handle, level: Level, message: RStr) {
+    // SAFETY: the plugin passes the `this` of the table that holds this function.
+    let Loan { plugin, .. } = unsafe { this.get::<Loan>() };
+    // An embedder's subscriber that panics costs a line of the log, and not the process.
+    abi::guard(|| {
+        match level {
+            Level::WARNING => tracing::warn!("{plugin}: {message}"),
+            Level::INFO => tracing::info!("{plugin}: {message}"),
+            _ => tracing::debug!("{plugin}: {message}"),
+        }
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn packed(
+    this: &Handle,
+    key: RSlice<u8>,
+    len: usize,
+    fill: &Fill,
+) -> Outcome<Blob> {
+    // SAFETY: the plugin passes the `this` of the table that holds this function.
+    let Loan { services, plugin } = unsafe { this.get::<Loan>() };
+    // SAFETY: the function and its data are from one `Fill`, and the cache calls it at most once.
+    let fill = |bytes: &mut [u8]| abi::result(unsafe { (fill.call)(fill.data, bytes.into()) });
+    abi::guard(|| services.packed.get_or_fill(plugin, &key, len, fill).map(Blob::shared))
+}
+
+/// The host offers no extensions.
+extern "C" fn extension(_this: &Handle, _name: RStr) -> ROption<Extension> {
+    ROption::RNone
+}
