@@ -23,6 +23,7 @@ mod plugin;
 mod pool;
 mod registry;
 mod services;
+mod setup;
 mod spelling;
 
 pub use backend::Backend;
@@ -34,6 +35,7 @@ pub use options::{OptionSpec, OptionType};
 pub use plugin::{Need, Plugin, Source};
 pub use registry::Registry;
 pub use services::Services;
+pub use setup::RuntimeState;
 
 /// The name of the host's own backend, which no plugin may take.
 pub const REFERENCE: &str = "reference";

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::spelling::suggest;
 use super::{Error, Result};
 
 /// An option that a manifest declares.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Declaration")]
 #[non_exhaustive]
 pub struct OptionSpec {
     /// The type of its values.
-    #[serde(rename = "type")]
     pub kind: OptionType,
     /// The value unless the user gives one, as the plugin receives it.
     pub default: String,
@@ -28,7 +27,7 @@ pub struct OptionSpec {
 }
 
 /// The type of an option's values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum OptionType {
@@ -79,6 +78,19 @@ impl TryFrom<Declaration> for OptionSpec {
 }
 
 impl OptionSpec {
+    /// What stands for its value in help text, such as `true|false` or `INT[1..8]`.
+    pub fn placeholder(&self) -> String {
+        let bound = |bound: Option<i64>| bound.map(|n| n.to_string()).unwrap_or_default();
+        match self.kind {
+            OptionType::Bool => "true|false".into(),
+            OptionType::Int if self.min.or(self.max).is_none() => "INT".into(),
+            OptionType::Int => format!("INT[{}..{}]", bound(self.min), bound(self.max)),
+            OptionType::Float => "FLOAT".into(),
+            OptionType::String if self.choices.is_empty() => "TEXT".into(),
+            OptionType::String => self.choices.join("|"),
+        }
+    }
+
     /// The value in the spelling that Rust's `parse` reads, or why the option cannot have it.
     fn check(&self, value: &str) -> Result<String, String> {
         let not = |what: &str| format!("`{value}` is not {what}");

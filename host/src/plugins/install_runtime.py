@@ -1,0 +1,108 @@
+"""Installs a plugin's pip and conda-forge packages into an empty folder, for `tenon setup`."""
+
+import argparse
+import asyncio
+import hashlib
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+# What installs conda packages on a machine that has no conda.
+CONDA_TOOLS = ["py-rattler==0.30.*", "patchelf==0.19.*"]
+
+LIBSTDCXX = "libstdc++.so.6"
+
+
+def make_venv(folder: Path, requirements: list[str], work: Path) -> Path:
+    """Makes a virtual environment that holds the requirements, and returns its Python."""
+    venv.create(folder, symlinks=True, with_pip=True)
+    python = folder / "bin" / "python"
+    pip = ["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    # In another folder, a requirement's name could be taken for a file that lies there.
+    subprocess.run([python, *pip, *requirements], check=True, cwd=work)
+    return python
+
+
+async def install_conda(prefix: Path, specs: list[str], cache: Path) -> None:
+    """Installs from conda-forge alone. Runs only in the environment that has CONDA_TOOLS."""
+    import rattler
+
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=cache / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(
+            records,
+            prefix,
+            cache_dir=cache / "packages",
+            execute_link_scripts=False,
+            show_progress=False,
+        )
+    except Exception as error:  # noqa: BLE001 - rattler's errors share no narrower base.
+        sys.exit(f"cannot install {', '.join(specs)} from conda-forge: {error}")
+
+
+def patchelf(*arguments: str | Path) -> str:
+    """Runs the patchelf that is installed beside this Python, and returns what it prints."""
+    program = Path(sys.executable).with_name("patchelf")
+    return subprocess.check_output([program, *arguments], text=True)
+
+
+def is_elf(path: Path) -> bool:
+    """Tells a real library from a link to one, and from a linker script."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def make_libstdcxx_private(lib: Path) -> None:
+    """Renames the bundled libstdc++ after its contents.
+
+    A process loads one library for each soname. Under the usual name, the system's older copy
+    would be used whenever something else had loaded it first.
+    """
+    bundled = (lib / LIBSTDCXX).resolve()
+    if not bundled.exists():
+        return
+    private = f"libstdc++-{hashlib.sha256(bundled.read_bytes()).hexdigest()[:8]}.so.6"
+    patchelf("--set-soname", private, bundled.rename(lib / private))
+    for link in lib.glob("libstdc++.so*"):
+        link.unlink()
+    for library in filter(is_elf, list(lib.rglob("*.so*"))):
+        if LIBSTDCXX in patchelf("--print-needed", library).split():
+            patchelf("--replace-needed", LIBSTDCXX, private, library)
+
+
+def main() -> None:
+    """Installs what the command line lists."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefix", type=Path, help="the folder to install into")
+    parser.add_argument("work", type=Path, help="a folder that is removed afterwards")
+    parser.add_argument("--pip", nargs="*", default=[])
+    parser.add_argument("--conda", nargs="*", default=[])
+    parser.add_argument("--have-tools", action="store_true", help="this Python has CONDA_TOOLS")
+    args = parser.parse_args()
+
+    if args.have_tools:
+        asyncio.run(install_conda(args.prefix, args.conda, args.work))
+        make_libstdcxx_private(args.prefix / "lib")
+        return
+    if args.conda:
+        python = make_venv(args.work / "tools", CONDA_TOOLS, args.work)
+        subprocess.run([python, "-I", *sys.argv, "--have-tools"], check=True)
+    if args.pip:
+        make_venv(args.prefix, args.pip, args.work)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except subprocess.CalledProcessError as failure:
+        sys.exit(failure.returncode)  # The command has said what went wrong.
+    except OSError as failure:
+        sys.exit(str(failure))
