@@ -1,1 +1,37 @@
-//! Operators.
+//! Each operator's types, decomposition, plain kernel and lowering from ONNX.
+//!
+//! A *core* operator is a struct in [`tenon_plugin_api::ops`] that implements [`Op`] here. An
+//! *ONNX* operator is a function that [lowers](Lowering) one node of a model to core operators.
+//! Both register next to their code, so no list of all operators exists.
+//!
+//! ```
+//! use tenon_ir::{DType, Graph, Tensor, TensorType};
+//! use tenon_ops::{Builder, evaluate_graph};
+//! use tenon_plugin_api::ops::Relu;
+//!
+//! # fn main() -> tenon_plugin_api::Result<()> {
+//! let mut graph = Graph::normal();
+//! let x = graph.add_input("x", TensorType::new(DType::F32, [2]));
+//! let y = Builder::new(&mut graph, Default::default()).apply(Relu, &[x])?;
+//! graph.add_output("y", y);
+//!
+//! let outputs = evaluate_graph(&graph, &[Tensor::new([2], &[-1f32, 2.])?])?;
+//! assert_eq!(outputs[0].to_vec::<f32>()?, [0., 2.]);
+//! # Ok(())
+//! # }
+//! ```
+
+#[macro_use]
+mod framework;
+
+mod elementwise;
+
+pub use framework::{AnyOp, Export, Kind, Op, core_operators, decode};
+pub use framework::{Builder, View, ViewMut, elements, infer_types};
+pub use framework::{
+    Item, Lowered, Lowering, OnnxOp, Timing, Values, onnx_operator, onnx_operators,
+};
+pub use framework::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute};
+
+/// The versions of ONNX's default domain that are lowered.
+pub const OPSETS: std::ops::RangeInclusive<u32> = 1..=29;

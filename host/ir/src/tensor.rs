@@ -1,0 +1,221 @@
+//! Tensors that share their bytes: a model's constants, and a run's inputs and outputs.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tenon_plugin_api::abi::{Blob, Key};
+use tenon_plugin_api::memory::Buffer;
+use tenon_plugin_api::{DType, Element, Result, ensure};
+
+use crate::TensorType;
+
+/// Tensors up to this many bytes are keyed by their contents, and larger ones by their history.
+const SMALL: usize = 1024;
+
+/// A dense row-major tensor. Cloning copies no elements.
+#[derive(Clone)]
+pub struct Tensor {
+    ty: TensorType,
+    storage: Arc<Storage>,
+    history: Key,
+}
+
+enum Storage {
+    Owned(Buffer),
+    Shared(Box<dyn AsRef<[u8]> + Send + Sync>),
+}
+
+impl Tensor {
+    /// A tensor of zeros, unless it is too large to allocate.
+    pub fn zeros(ty: TensorType) -> Result<Self> {
+        ty.check_limits()?;
+        let buffer = Buffer::zeroed(ty.byte_size()).map_err(|error| error.context(&ty))?;
+        Ok(Self { ty, storage: Arc::new(Storage::Owned(buffer)), history: unique_key() })
+    }
+
+    /// A copy of `elements` under `shape`.
+    pub fn new<T: Element>(shape: impl Into<Vec<usize>>, elements: &[T]) -> Result<Self> {
+        Self::from_bytes(TensorType::new(T::DTYPE, shape), bytemuck::cast_slice(elements))
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar<T: Element>(element: T) -> Self {
+        Self::new([], &[element]).expect("one element fits")
+    }
+
+    /// A copy of little-endian `bytes`.
+    pub fn from_bytes(ty: TensorType, bytes: &[u8]) -> Result<Self> {
+        check_size(&ty, bytes)?;
+        let mut tensor = Self::zeros(ty)?;
+        let boolean = tensor.dtype() == DType::BOOL;
+        let copy = tensor.bytes_mut().expect("a new tensor is not shared");
+        copy.copy_from_slice(bytes);
+        if boolean {
+            copy.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(tensor)
+    }
+
+    /// A view of bytes that `owner` holds, such as part of a mapped file. They may be unaligned.
+    pub fn shared(ty: TensorType, owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        if ty.dtype == DType::BOOL {
+            // Kernels rely on 0 and 1, which a file does not promise.
+            return Self::from_bytes(ty, owner.as_ref());
+        }
+        check_size(&ty, owner.as_ref())?;
+        Ok(Self { ty, storage: Arc::new(Storage::Shared(Box::new(owner))), history: unique_key() })
+    }
+
+    /// The element type and shape.
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.ty.shape
+    }
+
+    /// The elements' bytes.
+    pub fn bytes(&self) -> &[u8] {
+        Storage::as_ref(&self.storage)
+    }
+
+    /// The elements' bytes for writing, if nothing else refers to them.
+    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        let Storage::Owned(buffer) = Arc::get_mut(&mut self.storage)? else { return None };
+        self.history = unique_key();
+        Some(buffer)
+    }
+
+    /// A copy of the elements. Booleans are read as `u8`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        ensure!(self.dtype().is_stored_as::<T>(), "expected {}, found {}", T::DTYPE, self.ty);
+        Ok(self.bytes().chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
+    }
+
+    /// This tensor if its bytes are aligned for its elements, or else an aligned copy.
+    pub fn aligned(&self) -> Result<Self> {
+        if self.bytes().as_ptr().addr().is_multiple_of(self.dtype().size()) {
+            return Ok(self.clone());
+        }
+        Ok(Self { history: self.history, ..Self::from_bytes(self.ty.clone(), self.bytes())? })
+    }
+
+    /// The same bytes under another shape.
+    pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Result<Self> {
+        let ty = self.ty.with_shape(shape);
+        check_size(&ty, self.bytes())?;
+        Ok(Self { ty, ..self.clone() })
+    }
+
+    /// The bytes in the form that crosses the plugin ABI.
+    pub fn blob(&self) -> Blob {
+        Blob::shared(self.storage.clone())
+    }
+
+    /// Names the bytes within this process, without reading a large tensor: equal keys mean
+    /// equal bytes.
+    pub fn key(&self) -> Key {
+        if self.bytes().len() <= SMALL { Self::digest(self.bytes()) } else { self.history }
+    }
+
+    /// The key of whatever `recipe` makes. A recipe must name all that its result depends on.
+    pub fn derive_key(recipe: impl Hash) -> Key {
+        let mut bytes = Transcript(b"recipe".to_vec());
+        recipe.hash(&mut bytes);
+        Self::digest(&bytes.0)
+    }
+
+    /// Gives the tensor a [derived key](Self::derive_key), so that making it again finds what
+    /// was cached for it.
+    pub fn with_key(self, history: Key) -> Self {
+        Self { history, ..self }
+    }
+
+    fn digest(bytes: &[u8]) -> Key {
+        *blake3::hash(bytes).as_bytes().first_chunk().expect("a hash is longer than a key")
+    }
+}
+
+fn check_size(ty: &TensorType, bytes: &[u8]) -> Result<()> {
+    ty.check_limits()?;
+    let (needed, given) = (ty.byte_size(), bytes.len());
+    ensure!(needed == given, "{ty} takes {needed} bytes, but the data has {given}");
+    Ok(())
+}
+
+fn unique_key() -> Key {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    u128::from(NEXT.fetch_add(1, Ordering::Relaxed)).to_le_bytes()
+}
+
+/// Collects what a value feeds to a hasher.
+struct Transcript(Vec<u8>);
+
+impl Hasher for Transcript {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.len() as u64
+    }
+}
+
+impl AsRef<[u8]> for Storage {
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Owned(buffer) => buffer,
+            Self::Shared(owner) => (**owner).as_ref(),
+        }
+    }
+}
+
+/// Tensors are equal when their types and bytes are, so a NaN equals itself.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty && (self.history == other.history || self.bytes() == other.bytes())
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Tensor({})", self.ty)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_must_fill_the_shape() {
+        let error = Tensor::new([2, 2], &[1f32; 3]).unwrap_err();
+        assert_eq!(error.message(), "f32[2, 2] takes 16 bytes, but the data has 12");
+        assert!(Tensor::zeros(TensorType::new(DType::F32, [1 << 40, 1 << 40, 0])).is_err());
+    }
+
+    #[test]
+    fn writing_needs_sole_ownership_and_changes_the_key() {
+        let mut tensor = Tensor::zeros(TensorType::new(DType::U8, [2 * SMALL])).unwrap();
+        let (copy, key) = (tensor.clone(), tensor.key());
+        assert!(tensor.bytes_mut().is_none());
+        drop(copy);
+        tensor.bytes_mut().unwrap()[0] = 1;
+        assert_ne!(tensor.key(), key);
+    }
+
+    #[test]
+    fn any_byte_but_zero_is_true() {
+        let tensor = Tensor::shared(TensorType::new(DType::BOOL, [3]), [0, 1, 255]).unwrap();
+        assert_eq!(tensor.bytes(), [0, 1, 1]);
+    }
+}

@@ -1,0 +1,76 @@
+//! Binary arithmetic.
+
+use super::kernel::{broadcast_type, zip};
+use crate::framework::prelude::*;
+
+/// Defines operators that apply one of [`Number`]'s methods.
+macro_rules! arithmetic {
+    ($($op:ident: $method:ident, commutative: $commutative:literal;)+) => {$(
+        impl Op for $op {
+            const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
+            const KIND: Kind = Kind::Elementwise;
+            const COMMUTATIVE: bool = $commutative;
+
+            fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+                Ok(vec![broadcast_type(inputs)?])
+            }
+
+            fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+                with_number!(inputs[0].dtype, N => zip(inputs, &mut outputs[0], N::$method))
+            }
+        }
+
+        core_ops!($op);
+    )+};
+}
+
+arithmetic! {
+    Add: plus, commutative: true;
+    Sub: minus, commutative: false;
+    Mul: times, commutative: true;
+    Min: smaller, commutative: true;
+    Max: larger, commutative: true;
+}
+
+/// Lowers an operator of any number of operands to a chain of `op`.
+fn lower_chain<O: Operator>(cx: &mut Lowering, op: O) -> Result<ValueId> {
+    let inputs = cx.inputs()?;
+    inputs[1..].iter().try_fold(inputs[0], |chain, &next| cx.apply(op.clone(), &[chain, next]))
+}
+
+onnx_ops! {
+    "Add" => |cx| cx.forward(Add),
+    "Sub" => |cx| cx.forward(Sub),
+    "Mul" => |cx| cx.forward(Mul),
+    "Min" => |cx| lower_chain(cx, Min),
+    "Max" => |cx| lower_chain(cx, Max),
+    "Sum" => |cx| lower_chain(cx, Add),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn operands_broadcast_both_ways() {
+        let inputs = [tensor(&[2, 1], &[10f32, 20.]), tensor(&[3], &[1f32, 2., 3.])];
+        let difference = onnx("Sub", 14, Attrs::new(), &inputs).unwrap();
+        assert_close(&difference, &tensor(&[2, 3], &[9f32, 8., 7., 19., 18., 17.]));
+    }
+
+    #[test]
+    fn narrow_integers_wrap() {
+        let sum = onnx("Add", 14, Attrs::new(), &[tensor(&[], &[127i8]), tensor(&[], &[1i8])]);
+        assert_eq!(sum.unwrap(), tensor(&[], &[-128i8]));
+    }
+
+    #[test]
+    fn errors_show_the_node_and_the_values() {
+        let error = onnx("Add", 14, Attrs::new(), &[varied(&[2]), varied(&[3])]).unwrap_err();
+        assert_eq!(error.message(), "Add `test`: shapes [[2], [3]] do not broadcast");
+        let attrs = Attrs::new().with("alpha", 1f32);
+        let error = onnx("Add", 14, attrs, &[varied(&[2]), varied(&[2])]).unwrap_err();
+        assert_eq!(error.message(), "Add `test`: attribute `alpha` is not understood in opset 14");
+    }
+}

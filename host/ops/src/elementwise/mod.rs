@@ -1,0 +1,4 @@
+//! Operators on single elements.
+
+mod arithmetic;
+mod kernel;

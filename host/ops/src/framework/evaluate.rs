@@ -1,0 +1,80 @@
+//! Runs plain kernels on whole tensors, for constant expressions and as the oracle of tests.
+
+use tenon_ir::{Graph, Node, Table, Tensor, ValueId};
+use tenon_plugin_api::ops::{Reshape, Transpose};
+use tenon_plugin_api::{Operator, Result, ensure, error};
+
+use super::{Item, Lowering, Values, View, ViewMut, decode};
+
+/// The results of one node in normal form. Their keys derive from the operands', so evaluating it
+/// again finds the weights that were packed the first time.
+pub fn evaluate_node(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    match (node.bodies.first(), node.as_op::<Reshape>(), inputs) {
+        (Some(body), ..) => evaluate_graph(&body.graph, inputs),
+        (_, Some(op), [input]) => Ok(vec![input.reshaped(op.shape)?]),
+        _ => run_kernel(node, inputs).map_err(|error| error.context(&node.origin)),
+    }
+}
+
+fn run_kernel(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let op = decode(&node.op, &node.attrs)?;
+    let types = op.output_types(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
+    let aligned = inputs.iter().map(Tensor::aligned).collect::<Result<Vec<_>>>()?;
+    let mut outputs = types.iter().cloned().map(Tensor::zeros).collect::<Result<Vec<_>>>()?;
+    let views = types.iter().zip(&mut outputs).map(|(ty, output)| ViewMut {
+        ty,
+        bytes: output.bytes_mut().expect("a new tensor is not shared"),
+    });
+    op.compute(&aligned.iter().map(View::new).collect::<Vec<_>>(), &mut views.collect::<Vec<_>>())?;
+    let operands: Vec<_> = inputs.iter().map(|input| (input.ty(), input.key())).collect();
+    let recipe = Tensor::derive_key((&node.op, &node.attrs, operands));
+    let keyed =
+        |(index, output): (usize, Tensor)| output.with_key(Tensor::derive_key((recipe, index)));
+    Ok(outputs.into_iter().enumerate().map(keyed).collect())
+}
+
+/// The outputs of a graph in normal form. Layouts do not change values, so they are ignored.
+pub fn evaluate_graph(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let wanted = graph.inputs.iter().map(|&input| graph.ty(input));
+    ensure!(wanted.eq(inputs.iter().map(Tensor::ty)), "the graph does not take {inputs:?}");
+    let mut uses = graph.use_counts();
+    let mut held = Table::<ValueId, Option<Tensor>>::default();
+    let mut read = |held: &mut Table<_, Option<Tensor>>, values: &[ValueId]| {
+        let take = |&value: &ValueId| {
+            uses[value] -= 1;
+            let tensor = if uses[value] == 0 { held[value].take() } else { held[value].clone() };
+            tensor.or_else(|| graph.constant(value).cloned())
+        };
+        values.iter().map(take).collect::<Option<Vec<_>>>().expect("producers come first")
+    };
+    graph.inputs.iter().zip(inputs).for_each(|(&id, input)| held[id] = Some(input.clone()));
+    for node in graph.nodes() {
+        let results = evaluate_node(node, &read(&mut held, &node.inputs))?;
+        node.outputs.iter().zip(results).for_each(|(&id, result)| held[id] = Some(result));
+    }
+    Ok(read(&mut held, &graph.outputs))
+}
+
+/// The results of one ONNX node that has no bodies.
+pub fn evaluate_onnx_node(
+    node: &Node,
+    opset: u32,
+    inputs: &[Item<Tensor>],
+) -> Result<Vec<Item<Tensor>>> {
+    let (mut graph, mut values) = (Graph::normal(), Values::default());
+    let mut constant = |tensor: &Tensor| graph.add_constant("", tensor.clone());
+    let inputs: Vec<_> = inputs.iter().map(|input| input.map(&mut constant)).collect();
+    let results = Lowering::lower(&mut graph, &mut values, node, opset, &inputs)?;
+    let results = results.ok_or_else(|| error!("{}: an operand is not known", node.origin))?;
+    graph.outputs = results.iter().flat_map(Item::tensors).copied().collect();
+    graph.remove_dead_nodes();
+    let mut tensors = evaluate_graph(&graph, &[])?.into_iter();
+    Ok(results.iter().map(|item| item.map(|_| tensors.next().expect("one for each"))).collect())
+}
+
+/// A tensor with its axes in the order `perm`.
+pub fn permute(tensor: &Tensor, perm: &[usize]) -> Result<Tensor> {
+    let attrs = Transpose { perm: perm.into() }.to_attrs();
+    let node = Node { attrs, ..Node::new(Transpose::NAME, [], []) };
+    Ok(run_kernel(&node, std::slice::from_ref(tensor))?.remove(0))
+}

@@ -1,0 +1,245 @@
+//! Lowers one ONNX node to core operators, once its operands' shapes are known.
+
+use std::ops::{Deref, DerefMut};
+
+use tenon_ir::{Attrs, Graph, Node, Tensor, ValueId};
+use tenon_plugin_api::attrs::AttrValue;
+use tenon_plugin_api::{Operator, Result, bail, ensure, error};
+
+use super::{Builder, Values, elements, onnx_operator, shape};
+
+/// What an ONNX value holds. An optional that is full is just its contents.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Item<T = ValueId> {
+    /// An operand that is left out, or an optional that is empty.
+    #[default]
+    None,
+    /// A tensor.
+    Tensor(T),
+    /// A sequence of tensors.
+    Sequence(Vec<T>),
+}
+
+impl<T> Item<T> {
+    /// The tensors in it.
+    pub fn tensors(&self) -> &[T] {
+        match self {
+            Self::None => &[],
+            Self::Tensor(tensor) => std::slice::from_ref(tensor),
+            Self::Sequence(tensors) => tensors,
+        }
+    }
+
+    /// The same structure with each tensor converted.
+    pub fn map<U>(&self, mut convert: impl FnMut(&T) -> U) -> Item<U> {
+        match self {
+            Self::None => Item::None,
+            Self::Tensor(tensor) => Item::Tensor(convert(tensor)),
+            Self::Sequence(tensors) => Item::Sequence(tensors.iter().map(convert).collect()),
+        }
+    }
+}
+
+/// The results of a lowering, in the order of the ONNX node's outputs.
+pub struct Lowered(pub(super) Vec<Item>);
+
+impl From<ValueId> for Lowered {
+    fn from(value: ValueId) -> Self {
+        Item::Tensor(value).into()
+    }
+}
+
+impl From<Vec<ValueId>> for Lowered {
+    fn from(values: Vec<ValueId>) -> Self {
+        Self(values.into_iter().map(Item::Tensor).collect())
+    }
+}
+
+impl From<Item> for Lowered {
+    fn from(item: Item) -> Self {
+        Self(vec![item])
+    }
+}
+
+/// One ONNX node that is being lowered. It dereferences to the [`Builder`] of its replacement.
+///
+/// An attribute or operand that the lowering never asks for is an error.
+pub struct Lowering<'a> {
+    builder: Builder<'a>,
+    values: &'a mut Values,
+    unread: Attrs,
+    inputs: &'a [Item],
+    /// One more than the highest index of an operand that was asked for.
+    inputs_read: usize,
+    /// Whether a value was asked for that only a run can tell.
+    blocked: bool,
+    /// The model's opset.
+    pub(crate) opset: u32,
+    /// How many outputs the node lists. A lowering may give more.
+    pub(crate) outputs: usize,
+}
+
+impl<'a> Lowering<'a> {
+    /// Appends to `graph` what computes `node`, and gives one item for each of its outputs. Gives
+    /// `None` if that takes the contents of a value that `values` does not know.
+    pub fn lower(
+        graph: &'a mut Graph,
+        values: &'a mut Values,
+        node: &Node,
+        opset: u32,
+        inputs: &'a [Item],
+    ) -> Result<Option<Vec<Item>>> {
+        let mut cx = Self {
+            builder: Builder::new(graph, node.origin.clone()),
+            values,
+            unread: node.attrs.clone(),
+            inputs,
+            inputs_read: 0,
+            blocked: false,
+            opset,
+            outputs: node.outputs.len(),
+        };
+        let op = onnx_operator(&node.op).ok_or_else(|| error!("the operator is not supported"));
+        match op.and_then(|op| (op.lower)(&mut cx)).and_then(|results| cx.finish(results)) {
+            Err(_) if cx.blocked => Ok(None),
+            result => result.map(Some).map_err(|error| error.context(&node.origin)),
+        }
+    }
+
+    fn finish(&self, Lowered(mut results): Lowered) -> Result<Vec<Item>> {
+        if let Some((name, _)) = self.unread.iter().next() {
+            bail!("attribute `{name}` is not understood in opset {}", self.opset);
+        }
+        let unread = self.inputs.iter().skip(self.inputs_read).any(|input| *input != Item::None);
+        ensure!(!unread, "{} inputs are too many in opset {}", self.inputs.len(), self.opset);
+        ensure!(results.len() >= self.outputs, "{} outputs are too many", self.outputs);
+        results.truncate(self.outputs);
+        Ok(results)
+    }
+
+    /// Gives the closure in `onnx_ops!` its type.
+    pub(crate) fn call<R: Into<Lowered>>(
+        &mut self,
+        lower: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<Lowered> {
+        lower(self).map(Into::into)
+    }
+
+    /// An attribute that may be left out. Each attribute can be read once.
+    pub(crate) fn optional_attr<T: AttrValue>(&mut self, name: &str) -> Result<Option<T>> {
+        let value = self.unread.get(name);
+        self.unread.remove(name);
+        value
+    }
+
+    /// An attribute with a default.
+    pub(crate) fn attr<T: AttrValue>(&mut self, name: &str, default: T) -> Result<T> {
+        Ok(self.optional_attr(name)?.unwrap_or(default))
+    }
+
+    /// An attribute that must be there.
+    pub(crate) fn required_attr<T: AttrValue>(&mut self, name: &str) -> Result<T> {
+        self.optional_attr(name)?.ok_or_else(|| error!("attribute `{name}` is missing"))
+    }
+
+    /// Accepts an attribute that cannot change the result.
+    pub(crate) fn ignore_attr(&mut self, name: &str) {
+        self.unread.remove(name);
+    }
+
+    /// The attribute `axis` of an operator on `x`, counted from the start.
+    pub(crate) fn axis(&mut self, x: ValueId, default: i64) -> Result<usize> {
+        shape::axis(self.attr("axis", default)?, self.rank(x))
+    }
+
+    /// An operand of any kind.
+    pub(crate) fn item(&mut self, index: usize) -> &'a Item {
+        self.inputs_read = self.inputs_read.max(index + 1);
+        self.inputs.get(index).unwrap_or(&Item::None)
+    }
+
+    /// A tensor operand that may be left out.
+    pub(crate) fn optional(&mut self, index: usize) -> Result<Option<ValueId>> {
+        match self.item(index) {
+            Item::None => Ok(None),
+            Item::Tensor(value) => Ok(Some(*value)),
+            Item::Sequence(_) => bail!("input {index} is a sequence, not a tensor"),
+        }
+    }
+
+    /// A tensor operand that must be there.
+    pub(crate) fn input(&mut self, index: usize) -> Result<ValueId> {
+        self.optional(index)?.ok_or_else(|| error!("input {index} is missing"))
+    }
+
+    /// All operands, up to the last that is there.
+    pub(crate) fn inputs(&mut self) -> Result<Vec<ValueId>> {
+        let last = self.inputs.iter().rposition(|input| *input != Item::None);
+        (0..=last.unwrap_or(0)).map(|index| self.input(index)).collect()
+    }
+
+    /// Appends `op` on all the operands.
+    pub(crate) fn forward<O: Operator>(&mut self, op: O) -> Result<ValueId> {
+        let inputs = self.inputs()?;
+        self.apply(op, &inputs)
+    }
+
+    /// A value's contents, if they are the same in every run.
+    pub(crate) fn if_constant(&mut self, value: ValueId) -> Result<Option<Tensor>> {
+        self.values.constant(self.builder.graph, value)
+    }
+
+    /// A value's contents, for an operand that decides a shape. If they are computed from the
+    /// model's inputs, the stage ends here, and the node is lowered again when they are known.
+    pub(crate) fn known(&mut self, value: ValueId) -> Result<Tensor> {
+        let contents = self.values.known(self.builder.graph, value)?;
+        self.blocked |= contents.is_none();
+        contents.ok_or_else(|| error!("an operand is not known yet"))?.aligned()
+    }
+
+    /// The integers in an operand that may be left out. See [`known`](Self::known).
+    pub(crate) fn optional_ints(&mut self, index: usize) -> Result<Option<Vec<i64>>> {
+        let Some(value) = self.optional(index)? else { return Ok(None) };
+        let ty = self.ty(value);
+        ensure!(ty.dtype.is_integer(), "input {index} must hold integers, but is {ty}");
+        Ok(Some(elements(&self.known(value)?)))
+    }
+
+    /// The integers in an operand that must be there.
+    pub(crate) fn ints(&mut self, index: usize) -> Result<Vec<i64>> {
+        self.optional_ints(index)?.ok_or_else(|| error!("input {index} is missing"))
+    }
+
+    /// The one integer in an operand that may be left out.
+    pub(crate) fn optional_int(&mut self, index: usize) -> Result<Option<i64>> {
+        match self.optional_ints(index)?.as_deref() {
+            None => Ok(None),
+            Some(&[value]) => Ok(Some(value)),
+            Some(values) => bail!("input {index} must hold one integer, not {}", values.len()),
+        }
+    }
+
+    /// Integers that were the attribute `name` until they became an operand in opset `since`.
+    pub(crate) fn attr_or_ints(
+        &mut self,
+        name: &str,
+        since: u32,
+        index: usize,
+    ) -> Result<Option<Vec<i64>>> {
+        if self.opset < since { self.optional_attr(name) } else { self.optional_ints(index) }
+    }
+}
+
+impl<'a> Deref for Lowering<'a> {
+    type Target = Builder<'a>;
+
+    fn deref(&self) -> &Builder<'a> {
+        &self.builder
+    }
+}
+
+impl DerefMut for Lowering<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.builder
+    }
+}

@@ -1,0 +1,48 @@
+//! What operators are written against.
+
+#[macro_use]
+mod number;
+#[macro_use]
+mod op;
+#[macro_use]
+mod registry;
+
+mod builder;
+mod evaluate;
+mod export;
+mod lowering;
+pub(crate) mod shape;
+mod temporary;
+#[cfg(test)]
+pub(crate) mod testing;
+mod typing;
+mod values;
+mod view;
+mod walk;
+
+pub use builder::Builder;
+pub use evaluate::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute};
+pub use export::Export;
+pub use lowering::{Item, Lowered, Lowering};
+pub use op::{AnyOp, Kind, Op, core_operators, decode};
+pub use registry::{OnnxOp, Timing, onnx_operator, onnx_operators};
+pub use typing::infer_types;
+pub use values::Values;
+pub use view::{View, ViewMut, elements};
+
+/// Everything that an operator's file needs.
+#[allow(unused_imports)]
+pub(crate) mod prelude {
+    pub(crate) use tenon_ir::{Tensor, TensorType, ValueId};
+    pub(crate) use tenon_plugin_api::ops::*;
+    pub(crate) use tenon_plugin_api::{Attrs, DType, Element, Operator, Result};
+    pub(crate) use tenon_plugin_api::{bail, ensure, error};
+
+    pub(crate) use super::builder::scalar;
+    pub(crate) use super::number::{Float, Number};
+    pub(crate) use super::op::CoreOp;
+    pub(crate) use super::temporary::Temporary;
+    pub(crate) use super::walk::{copy_strided, for_each_row};
+    pub(crate) use super::{Builder, Export, Item, Kind, Lowering, Op, View, ViewMut};
+    pub(crate) use super::{OnnxOp, Timing, elements, shape};
+}

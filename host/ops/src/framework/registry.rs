@@ -1,0 +1,70 @@
+//! The registry of ONNX's operators.
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+use tenon_plugin_api::Result;
+
+use super::{Lowered, Lowering};
+
+/// When an ONNX operator can be lowered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    /// Once for each plan.
+    Static,
+    /// Its results' shapes depend on its data. So its lowering reads the operands, computes the
+    /// results and returns them as constants, and is called in every run.
+    DataDependent,
+    /// Like `DataDependent`, and it is never folded or merged with its twin.
+    Random,
+}
+
+/// An operator of ONNX, in all its versions.
+pub struct OnnxOp {
+    /// Its name.
+    pub name: &'static str,
+    /// When it can be lowered.
+    pub timing: Timing,
+    pub(crate) lower: fn(&mut Lowering) -> Result<Lowered>,
+}
+
+inventory::collect!(OnnxOp);
+
+/// Registers ONNX operators: `onnx_ops!("Name" => lower, ...)`, where `lower` takes a
+/// `&mut Lowering` and gives one value, a `Vec` of them, or an `Item`. A `Timing` and a colon may
+/// come first.
+macro_rules! onnx_ops {
+    ($timing:ident: $($name:expr => $lower:expr),+ $(,)?) => {
+        $(inventory::submit!(OnnxOp {
+            name: $name,
+            timing: Timing::$timing,
+            lower: |cx| cx.call($lower),
+        });)+
+    };
+    ($($name:expr => $lower:expr),+ $(,)?) => { onnx_ops!(Static: $($name => $lower),+); };
+}
+
+static REGISTRY: LazyLock<FxHashMap<&str, &OnnxOp>> =
+    LazyLock::new(|| inventory::iter::<OnnxOp>().map(|op| (op.name, op)).collect());
+
+/// The ONNX operator with this name. Operators with bodies belong to the host, and are not here.
+pub fn onnx_operator(name: &str) -> Option<&'static OnnxOp> {
+    REGISTRY.get(name).copied()
+}
+
+/// The names of all ONNX operators that are lowered, sorted.
+pub fn onnx_operators() -> Vec<&'static str> {
+    let mut names: Vec<_> = inventory::iter::<OnnxOp>().map(|op| op.name).collect();
+    names.sort_unstable();
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_operator_is_registered_twice() {
+        for names in [super::onnx_operators(), crate::core_operators()] {
+            assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);
+        }
+    }
+}
