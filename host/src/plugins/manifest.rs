@@ -219,3 +219,66 @@ fn packages<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error>
         None => Ok(packages),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEAST: &str = "[plugin]\nname = 'Acme'\nversion = '1.0.0'\nkind = 'backend'\nabi = '1'\n";
+
+    fn fault(text: &str) -> String {
+        Manifest::parse(text, "m.toml").unwrap_err().to_string()
+    }
+
+    #[test]
+    fn the_manuals_example_is_valid() {
+        let page = include_str!("../../../docs/plugins.md");
+        let text = page.split("```toml").nth(1).and_then(|rest| rest.split("```").next());
+        let manifest = Manifest::parse(text.unwrap(), "the manual").unwrap();
+        assert_eq!(manifest.options["precision"].default, "f32");
+    }
+
+    #[test]
+    fn only_the_plugin_table_is_needed() {
+        let manifest = Manifest::parse(LEAST, "m.toml").unwrap();
+        assert_eq!(manifest.plugin.name, "acme");
+        assert!(manifest.is_default_backend() && manifest.runtime.is_empty());
+    }
+
+    #[test]
+    fn a_fault_gives_its_line_and_cause() {
+        for (more, expected) in [
+            ("[runtim]", "line 6: unknown key `runtim`: did you mean `runtime`?"),
+            ("[runtime]\nzzz = 1", "line 7: unknown key `zzz`: the choices are `pip`, `conda`"),
+            ("[backend]\nisolation = 'Worker'", "line 7: unknown value `Worker`: did you mean"),
+            ("[backend]\nmin_region_work = -1", "line 7: invalid value: integer `-1`"),
+            ("library = '../evil'", "line 6: \"../evil\" is not a name"),
+            ("[runtime]\npip = ['--index-url=x']", "line 7: \"--index-url=x\" is not a package"),
+            ("[runtime]\nconda = ['other::zlib']", "line 7: \"other::zlib\" is not a package"),
+            ("[options.n]\ntype = 'int'", "line 6: missing key `default`"),
+            ("[options.n]\ntype = 'int'\ndefault = 1.5", "line 6: the default: `1.5` is not"),
+            ("[options.n]\ntype = 'bool'\ndefault = true\nmin = 0", "line 6: only an int has"),
+        ] {
+            let text = format!("{LEAST}{more}\n");
+            assert!(fault(&text).starts_with(&format!("m.toml, {expected}")), "{}", fault(&text));
+            assert_eq!(fault(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), fault(&text));
+        }
+    }
+
+    #[test]
+    fn a_name_is_neither_a_path_nor_reserved() {
+        assert!(fault(&LEAST.replace("Acme", "../acme")).contains("is not a name"));
+        assert!(fault(&LEAST.replace("Acme", "Reference")).contains("the host's own backend"));
+    }
+
+    #[test]
+    fn a_newer_format_is_not_mistaken_for_a_typo() {
+        let expected = "m.toml, line 1: the format is 2, and this Tenon reads format 1";
+        assert_eq!(fault(&format!("format = 2\nnovel = 1\n{LEAST}")), expected);
+    }
+
+    #[test]
+    fn deep_nesting_is_an_error() {
+        assert!(fault(&format!("a = {}", "[".repeat(100_000))).starts_with("m.toml, line 1"));
+    }
+}

@@ -153,3 +153,34 @@ impl<'a> Setting<'a> {
         Error::Option { option: self.text.into(), reason: reason.to_string() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_checked_and_respelt() {
+        let int = "type = 'int'\ndefault = 2\nmin = 1\nmax = 8";
+        let float = "type = 'float'\ndefault = 0.5";
+        let choice = "type = 'string'\ndefault = 'f32'\nchoices = ['f32', 'bf16']";
+        for (declaration, value, expected) in [
+            (int, "+08", Ok("8")),
+            (int, "0", Err("0 is less than 1")),
+            (int, "9", Err("9 is more than 8")),
+            (int, "1e99", Err("`1e99` is not a 64-bit integer")),
+            (float, "1e-3", Ok("1e-3")),
+            (float, "nan", Err("`nan` is not a finite number")),
+            (choice, "BF16", Ok("bf16")),
+            (choice, "f16", Err("`f16` is not one of f32, bf16")),
+        ] {
+            let spec: OptionSpec = toml::from_str(declaration).unwrap();
+            assert_eq!(spec.check(value), expected.map(String::from).map_err(String::from));
+        }
+    }
+
+    #[test]
+    fn a_value_may_hold_dots_and_equals_signs() {
+        let Setting { backend, key, value, .. } = Setting::parse("torch.python=/a.b/c=d").unwrap();
+        assert_eq!((backend, key, value), ("torch", "python", "/a.b/c=d"));
+    }
+}

@@ -1,0 +1,81 @@
+//! Ways to reach plugins: the bundled ones with the installed runtimes, or chosen ones with none.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use assert_cmd::Command;
+use tempfile::TempDir;
+use tenon::plugins::{Home, Registry};
+
+use crate::{libraries, library, repository, tenon_binary};
+
+/// `tenon` with the bundled manifests, and the runtimes that `tenon setup` has installed.
+pub fn tenon() -> Command {
+    let mut command = Command::new(tenon_binary());
+    command.env("TENON_PLUGIN_PATH", repository().join("manifests"));
+    command
+}
+
+/// The bundled plugins for use in this process, with the runtimes that `tenon setup` has installed.
+pub fn bundled_registry() -> Registry {
+    // Cargo leaves each cdylib beside the test programs too, which is where the host looks.
+    libraries();
+    Registry::search(&[repository().join("manifests")], &Home::from_env().unwrap())
+}
+
+/// A temporary `TENON_HOME` with no runtimes, whose plugin folder a test fills.
+pub struct Sandbox(TempDir);
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+}
+
+impl Sandbox {
+    /// A sandbox with the plugin `faulty`, whose options `call` and `fault` make it misbehave.
+    pub fn with_faulty() -> Self {
+        let sandbox = Self::default();
+        sandbox.write("plugins/faulty.toml", include_str!("../plugins/faulty/faulty.toml"));
+        sandbox.link_library("tenon_test_faulty");
+        sandbox
+    }
+
+    /// A path inside it.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(relative)
+    }
+
+    /// Writes a file and the folders above it.
+    pub fn write(&self, relative: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    /// Puts one of the built libraries into its plugin folder.
+    pub fn link_library(&self, name: &str) {
+        let (folder, library) = (self.path("plugins"), library(name));
+        fs::create_dir_all(&folder).unwrap();
+        std::os::unix::fs::symlink(library, folder.join(library.file_name().unwrap())).unwrap();
+    }
+
+    /// The plugins in its plugin folder, for use in this process.
+    pub fn registry(&self) -> Registry {
+        Registry::search(&[self.path("plugins")], &Home::at(self.0.path()))
+    }
+
+    /// `tenon` with this as its home and its current folder.
+    pub fn tenon(&self) -> Command {
+        self.command(tenon_binary())
+    }
+
+    /// Like [`tenon`](Self::tenon), for any program.
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env("TENON_HOME", self.0.path()).env_remove("TENON_PLUGIN_PATH");
+        command.current_dir(self.0.path());
+        command
+    }
+}
