@@ -1,11 +1,12 @@
 //! The `tenon` command: parses the arguments, runs one subcommand, and sets the exit status.
 
 mod log;
+mod output;
 mod plugin;
 mod setup;
 
 use std::error::Error;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -56,16 +57,11 @@ fn main() -> ExitCode {
     // On wrong usage, clap exits with status 2.
     let cli = Cli::parse();
     log::init(cli.verbose);
-    match cli.run(&mut io::stdout()) {
-        Err(error) if !reader_has_left(&*error) => {
+    match cli.run(&mut output::Output) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             tracing::error!("{error}");
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
     }
-}
-
-/// Whether standard output was a pipe into something like `head`, which has seen enough.
-fn reader_has_left(error: &(dyn Error + 'static)) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

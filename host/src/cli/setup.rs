@@ -19,18 +19,16 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let mut report = Vec::new();
         for plugin in self.plugins(registry)? {
             let (name, dir) = (plugin.name(), plugin.runtime_dir());
             let dir = dir.display();
             match plugin.set_up()? {
-                RuntimeState::NotNeeded => writeln!(report, "{name}: needs no runtime"),
-                RuntimeState::Installed => writeln!(report, "{name}: already installed in {dir}"),
-                RuntimeState::Missing => writeln!(report, "{name}: installed in {dir}"),
+                RuntimeState::NotNeeded => writeln!(out, "{name}: needs no runtime"),
+                RuntimeState::Installed => writeln!(out, "{name}: already installed in {dir}"),
+                RuntimeState::Missing => writeln!(out, "{name}: installed in {dir}"),
             }?;
         }
-        // Written last, so that a closed pipe cannot end the work early with a status of success.
-        Ok(out.write_all(&report)?)
+        Ok(())
     }
 
     /// Resolves every name first, so that a typo is found before a long download.
