@@ -22,6 +22,7 @@ mod ids;
 mod node;
 mod prune;
 mod tensor;
+pub mod text;
 mod types;
 mod verify;
 
