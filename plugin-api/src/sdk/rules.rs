@@ -169,10 +169,16 @@ impl<G: 'static> Rules<G> {
         (self.find(group)?.layout)(group)
     }
 
+    /// Calls the generator of one group and gives its error as it is. A backend whose generators
+    /// are cheap can answer `check` with this, on an `out` that it throws away.
+    pub fn rehearse(&self, out: &mut G, group: Group) -> Result<()> {
+        (self.find(group)?.generate)(out, group)
+    }
+
     /// Calls the generator of one group. An error names the node.
     pub fn generate_group(&self, out: &mut G, group: Group) -> Result<()> {
         let node = group.first();
-        (self.find(group)?.generate)(out, group)
+        self.rehearse(out, group)
             .map_err(|error| error.context(format_args!("{} `{}`", node.op(), node.name())))
     }
 

@@ -1,1 +1,69 @@
-//! The oneDNN backend.
+//! Tenon's backend for [oneDNN](https://uxlfoundation.github.io/oneDNN/).
+//!
+//! [`lower`] turns a region into a [`program`]: a list of oneDNN primitives over strided tensors.
+//! It needs no library. [`compile`] makes that program runnable through the [`onednn`] bindings,
+//! and [`emit`] writes it as C++. Checking a group and choosing its layouts are trial lowerings,
+//! so the backend accepts exactly what it can lower.
+
+mod compile;
+mod lower;
+mod onednn;
+mod program;
+mod tensor;
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use tenon_plugin_api::sdk::{Backend, Compiled, Config, Group, Host, Layouts, Pattern, Region};
+use tenon_plugin_api::{Result, export_backend};
+
+use crate::lower::Lowerer;
+use crate::onednn::Engine;
+
+struct Dnnl {
+    lowerer: Lowerer,
+    host: Host,
+    runtime_dir: PathBuf,
+    engine: OnceLock<Result<Arc<Engine>>>,
+}
+
+impl Dnnl {
+    fn new(config: Config, host: Host) -> Result<Self> {
+        Ok(Self {
+            lowerer: Lowerer::new(config.option("finite_math")?),
+            host,
+            runtime_dir: config.runtime_dir().into(),
+            engine: OnceLock::new(),
+        })
+    }
+
+    /// Loads the library on first use.
+    fn engine(&self) -> Result<Arc<Engine>> {
+        self.engine.get_or_init(|| Engine::load(&self.runtime_dir, self.host.clone())).clone()
+    }
+}
+
+impl Backend for Dnnl {
+    fn patterns(&self) -> Vec<Pattern> {
+        self.lowerer.patterns()
+    }
+
+    fn check(&self, group: Group) -> Result<()> {
+        self.lowerer.try_group(group).map(drop)
+    }
+
+    fn infer_layout(&self, group: Group) -> Result<Layouts> {
+        self.lowerer.try_group(group)
+    }
+
+    fn compile(&self, region: Region) -> Result<Compiled> {
+        let program = self.lowerer.lower(region)?;
+        compile::compile(program, self.engine()?).map(Compiled::new)
+    }
+
+    fn probe(&self) -> Result<()> {
+        self.engine().map(drop)
+    }
+}
+
+export_backend!(Dnnl::new);

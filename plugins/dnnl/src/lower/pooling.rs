@@ -1,0 +1,35 @@
+//! Pooling.
+
+use tenon_plugin_api::sdk::{Node, OpRule};
+use tenon_plugin_api::{Result, ops, register};
+
+use super::Builder;
+use super::window::Sliding;
+use crate::program::{Algorithm, Primitive};
+use crate::tensor::Desc;
+
+register!(
+    Builder,
+    OpRule::new(|out, op: &ops::MaxPool, node| {
+        let ops::MaxPool { kernel_shape: kernel, strides, dilations, pads } = op;
+        lower(out, Algorithm::POOL_MAX, &Sliding { kernel, strides, dilations, pads }, node)
+    }),
+    OpRule::new(|out, op: &ops::AveragePool, node| {
+        let ops::AveragePool { kernel_shape: kernel, strides, dilations, pads, .. } = op;
+        let algorithm = match op.count_include_pad {
+            true => Algorithm::POOL_MEAN_WITH_PADDING,
+            false => Algorithm::POOL_MEAN,
+        };
+        lower(out, algorithm, &Sliding { kernel, strides, dilations, pads }, node)
+    }),
+);
+
+fn lower(out: &mut Builder, algorithm: Algorithm, sliding: &Sliding, node: Node) -> Result<()> {
+    let window = sliding.over_input(node)?;
+    let pooling = Primitive::Pooling { algorithm, kernel: sliding.kernel.into(), window };
+    let x = out.get(node.input(0))?;
+    let x = out.channels_last(&x);
+    let y = out.call(pooling, vec![x], Desc::channels_last(node.output(0).shape()));
+    out.set(node.output(0), y);
+    Ok(())
+}

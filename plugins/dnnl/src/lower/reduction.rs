@@ -1,0 +1,65 @@
+//! Reductions.
+
+use tenon_plugin_api::sdk::{Node, OpRule};
+use tenon_plugin_api::{Layout, Result, ensure, ops, register};
+
+use super::Builder;
+use crate::program::{Algorithm, Primitive, Window};
+use crate::tensor::{Desc, Tensor};
+
+macro_rules! reductions {
+    ($($name:ident => $algorithm:ident),+) => {
+        register!(Builder, $(OpRule::new(|out, op: &ops::$name, node| {
+            lower(out, Algorithm::$algorithm, &op.axes, node)
+        })),+);
+    };
+}
+
+reductions!(
+    ReduceSum => REDUCE_SUM,
+    ReduceMean => REDUCE_MEAN,
+    ReduceProd => REDUCE_PRODUCT,
+    ReduceMax => REDUCE_MAX,
+    ReduceMin => REDUCE_MIN
+);
+
+fn lower(out: &mut Builder, algorithm: Algorithm, axes: &[usize], node: Node) -> Result<()> {
+    ensure!(
+        out.finite_math || !matches!(algorithm, Algorithm::REDUCE_MAX | Algorithm::REDUCE_MIN),
+        "oneDNN's {} drops NaN and infinity, which needs `finite_math`",
+        node.op()
+    );
+    let (x, shape) = (out.get(node.input(0))?, node.output(0).shape());
+    let (rows, rank) = (node.output(0).elements(), x.rank());
+    let is_image_mean = algorithm == Algorithm::REDUCE_MEAN
+        && (3..=5).contains(&rank)
+        && axes.iter().copied().eq(2..rank)
+        && x.desc.has_layout(&Layout::channels_last(rank));
+    let y = if rows == x.desc.elements() {
+        // oneDNN refuses to reduce nothing.
+        x
+    } else if is_image_mean {
+        global_average_pool(out, &x)
+    } else {
+        // The fast kernels reduce only the innermost axes.
+        let kept = (0..rank).filter(|axis| !axes.contains(axis));
+        let x = x.transposed(&kept.chain(axes.iter().copied()).collect::<Vec<_>>());
+        let x = out.flatten(&x, &[rows, x.desc.elements() / rows]);
+        out.call(Primitive::Reduction(algorithm), vec![x], Desc::plain(&[rows, 1]))
+    };
+    let y = out.reshape(&y, shape);
+    out.set(node.output(0), y);
+    Ok(())
+}
+
+fn global_average_pool(out: &mut Builder, x: &Tensor) -> Tensor {
+    let (leading, kernel) = x.shape().split_at(2);
+    let all = |value| vec![value; kernel.len()];
+    let window =
+        Window { strides: all(1), dilations: all(0), pads_before: all(0), pads_after: all(0) };
+    let pooling =
+        Primitive::Pooling { algorithm: Algorithm::POOL_MEAN, kernel: kernel.into(), window };
+    let result = Desc::channels_last(&[leading, &vec![1; kernel.len()]].concat());
+    let x = out.channels_last(x);
+    out.call(pooling, vec![x], result)
+}

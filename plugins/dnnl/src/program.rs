@@ -1,0 +1,246 @@
+//! What a region is lowered to: oneDNN primitives over strided tensors, as plain data.
+
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+
+use tenon_kit::chain::{BufferId, Buffers};
+
+use crate::tensor::{Desc, Tensor};
+
+/// A region as a list of primitives.
+#[derive(Default)]
+pub struct Program {
+    pub buffers: Buffers,
+    /// What names the contents of each constant buffer in the host's cache of packed weights.
+    pub keys: HashMap<BufferId, Vec<u8>>,
+    /// The model's name for the first value that a buffer holds, if it holds one.
+    pub names: HashMap<BufferId, String>,
+    pub inputs: Vec<Tensor>,
+    pub steps: Vec<Step>,
+    pub outputs: Vec<Tensor>,
+}
+
+/// One call of a primitive. It fills a buffer that no other step writes.
+pub struct Step {
+    /// The model's node that it works for.
+    pub node: String,
+    pub primitive: Primitive,
+    /// The operands, in the order that [`Primitive`] gives.
+    pub sources: Vec<Tensor>,
+    pub post_ops: Vec<PostOp>,
+    pub result: Tensor,
+}
+
+impl Step {
+    /// Every tensor that it reads: the sources, then the operands of the post-ops.
+    pub fn reads(&self) -> impl Iterator<Item = &Tensor> {
+        self.sources.iter().chain(self.post_ops.iter().filter_map(PostOp::operand))
+    }
+}
+
+/// A kind of oneDNN primitive with its parameters. Unless said otherwise it has one source.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Primitive {
+    /// A copy between layouts.
+    Reorder,
+    /// Reads data, weights and an optional bias.
+    Convolution(Window),
+    /// Reads data, weights and an optional bias.
+    Deconvolution(Window),
+    /// Reads two batches of matrices and an optional bias.
+    MatMul,
+    /// Reads a matrix, a constant matrix and an optional bias.
+    Linear,
+    Pooling {
+        algorithm: Algorithm,
+        kernel: Vec<usize>,
+        window: Window,
+    },
+    Eltwise(Eltwise),
+    /// Reads two tensors of one rank.
+    Binary(Algorithm),
+    /// Works on each row of a matrix.
+    Softmax(Algorithm),
+    /// Reduces the axes that have size 1 in the result.
+    Reduction(Algorithm),
+    /// Joins the rows of any number of matrices.
+    Concat,
+    /// Reads data, scale, shift, mean and variance.
+    BatchNormalization {
+        epsilon: Real,
+    },
+    /// Reads data, scale and shift.
+    GroupNormalization {
+        groups: usize,
+        epsilon: Real,
+    },
+    /// Reads a matrix, a scale and an optional shift. With `rms` it subtracts no mean.
+    LayerNormalization {
+        epsilon: Real,
+        rms: bool,
+    },
+}
+
+impl Primitive {
+    /// Whether oneDNN chooses the format of the second source.
+    pub fn packs_weights(&self) -> bool {
+        matches!(self, Self::Convolution(_) | Self::Deconvolution(_) | Self::Linear)
+    }
+
+    /// The name in profiles, and of the function in emitted code.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Reorder => "reorder",
+            Self::Convolution(_) => "convolution",
+            Self::Deconvolution(_) => "deconvolution",
+            Self::MatMul => "matmul",
+            Self::Linear => "linear",
+            Self::Pooling { .. } => "pooling",
+            Self::Eltwise(_) => "eltwise",
+            Self::Binary(_) => "binary",
+            Self::Softmax(_) => "softmax",
+            Self::Reduction(_) => "reduction",
+            Self::Concat => "concat",
+            Self::BatchNormalization { .. } => "batch_normalization",
+            Self::GroupNormalization { .. } => "group_normalization",
+            Self::LayerNormalization { rms: false, .. } => "layer_normalization",
+            Self::LayerNormalization { rms: true, .. } => "rms_normalization",
+        }
+    }
+}
+
+/// How a window slides, in oneDNN's terms.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub strides: Vec<i64>,
+    /// The gaps between taps: one less than ONNX's dilations.
+    pub dilations: Vec<i64>,
+    pub pads_before: Vec<i64>,
+    pub pads_after: Vec<i64>,
+}
+
+/// Work that a primitive does on each element of its result before storing it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum PostOp<T = Tensor> {
+    Eltwise(Eltwise),
+    /// Combines the element, on the left, with one of a tensor of the result's rank.
+    Binary(Algorithm, T),
+    /// Adds what the result's memory held before. Only `compile` makes these.
+    Sum,
+}
+
+impl PostOp {
+    pub fn operand(&self) -> Option<&Tensor> {
+        match self {
+            Self::Binary(_, operand) => Some(operand),
+            Self::Eltwise(_) | Self::Sum => None,
+        }
+    }
+
+    /// The post-op without the place of its operand.
+    pub fn described(&self) -> PostOp<Desc> {
+        match self {
+            Self::Eltwise(function) => PostOp::Eltwise(*function),
+            Self::Binary(algorithm, operand) => PostOp::Binary(*algorithm, operand.desc.clone()),
+            Self::Sum => PostOp::Sum,
+        }
+    }
+}
+
+/// A function of one element. The algorithm says what `alpha` and `beta` mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Eltwise {
+    pub algorithm: Algorithm,
+    pub alpha: Real,
+    pub beta: Real,
+}
+
+impl Eltwise {
+    pub const fn new(algorithm: Algorithm, alpha: f32, beta: f32) -> Self {
+        Self { algorithm, alpha: Real(alpha), beta: Real(beta) }
+    }
+
+    /// A function with no parameters.
+    pub const fn of(algorithm: Algorithm) -> Self {
+        Self::new(algorithm, 0.0, 0.0)
+    }
+
+    /// `factor * x`. Adding -0 changes nothing, not even the sign of a zero.
+    pub const fn scale(factor: f32) -> Self {
+        Self::new(Algorithm::LINEAR, factor, -0.0)
+    }
+}
+
+/// A float that is compared by its bits, so that it can be part of a key.
+#[derive(Clone, Copy, Debug)]
+pub struct Real(pub f32);
+
+impl PartialEq for Real {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
+
+impl Eq for Real {}
+
+impl Hash for Real {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
+    }
+}
+
+/// A `dnnl_alg_kind_t`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Algorithm {
+    /// Its name in `dnnl::algorithm`.
+    pub name: &'static str,
+    /// Its value in `dnnl_types.h`.
+    pub code: i32,
+}
+
+macro_rules! algorithms {
+    ($($constant:ident = $name:ident $code:literal,)+) => {
+        impl Algorithm {
+            $(pub const $constant: Self = Self { name: stringify!($name), code: $code };)+
+        }
+    };
+}
+
+algorithms! {
+    CONVOLUTION = convolution_direct 0x1,
+    DECONVOLUTION = deconvolution_direct 0xa,
+    RELU = eltwise_relu 0x20,
+    TANH = eltwise_tanh 0x21,
+    ELU = eltwise_elu 0x22,
+    SQUARE = eltwise_square 0x23,
+    ABS = eltwise_abs 0x24,
+    SQRT = eltwise_sqrt 0x25,
+    LINEAR = eltwise_linear 0x26,
+    HARD_SIGMOID = eltwise_hardsigmoid 0x28,
+    LOGISTIC = eltwise_logistic 0x29,
+    EXP = eltwise_exp 0x2a,
+    GELU_TANH = eltwise_gelu_tanh 0x2b,
+    SWISH = eltwise_swish 0x2c,
+    CLIP = eltwise_clip 0x2e,
+    POW = eltwise_pow 0x30,
+    GELU_ERF = eltwise_gelu_erf 0x31,
+    ROUND = eltwise_round 0x32,
+    MISH = eltwise_mish 0x33,
+    HARD_SWISH = eltwise_hardswish 0x34,
+    POOL_MAX = pooling_max 0x1ff,
+    POOL_MEAN_WITH_PADDING = pooling_avg_include_padding 0x2ff,
+    POOL_MEAN = pooling_avg_exclude_padding 0x3ff,
+    ADD = binary_add 0x1fff0,
+    MUL = binary_mul 0x1fff1,
+    MAX = binary_max 0x1fff2,
+    MIN = binary_min 0x1fff3,
+    DIV = binary_div 0x1fff4,
+    SUB = binary_sub 0x1fff5,
+    REDUCE_MAX = reduction_max 0x2fff2,
+    REDUCE_MIN = reduction_min 0x2fff3,
+    REDUCE_SUM = reduction_sum 0x2fff4,
+    REDUCE_PRODUCT = reduction_mul 0x2fff5,
+    REDUCE_MEAN = reduction_mean 0x2fff6,
+    SOFTMAX = softmax_accurate 0x30000,
+    LOG_SOFTMAX = softmax_log 0x30001,
+}
