@@ -3,10 +3,12 @@
 import argparse
 import asyncio
 import hashlib
+import os
 import subprocess
 import sys
 import venv
 from pathlib import Path
+from typing import NoReturn
 
 # What installs conda packages on a machine that has no conda.
 CONDA_TOOLS = ["py-rattler==0.30.*", "patchelf==0.19.*"]
@@ -28,22 +30,19 @@ async def install_conda(prefix: Path, specs: list[str], cache: Path) -> None:
     """Installs from conda-forge alone. Runs only in the environment that has CONDA_TOOLS."""
     import rattler
 
-    try:
-        records = await rattler.solve(
-            ["conda-forge"],
-            specs,
-            gateway=rattler.Gateway(cache_dir=cache / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(
-            records,
-            prefix,
-            cache_dir=cache / "packages",
-            execute_link_scripts=False,
-            show_progress=False,
-        )
-    except Exception as error:  # noqa: BLE001 - rattler's errors share no narrower base.
-        sys.exit(f"cannot install {', '.join(specs)} from conda-forge: {error}")
+    records = await rattler.solve(
+        ["conda-forge"],
+        specs,
+        gateway=rattler.Gateway(cache_dir=cache / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(
+        records,
+        prefix,
+        cache_dir=cache / "packages",
+        execute_link_scripts=False,
+        show_progress=False,
+    )
 
 
 def patchelf(*arguments: str | Path) -> str:
@@ -78,6 +77,21 @@ def make_libstdcxx_private(lib: Path) -> None:
             patchelf("--replace-needed", LIBSTDCXX, private, library)
 
 
+def conda_process(prefix: Path, specs: list[str], work: Path) -> NoReturn:
+    """Installs conda packages, and ends the process without shutting Python down.
+
+    rattler's threads cannot be stopped, and may crash an interpreter that is shutting down.
+    """
+    try:
+        asyncio.run(install_conda(prefix, specs, work))
+        make_libstdcxx_private(prefix / "lib")
+    except Exception as error:  # noqa: BLE001 - rattler's errors share no narrower base.
+        reason = str(error).strip()
+        print(f"cannot install {', '.join(specs)}: {reason}", file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)
+
+
 def main() -> None:
     """Installs what the command line lists."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -89,9 +103,7 @@ def main() -> None:
     args = parser.parse_args()
 
     if args.have_tools:
-        asyncio.run(install_conda(args.prefix, args.conda, args.work))
-        make_libstdcxx_private(args.prefix / "lib")
-        return
+        conda_process(args.prefix, args.conda, args.work)
     if args.conda:
         python = make_venv(args.work / "tools", CONDA_TOOLS, args.work)
         subprocess.run([python, "-I", *sys.argv, "--have-tools"], check=True)
