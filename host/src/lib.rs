@@ -1,3 +1,4 @@
 //! Tenon imports an ONNX model, splits it between backends that are loaded as plugins, and runs it.
 
+pub mod passes;
 pub mod plugins;
