@@ -119,13 +119,9 @@ inventory::collect!(Registration);
 #[macro_export]
 macro_rules! register {
     ($generator:ty, $($rule:expr),+ $(,)?) => {
-        // `inventory` names operating systems that this compiler may not know.
-        #[allow(unexpected_cfgs)]
-        const _: () = {
-            $($crate::__private::inventory::submit! {
-                $crate::sdk::Registration(|| Box::new($crate::sdk::Rule::<$generator>::from($rule)))
-            })+
-        };
+        $($crate::__private::inventory::submit! {
+            $crate::sdk::Registration(|| Box::new($crate::sdk::Rule::<$generator>::from($rule)))
+        })+
     };
 }
 
