@@ -4,3 +4,5 @@ pub mod source;
 pub mod weights;
 
 pub mod chain;
+pub mod python;
+pub mod worker;

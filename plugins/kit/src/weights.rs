@@ -83,12 +83,20 @@ impl Tensor {
         Ok(Self { dtype, shape: shape.into(), data, strides: Layout::plain().strides(shape) })
     }
 
-    /// A constant with its axes in the order `layout`, whatever layout it came in.
+    /// A constant with its axes in the order `layout`, whatever layout it came in. A layout for a
+    /// higher rank first gives it leading axes of size 1, as broadcasting does.
     pub fn of(value: Value, layout: &Layout) -> Result<Self> {
-        ensure!(layout.fits(value.rank()), "{layout:?} does not fit {:?}", value.shape());
-        let tensor =
-            Self::new(value.dtype(), &layout.permute(value.shape()), value.data()?.clone())?;
-        Ok(Self { strides: layout.permute(&value.layout().strides(value.shape())), ..tensor })
+        let rank = layout.order(value.rank()).len();
+        ensure!(rank >= value.rank(), "{layout:?} does not fit {:?}", value.shape());
+        let added = vec![1; rank - value.rank()];
+        let arrange = |items: &[usize]| layout.permute(&[&added, items].concat());
+        let tensor = Self::new(value.dtype(), &arrange(value.shape()), value.data()?.clone())?;
+        Ok(Self { strides: arrange(&value.layout().strides(value.shape())), ..tensor })
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
     }
 
     /// The elements in row-major order.

@@ -1,0 +1,119 @@
+//! Answers the host's questions for any Python framework.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tenon_plugin_api::sdk::{Backend, Compiled, Config, Group, Host, Layouts, Pattern};
+use tenon_plugin_api::sdk::{Project, Region, Rules};
+use tenon_plugin_api::{Result, ensure};
+
+use super::assemble::assemble;
+use super::{Framework, Script};
+use crate::source::render;
+use crate::weights;
+use crate::worker::{Remote, Settings, Timeouts, Worker};
+
+const README: &str = include_str!("../../templates/README.md.jinja");
+/// Exits with 0 if the module named by its argument is installed, without importing it.
+const FIND_MODULE: &str = "import sys; sys.path[:] = filter(None, sys.path); \
+    from importlib.util import find_spec; sys.exit(find_spec(sys.argv[1]) is None)";
+const MAX_TIMEOUT_SECONDS: f64 = 1e6;
+
+/// A backend made of a [`Framework`] and the rules that its library registers for [`Script`].
+///
+/// Its manifest declares the options `python`, `timeout` and `compile_timeout`.
+pub struct PythonBackend {
+    framework: &'static Framework,
+    rules: Rules<Script>,
+    worker: Arc<Worker>,
+    timeouts: Timeouts,
+    cache_dir: PathBuf,
+}
+
+impl PythonBackend {
+    /// Makes the backend. No Python runs until it is probed or compiles.
+    pub fn new(framework: &'static Framework, config: Config, host: &Host) -> Result<Self> {
+        let name = config.name();
+        let python = match config.option::<PathBuf>("python")? {
+            own if own.as_os_str().is_empty() => config.runtime_dir().join("bin/python"),
+            own => own,
+        };
+        let threads = OsString::from(host.threads().to_string());
+        let budget = framework.thread_variables.iter().map(|&name| (name, threads.clone()));
+        let fixed = framework.environment.iter().map(|&(name, value)| (name, value.into()));
+        let settings = Settings {
+            python,
+            module: framework.module,
+            environment: budget.chain(fixed).collect(),
+            remedy: format!(
+                "run `tenon setup {name}`, or name a Python that has {} with \
+                 `--option {name}.python=PATH`",
+                framework.title
+            ),
+        };
+        let timeouts = Timeouts {
+            compile: seconds(config, "compile_timeout")?,
+            run: seconds(config, "timeout")?,
+        };
+        let (rules, worker) = (Rules::collect(), Worker::shared(settings));
+        Ok(Self { framework, rules, worker, timeouts, cache_dir: config.cache_dir().into() })
+    }
+}
+
+fn seconds(config: Config, option: &str) -> Result<Duration> {
+    let seconds: f64 = config.option(option)?;
+    ensure!(
+        (0.001..=MAX_TIMEOUT_SECONDS).contains(&seconds),
+        "option `{option}` must be from 0.001 to {MAX_TIMEOUT_SECONDS} seconds, not {seconds}"
+    );
+    Ok(Duration::from_secs_f64(seconds))
+}
+
+impl Backend for PythonBackend {
+    fn patterns(&self) -> Vec<Pattern> {
+        self.rules.patterns()
+    }
+
+    fn check(&self, group: Group) -> Result<()> {
+        self.rules.check(group)?;
+        (self.framework.check)(group)
+    }
+
+    fn infer_layout(&self, group: Group) -> Result<Layouts> {
+        self.rules.infer_layout(group)
+    }
+
+    fn emit(&self, region: Region) -> Result<Project> {
+        let Framework { title, usage, requirements, .. } = *self.framework;
+        let program = assemble(self.framework, &self.rules, region)?;
+        Ok(Project::default()
+            .file("model.py", program.source)
+            .file(weights::FILE_NAME, program.weights.to_bytes()?)
+            .file("requirements.txt", requirements)
+            .file("README.md", render(README, &[("title", title), ("usage", usage)])?))
+    }
+
+    fn compile(&self, region: Region) -> Result<Compiled> {
+        let program = assemble(self.framework, &self.rules, region)?;
+        let worker = self.worker.clone();
+        Remote::load(worker, self.timeouts, program, region, &self.cache_dir).map(Compiled::new)
+    }
+
+    fn probe(&self) -> Result<()> {
+        let Settings { python, module, remedy, .. } = self.worker.settings();
+        let is_installed = || {
+            let mut command = Command::new(python);
+            let output = command.args(["-c", FIND_MODULE, module]).stdin(Stdio::null()).output();
+            output.is_ok_and(|output| output.status.success())
+        };
+        ensure!(
+            self.worker.is_running() || is_installed(),
+            "{} is not installed for {python:?}: {remedy}",
+            self.framework.title
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+"""The operators that Relax has no exact call for. A program gets only those that it uses."""
+
+from collections.abc import Callable
+
+import numpy as np
+from tvm import relax, te, tirx
+from tvm.relax import op
+
+
+def emit_kernel(kernel: Callable[..., te.Tensor], *operands: relax.Expr) -> relax.Var:
+    """Calls a tensor expression."""
+    builder = relax.BlockBuilder.current()
+    return builder.emit_te(kernel, *map(builder.emit, operands))
+
+
+def elementwise(function: Callable[..., tirx.Expr], *operands: relax.Expr) -> relax.Var:
+    """Applies a function of numbers to operands that broadcast."""
+
+    def element(tensor: te.Tensor, index: tuple[tirx.Var, ...]) -> tirx.Expr:
+        own = zip(index[len(index) - tensor.ndim :], tensor.shape)
+        return tensor(*[0 if int(size) == 1 else place for place, size in own])
+
+    def kernel(*tensors: te.Tensor) -> te.Tensor:
+        shape = np.broadcast_shapes(*[tuple(map(int, tensor.shape)) for tensor in tensors])
+        return te.compute(shape, lambda *index: function(*[element(x, index) for x in tensors]))
+
+    return emit_kernel(kernel, *operands)
+
+
+def libm(name: str, *operands: relax.Expr) -> relax.Var:
+    """Applies a function of the C library, where TVM has none or only an approximation."""
+
+    def call(*numbers: tirx.Expr) -> tirx.Expr:
+        dtype = numbers[0].ty.dtype
+        if dtype == "float64":
+            return tirx.call_pure_extern(dtype, name, *numbers)
+        widened = [number.astype("float32") for number in numbers]
+        return tirx.call_pure_extern("float32", f"{name}f", *widened).astype(dtype)
+
+    return elementwise(call, *operands)
+
+
+def larger(a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
+    """Unlike TVM's maximum, this is NaN if either number is."""
+    return tirx.Select(tirx.any(a > b, tirx.isnan(a)), a, b)
+
+
+def smaller(a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
+    """Unlike TVM's minimum, this is NaN if either number is."""
+    return tirx.Select(tirx.any(a < b, tirx.isnan(a)), a, b)
+
+
+def maximum(a: relax.Expr, b: relax.Expr) -> relax.Var:
+    return elementwise(lambda a, b: larger(a, b), a, b)  # noqa: PLW0108
+
+
+def minimum(a: relax.Expr, b: relax.Expr) -> relax.Var:
+    return elementwise(lambda a, b: smaller(a, b), a, b)  # noqa: PLW0108
+
+
+def clip(x: relax.Expr, low: float, high: float) -> relax.Var:
+    """Unlike `op.clip`, this passes NaN through."""
+
+    def bounded(x: tirx.Expr) -> tirx.Expr:
+        bottom, top = (tirx.const(bound, x.ty.dtype) for bound in (low, high))
+        return tirx.Select(x < bottom, bottom, tirx.Select(x > top, top, x))
+
+    return elementwise(bounded, x)
+
+
+def relu(x: relax.Expr) -> relax.Var:
+    """Unlike `op.nn.relu`, this passes NaN through."""
+    return elementwise(lambda x: tirx.Select(x < 0, tirx.const(0, x.ty.dtype), x), x)
+
+
+def softplus(x: relax.Expr) -> relax.Expr:
+    return relu(x) + libm("log1p", op.exp(op.negative(op.abs(x))))
+
+
+def shift(x: relax.Expr, count: relax.Expr, left: bool) -> relax.Var:
+    """A count that is negative, or the width or more, shifts all bits out."""
+
+    def shifted(x: tirx.Expr, count: tirx.Expr) -> tirx.Expr:
+        last = tirx.const(x.ty.dtype.bits - 1, x.ty.dtype)
+        is_inside = tirx.all(count >= 0, count <= last)
+        count = tirx.Select(is_inside, count, last)
+        moved = x << count if left else x >> count
+        return tirx.Select(is_inside, moved, moved - moved if left else moved >> 1)
+
+    return elementwise(shifted, x, count)
+
+
+def extreme(x: relax.Expr, axes: list[int], keepdims: bool, largest: bool) -> relax.Expr:
+    """Unlike `op.max` and `op.min`, this can give NaN and infinities."""
+
+    def kernel(x: te.Tensor) -> te.Tensor:
+        reducer = te.comm_reducer(
+            lambda a, b: larger(a, b) if largest else smaller(a, b),
+            lambda dtype: tirx.const(-np.inf if largest else np.inf, dtype),
+        )
+        loops = {axis: te.reduce_axis((0, x.shape[axis])) for axis in axes}
+
+        def element(*index: tirx.Var) -> tirx.Expr:
+            place = [loops.get(axis, own) for axis, own in enumerate(index)]
+            return reducer(x(*place), axis=list(loops.values()))
+
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        return te.compute(shape, element)
+
+    kept = emit_kernel(kernel, x)
+    return kept if keepdims else op.squeeze(kept, axes)
+
+
+def checked(x: relax.Expr, is_valid: relax.Expr, message: str) -> relax.Var:
+    """A copy of `x`, or an error unless all of `is_valid`, which has its shape, is true."""
+
+    def copy(operands: list[tirx.Buffer], results: list[tirx.Buffer]) -> tirx.Stmt:
+        (values, flags), (result,) = operands, results
+        index = tirx.Var("index", "int64")
+        parts = [tirx.StringImm(message)]
+        check = tirx.AssertStmt(tirx.StringImm("ValueError"), flags[index] != 0, parts)
+        body = tirx.SeqStmt([check, tirx.BufferStore(result, values[index], [index])])
+        return tirx.For(index, tirx.const(0, "int64"), values.shape[0], tirx.ForKind.SERIAL, body)
+
+    def kernel(values: te.Tensor, flags: te.Tensor) -> te.Tensor:
+        return te.extern([values.shape], [values, flags], copy, dtype=values.dtype)
+
+    x = relax.BlockBuilder.current().emit(x)
+    flat = emit_kernel(kernel, op.flatten(x), op.flatten(op.astype(is_valid, "int8")))
+    return op.reshape(flat, x.ty.shape)
+
+
+def from_start(indices: relax.Expr, sizes: int | list[int], node: str) -> relax.Var:
+    """Makes negative indices count from the start. One that is out of range is an error."""
+    limit, zero = relax.const(np.array(sizes), "int64"), relax.const(0, "int64")
+    indices = op.astype(indices, "int64")
+    places = op.where(op.less(indices, zero), op.add(indices, limit), indices)
+    is_valid = op.logical_and(op.greater_equal(places, zero), op.less(places, limit))
+    return checked(places, is_valid, f"{node} has an index outside {sizes}")
+
+
+def divisor(x: relax.Expr, node: str) -> relax.Var:
+    """Integers to divide by. Zero is an error."""
+    return checked(x, op.not_equal(x, op.zeros_like(x)), f"{node} divides by zero")
+
+
+def pad_with(x: relax.Expr, pads: list[list[int]], value: relax.Expr) -> relax.Var:
+    """Pads with a value that is a tensor."""
+
+    def kernel(x: te.Tensor, value: te.Tensor) -> te.Tensor:
+        def element(*index: tirx.Var) -> tirx.Expr:
+            place = [own - start for own, (start, _) in zip(index, pads)]
+            is_inside = [tirx.all(own >= 0, own < size) for own, size in zip(place, x.shape)]
+            return tirx.if_then_else(tirx.all(*is_inside), x(*place), value())
+
+        return te.compute([size + sum(pair) for size, pair in zip(x.shape, pads)], element)
+
+    return emit_kernel(kernel, x, value)
+
+
+def pad_from(x: relax.Expr, pads: list[list[int]], mode: str) -> relax.Expr:
+    """Pads any axes with their own elements, in one of NumPy's modes."""
+    for axis, (size, pair) in enumerate(zip(x.ty.shape, pads)):
+        if any(pair):
+            places = np.pad(np.arange(int(size)), pair, mode)  # type: ignore[call-overload]
+            x = op.take(x, relax.const(places, "int64"), axis)
+    return x

@@ -1,0 +1,75 @@
+//! Matrix products. One with a constant weight becomes an `nn.Linear`.
+
+use tenon_kit::python::rules::{custom, linear, plain};
+use tenon_kit::python::{Script, literal};
+use tenon_plugin_api::ops::{Attention, Gemm, MatMul};
+use tenon_plugin_api::sdk::{Node, Value};
+use tenon_plugin_api::{Layout, Result, bail, register};
+
+use super::{FLOATS, NUMBERS, optional};
+
+register!(
+    Script,
+    linear(FLOATS, |script, product, bias| layer(script, product, false, Some(bias))),
+    custom(NUMBERS, matmul),
+    custom(FLOATS, gemm),
+    plain(FLOATS, |op: &Attention, node| {
+        let (mask, scale) = (optional(node, 3), literal(&op.scale));
+        format!("F.scaled_dot_product_attention($0, $1, $2{mask}, scale={scale})")
+    })
+    .check(|_, node| match node.optional_input(3) {
+        Some(mask) if mask.rank() < 2 => bail!("the mask has fewer than two axes"),
+        _ => Ok(()),
+    }),
+);
+
+fn matmul(script: &mut Script, _: &MatMul, node: Node) -> Result<()> {
+    if !is_weight(node.input(1)) {
+        return script.apply(node, &Layout::plain(), "$0 @ $1");
+    }
+    let call = layer(script, node, false, None)?;
+    script.assign(node, &Layout::plain(), &call)
+}
+
+fn gemm(script: &mut Script, op: &Gemm, node: Node) -> Result<()> {
+    let (plain, bias) = (Layout::plain(), node.optional_input(2));
+    let is_row = |bias: Value| bias.is_constant() && bias.shape() == &node.output(0).shape()[1..];
+    let is_unscaled = op.alpha == 1.0 && (op.beta == 1.0 || bias.is_none());
+    if is_unscaled && !op.trans_a && is_weight(node.input(1)) && bias.is_none_or(is_row) {
+        let call = layer(script, node, op.trans_b, bias)?;
+        return script.assign(node, &plain, &call);
+    }
+    let a = if op.trans_a { "$0.T" } else { "$0" };
+    let b = if op.trans_b { "$1.T" } else { "$1" };
+    let (alpha, beta) = (literal(&op.alpha), literal(&op.beta));
+    let formula = match (bias, is_unscaled) {
+        (None, true) => format!("{a} @ {b}"),
+        (None, false) => format!("{alpha} * ({a} @ {b})"),
+        (Some(_), true) => format!("torch.addmm($2, {a}, {b})"),
+        (Some(_), false) => format!("torch.addmm($2, {a}, {b}, beta={beta}, alpha={alpha})"),
+    };
+    script.apply(node, &plain, &formula)
+}
+
+fn is_weight(value: Value) -> bool {
+    value.is_constant() && value.rank() == 2 && value.dtype().is_float()
+}
+
+/// Calls an `nn.Linear` on the first operand of `product`, whose second is the weight.
+fn layer(
+    script: &mut Script,
+    product: Node,
+    is_transposed: bool,
+    bias: Option<Value>,
+) -> Result<String> {
+    let weight = product.input(1);
+    let layout = if is_transposed { Layout::plain() } else { Layout::new(&[1, 0]) };
+    let stored = layout.permute(weight.shape());
+    let no_bias = if bias.is_none() { ", bias=False" } else { "" };
+    let dtype = crate::dtype_argument(weight.dtype());
+    let constructor = format!("nn.Linear({}, {}{no_bias}{dtype})", stored[1], stored[0]);
+    let mut parameters = vec![(weight, layout)];
+    parameters.extend(bias.map(|bias| (bias, Layout::plain())));
+    let layer = script.layer(product, &constructor, &parameters)?;
+    Ok(format!("{layer}({})", script.operand(product.input(0))?))
+}
