@@ -6,6 +6,7 @@
 //! so the backend accepts exactly what it can lower.
 
 mod compile;
+mod emit;
 mod lower;
 mod onednn;
 mod program;
@@ -14,7 +15,9 @@ mod tensor;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use tenon_plugin_api::sdk::{Backend, Compiled, Config, Group, Host, Layouts, Pattern, Region};
+use tenon_plugin_api::sdk::{
+    Backend, Compiled, Config, Group, Host, Layouts, Pattern, Project, Region,
+};
 use tenon_plugin_api::{Result, export_backend};
 
 use crate::lower::Lowerer;
@@ -54,6 +57,10 @@ impl Backend for Dnnl {
 
     fn infer_layout(&self, group: Group) -> Result<Layouts> {
         self.lowerer.try_group(group)
+    }
+
+    fn emit(&self, region: Region) -> Result<Project> {
+        emit::emit(region, &self.lowerer.lower(region)?, &self.runtime_dir)
     }
 
     fn compile(&self, region: Region) -> Result<Compiled> {

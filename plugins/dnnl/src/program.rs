@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
 use tenon_kit::chain::{BufferId, Buffers};
+use tenon_plugin_api::sdk::Key;
 
 use crate::tensor::{Desc, Tensor};
 
@@ -11,13 +12,20 @@ use crate::tensor::{Desc, Tensor};
 #[derive(Default)]
 pub struct Program {
     pub buffers: Buffers,
-    /// What names the contents of each constant buffer in the host's cache of packed weights.
-    pub keys: HashMap<BufferId, Vec<u8>>,
+    pub constants: HashMap<BufferId, Constant>,
     /// The model's name for the first value that a buffer holds, if it holds one.
     pub names: HashMap<BufferId, String>,
     pub inputs: Vec<Tensor>,
     pub steps: Vec<Step>,
     pub outputs: Vec<Tensor>,
+}
+
+/// One of the model's constants.
+pub struct Constant {
+    /// The whole of it, as the model has it.
+    pub tensor: Tensor,
+    /// Names its contents in the host's cache of packed weights.
+    pub key: Key,
 }
 
 /// One call of a primitive. It fills a buffer that no other step writes.

@@ -9,6 +9,7 @@ use tenon_plugin_api::sdk::Blob;
 use tenon_plugin_api::{Result, bail};
 
 use crate::onednn::{Engine, Format, Kernel, Stream};
+use crate::program::Constant;
 use crate::tensor::{ELEMENT_BYTES, Tensor};
 
 /// The constant buffers of a program, and the means to repack them.
@@ -19,7 +20,9 @@ pub struct Constants {
 }
 
 impl Constants {
-    pub fn new(engine: &Arc<Engine>, keys: HashMap<BufferId, Vec<u8>>) -> Result<Self> {
+    pub fn new(engine: &Arc<Engine>, constants: &HashMap<BufferId, Constant>) -> Result<Self> {
+        let keys =
+            constants.iter().map(|(&buffer, constant)| (buffer, constant.key.into())).collect();
         Ok(Self { keys, stream: Stream::new(engine)?, engine: engine.clone() })
     }
 
@@ -31,11 +34,10 @@ impl Constants {
     pub fn aligned(&self, buffers: &mut Buffers, tensor: &Tensor) -> Result<Slot> {
         let Some(key) = self.keys.get(&tensor.slot.buffer) else { return Ok(tensor.slot) };
         let data = data(buffers, tensor)?;
-        let copy =
-            self.engine.host().packed(&[b"dnnl", &key[..]].concat(), data.len(), |copy| {
-                copy.copy_from_slice(data);
-                Ok(())
-            })?;
+        let copy = self.engine.host().packed(key, data.len(), |copy| {
+            copy.copy_from_slice(data);
+            Ok(())
+        })?;
         Ok(Slot { offset: tensor.slot.offset, ..buffers.constant(copy) })
     }
 
@@ -78,7 +80,7 @@ impl Constants {
             [&[tensor.slot.offset, tensor.rank()], tensor.shape(), &tensor.desc.strides].concat();
         let (contents, format) =
             (&self.keys[&tensor.slot.buffer], format.fingerprint(&self.engine)?);
-        Ok([b"dnnl", &contents[..], bytemuck::cast_slice(&view), &format].concat())
+        Ok([&contents[..], bytemuck::cast_slice(&view), &format].concat())
     }
 }
 

@@ -21,7 +21,7 @@ use crate::tensor::Tensor;
 pub fn compile(program: Program, engine: Arc<Engine>) -> Result<Chain<Runner>> {
     let last_reads = LastReads::new(&program.steps);
     let mut compiler = Compiler {
-        constants: Constants::new(&engine, program.keys)?,
+        constants: Constants::new(&engine, &program.constants)?,
         buffers: program.buffers,
         kernels: Vec::new(),
         known: HashMap::new(),

@@ -6,7 +6,7 @@ use tenon_kit::chain::Home;
 use tenon_plugin_api::sdk::{Node, Value, ValueId};
 use tenon_plugin_api::{Layout, Result};
 
-use crate::program::{PostOp, Primitive, Program, Step};
+use crate::program::{Constant, PostOp, Primitive, Program, Step};
 use crate::tensor::{Desc, Tensor};
 
 /// Builds a [`Program`]. A value inside a region has whatever layout its primitive gave it; only
@@ -62,8 +62,9 @@ impl Builder {
             return Ok(tensor.clone());
         }
         let slot = self.program.buffers.constant(value.data()?.clone());
-        self.program.keys.insert(slot.buffer, value.key()?.into());
         let tensor = Tensor { slot, desc: Desc::new(value.shape(), value.layout()) };
+        let constant = Constant { tensor: tensor.clone(), key: value.key()? };
+        self.program.constants.insert(slot.buffer, constant);
         self.set(value, tensor.clone());
         Ok(tensor)
     }
@@ -81,7 +82,7 @@ impl Builder {
     }
 
     pub fn is_constant(&self, tensor: &Tensor) -> bool {
-        self.program.keys.contains_key(&tensor.slot.buffer)
+        self.program.constants.contains_key(&tensor.slot.buffer)
     }
 
     /// Calls a primitive.

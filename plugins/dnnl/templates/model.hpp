@@ -1,0 +1,10 @@
+// The model, written by Tenon. Each call takes the format of its result, then its operands.
+#pragma once
+
+#include <limits>
+
+#include "operations.hpp"
+
+inline void build_model(Network& net) {
+{{ body }}
+}
