@@ -53,5 +53,5 @@ fn scores(out: &mut Builder, scale: f32, q: &Tensor, k: &Tensor, mask: Option<&T
 
 /// Whether the fast matrix kernels can add a mask of this shape to the scores.
 fn fuses(mask: &[usize], scores: &[usize]) -> bool {
-    mask == scores || (mask[1] == 1 && mask[3] == scores[3] && (mask[2] == 1 || mask[0] == 1))
+    mask == scores || (mask[1] == 1 && mask[3] == scores[3])
 }
