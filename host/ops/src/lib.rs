@@ -31,7 +31,7 @@ pub use framework::{Builder, View, ViewMut, elements, infer_types};
 pub use framework::{
     Item, Lowered, Lowering, OnnxOp, Timing, Values, onnx_operator, onnx_operators,
 };
-pub use framework::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute};
+pub use framework::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute, recipe};
 
 /// The versions of ONNX's default domain that are lowered.
 pub const OPSETS: std::ops::RangeInclusive<u32> = 1..=29;

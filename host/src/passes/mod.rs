@@ -1,7 +1,20 @@
 //! Passes over a graph, and the context that they run under.
 
+mod algebra;
+mod batch_norm;
 mod context;
+mod cse;
 mod error;
+mod fold;
+mod pipeline;
+mod recognize;
+mod rewrite;
+pub(crate) mod signature;
+mod site;
+pub(crate) mod specialize;
 
 pub use context::{Instrument, PassContext};
 pub use error::{Error, Result};
+pub use fold::Folder;
+pub use pipeline::{PASSES, Pass, simplify};
+pub use specialize::specialize;

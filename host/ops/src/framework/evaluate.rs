@@ -1,6 +1,7 @@
 //! Runs plain kernels on whole tensors, for constant expressions and as the oracle of tests.
 
 use tenon_ir::{Graph, Node, Table, Tensor, ValueId};
+use tenon_plugin_api::abi::Key;
 use tenon_plugin_api::ops::{Reshape, Transpose};
 use tenon_plugin_api::{Operator, Result, ensure, error};
 
@@ -26,11 +27,16 @@ fn run_kernel(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         bytes: output.bytes_mut().expect("a new tensor is not shared"),
     });
     op.compute(&aligned.iter().map(View::new).collect::<Vec<_>>(), &mut views.collect::<Vec<_>>())?;
-    let operands: Vec<_> = inputs.iter().map(|input| (input.ty(), input.key())).collect();
-    let recipe = Tensor::derive_key((&node.op, &node.attrs, operands));
+    let recipe = recipe(node, inputs);
     let keyed =
         |(index, output): (usize, Tensor)| output.with_key(Tensor::derive_key((recipe, index)));
     Ok(outputs.into_iter().enumerate().map(keyed).collect())
+}
+
+/// Names the results of a node that has no bodies, on these operands.
+pub fn recipe(node: &Node, inputs: &[Tensor]) -> Key {
+    let operands: Vec<_> = inputs.iter().map(|input| (input.ty(), input.key())).collect();
+    Tensor::derive_key((&node.op, &node.attrs, operands))
 }
 
 /// The outputs of a graph in normal form. Layouts do not change values, so they are ignored.

@@ -21,7 +21,7 @@ mod view;
 mod walk;
 
 pub use builder::Builder;
-pub use evaluate::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute};
+pub use evaluate::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute, recipe};
 pub use export::Export;
 pub use lowering::{Item, Lowered, Lowering};
 pub use op::{AnyOp, Kind, Op, core_operators, decode};

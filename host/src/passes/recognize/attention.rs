@@ -1,0 +1,121 @@
+//! Scaled dot-product attention: two matrix products around a masked softmax.
+
+use tenon_ir::{Node, ValueId};
+use tenon_plugin_api::Result;
+use tenon_plugin_api::ops::{Add, Attention, IsNaN, MatMul, Softmax, Where};
+
+use crate::passes::rewrite::Replacement;
+use crate::passes::site::{Site, replace_by};
+
+/// A fill at or below this swallows any finite score that is added to it, so that selecting it
+/// and adding it are the same.
+const SWALLOWING: f64 = -1e30;
+
+/// One step between the scores and their softmax.
+enum Mask {
+    Added(ValueId),
+    /// A `Where` with these operands, of which the scores are the one at this index.
+    Selected(Vec<ValueId>, usize),
+}
+
+struct Scores {
+    query: ValueId,
+    transposed_key: ValueId,
+    scale: f64,
+    masks: Vec<Mask>,
+}
+
+pub fn attention(site: &mut Site, node: &Node) -> Replacement {
+    node.as_op::<MatMul>()?;
+    let (weights, value) = (node.inputs[0], node.inputs[1]);
+    let (probabilities, nan_to_zero) = match without_nan(site, weights) {
+        Some(probabilities) => (probabilities, true),
+        None => (site.uses(weights) == 1).then_some((weights, false))?,
+    };
+    let (Softmax { axis }, logits) = site.producer(probabilities)?;
+    let scores = find_scores(site, logits[0], 2)?;
+    let shape = site.shape(probabilities);
+    let (batch, &[queries, keys]) = shape.split_last_chunk()?;
+    let has_batch =
+        |&x: &ValueId| site.ty(x).shape.split_last_chunk::<2>().map(|s| s.0) == Some(batch);
+    let fits = axis + 1 == shape.len()
+        && batch.len() <= 2
+        && [scores.query, scores.transposed_key, value].iter().all(has_batch)
+        && site.ty(scores.query).shape[axis - 1] == queries
+        && site.ty(scores.transposed_key).shape[axis] == keys
+        && (scores.scale as f32).is_normal();
+    fits.then(|| replace_by(build(site, scores, value, nan_to_zero, node.outputs[0])))?
+}
+
+/// The `p` of `Where(IsNaN(p), 0, p)`, if nothing else uses it.
+fn without_nan(site: &Site, value: ValueId) -> Option<ValueId> {
+    let (Where, operands) = site.sole(value)?;
+    let [test, zero, p] = operands[..] else { return None };
+    let (IsNaN, tested) = site.sole(test)?;
+    let same_type = site.ty(p) == site.ty(value);
+    (tested == [p] && site.number(zero) == Some(0.) && site.uses(p) == 2 && same_type).then_some(p)
+}
+
+/// Sees `value` as a scaled product under at most `masks` masks.
+fn find_scores(site: &Site, value: ValueId, masks: usize) -> Option<Scores> {
+    let (scale, product) = unscaled(site, value);
+    if let Some((MatMul, operands)) = site.sole(product) {
+        let [(a, query), (b, transposed_key)] = [0, 1].map(|i| unscaled(site, operands[i]));
+        return Some(Scores { query, transposed_key, scale: scale * a * b, masks: Vec::new() });
+    }
+    let node = site.node(value).filter(|_| masks > 0 && site.uses(value) == 1)?;
+    let swallows = |fill| site.number(fill).is_some_and(|fill| fill <= SWALLOWING);
+    let candidates = match node.inputs[..] {
+        [a, b] if node.is::<Add>() => vec![(a, Mask::Added(b)), (b, Mask::Added(a))],
+        [_, a, b] if node.is::<Where>() && (swallows(a) || swallows(b)) => {
+            let index = if swallows(a) { 2 } else { 1 };
+            vec![(node.inputs[index], Mask::Selected(node.inputs.clone(), index))]
+        }
+        _ => return None,
+    };
+    candidates.into_iter().find_map(|(inner, mask)| {
+        let mut scores = find_scores(site, inner, masks - 1)?;
+        scores.masks.push(mask);
+        Some(scores)
+    })
+}
+
+/// A value as a number times another of the same type.
+fn unscaled(site: &Site, value: ValueId) -> (f64, ValueId) {
+    let scaling = site.node(value).and_then(|node| site.scaling(node));
+    let removable =
+        |&(_, x): &(f64, ValueId)| site.uses(value) == 1 && site.ty(x) == site.ty(value);
+    scaling.filter(removable).unwrap_or((1., value))
+}
+
+fn build(
+    site: &mut Site,
+    scores: Scores,
+    value: ValueId,
+    nan_to_zero: bool,
+    output: ValueId,
+) -> Result<ValueId> {
+    let rank = site.rank(value);
+    let swapped: Vec<_> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+    let key = site.transpose(scores.transposed_key, swapped)?;
+    let mut operands = Vec::new();
+    for x in [scores.query, key, value] {
+        let shape = [vec![1; 4 - rank], site.shape(x)].concat();
+        operands.push(site.reshape(x, shape)?);
+    }
+    let mut total = None;
+    for mask in scores.masks {
+        total = Some(match (mask, total) {
+            (Mask::Added(mask), None) => mask,
+            (Mask::Added(mask), Some(total)) => site.apply(Add, &[total, mask])?,
+            (Mask::Selected(mut operands, index), _) => {
+                operands[index] = total.map_or_else(|| site.scalar(0, value), Ok)?;
+                site.apply(Where, &operands)?
+            }
+        });
+    }
+    operands.extend(total);
+    let result = site.apply(Attention { scale: scores.scale as f32, nan_to_zero }, &operands)?;
+    let shape = site.shape(output);
+    site.reshape(result, shape)
+}

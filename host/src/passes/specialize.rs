@@ -1,0 +1,230 @@
+//! Specialises the general form to the tensors of one run, which gives the normal form.
+//!
+//! Nodes are lowered in order until one needs a value that only a run can tell. Those before it
+//! are a *stage*. The next stage starts at that node, once the value is known.
+
+use rustc_hash::FxHashMap;
+use tenon_ir::{Def, Graph, Id, Node, NodeId, Table, Tensor, ValueId};
+use tenon_ops::{Item, Lowering, Timing, Values, elements, onnx_operator};
+use tenon_plugin_api::{DType, ensure, error};
+
+use super::signature::{Expected, Known, Scope, Signature};
+use super::{Error, Result};
+
+/// A run of a general graph's nodes, as one static graph.
+pub struct Stage {
+    /// The nodes in normal form.
+    pub graph: Graph,
+    /// The position of the first node that is not in it. It may hold no node at all.
+    pub end: usize,
+    /// The values that it reads, and what it assumes of them.
+    pub signature: Signature,
+    /// The values that it gives to later nodes, each as indices into the graph's outputs.
+    pub writes: Vec<(ValueId, Item<usize>)>,
+}
+
+/// The position of the last node that reads each value. Outputs are read after the last node.
+pub fn last_uses(graph: &Graph) -> Table<ValueId, usize> {
+    let mut last = Table::default();
+    for (position, node) in graph.nodes().iter().enumerate() {
+        node.inputs.iter().for_each(|&input| last[input] = position);
+    }
+    graph.outputs.iter().for_each(|&output| last[output] = graph.nodes().len());
+    last
+}
+
+/// Whether a node must run by itself, given whether its operands are all constants.
+pub fn runs_alone(node: &Node, on_constants: impl FnOnce() -> bool) -> bool {
+    match onnx_operator(&node.op).map(|op| op.timing) {
+        Some(Timing::Static) => false,
+        Some(Timing::DataDependent) => !on_constants(),
+        Some(Timing::Random) => true,
+        None => !node.bodies.is_empty() && &*node.op != "If",
+    }
+}
+
+/// The body of an `If` that a condition chooses, as an index.
+pub fn chosen_branch(node: &Node, condition: &Tensor) -> tenon_plugin_api::Result<usize> {
+    node.attrs.allow_only(&[])?;
+    let name = if truth(condition)? { "then_branch" } else { "else_branch" };
+    let index = node.bodies.iter().position(|body| &*body.name == name);
+    let index = index.ok_or_else(|| error!("attribute `{name}` is missing"))?;
+    let body = &node.bodies[index];
+    let takes_captures =
+        body.graph.inputs.len() == body.captures && node.inputs.len() == body.captures + 1;
+    ensure!(takes_captures, "it takes one input, and its branches take none");
+    let (given, needed) = (body.graph.outputs.len(), node.outputs.len());
+    ensure!(given >= needed, "`{name}` gives {given} outputs, not {needed}");
+    Ok(index)
+}
+
+/// The truth of a condition.
+pub fn truth(condition: &Tensor) -> tenon_plugin_api::Result<bool> {
+    let ty = condition.ty();
+    ensure!(ty.dtype == DType::BOOL && ty.elements() == 1, "the condition is {ty}, not one bool");
+    Ok(elements::<u64>(condition) == [1])
+}
+
+/// The whole of a graph in normal form, for these inputs. An input whose contents decide a shape
+/// becomes a constant. A graph that is in normal form already is only copied.
+pub fn specialize(general: &Graph, inputs: &[Tensor]) -> Result<Graph> {
+    if general.opset.is_none() {
+        return Ok(general.clone());
+    }
+    let mut general = general.clone();
+    general.remove_dead_nodes();
+    let scope = Scope::new(&general, inputs.iter().map(Known::data).map(Item::Tensor));
+    let mut lowerer = Lowerer::new(&general, &scope);
+    general.inputs.iter().for_each(|&input| _ = lowerer.read(input));
+    if let Some(node) = general.nodes().get(lowerer.lower_from(0)?) {
+        return Err(Error::DataDependent(node.origin.clone()));
+    }
+    for (&output, name) in general.outputs.iter().zip(&general.output_names) {
+        let Item::Tensor(value) = lowerer.read(output) else {
+            return Err(error!("output `{name}` is not a tensor").into());
+        };
+        lowerer.graph.add_output(name.clone(), value);
+    }
+    Ok(lowerer.finish().0)
+}
+
+/// The longest stage that starts at the node at position `start`.
+pub fn next_stage(
+    general: &Graph,
+    last_uses: &Table<ValueId, usize>,
+    scope: &Scope,
+    start: usize,
+) -> Result<Stage> {
+    let mut lowerer = Lowerer::new(general, scope);
+    let end = lowerer.lower_from(start)?;
+    let defined = general.nodes()[start..end].iter().flat_map(|node| &node.outputs);
+    let mut writes = Vec::new();
+    for &value in defined.filter(|&&value| last_uses[value] >= end) {
+        let indices = lowerer.read(value).map(|&lowered| {
+            lowerer.graph.add_output(general[value].name.clone(), lowered);
+            lowerer.graph.outputs.len() - 1
+        });
+        writes.push((value, indices));
+    }
+    let (graph, signature) = lowerer.finish();
+    Ok(Stage { graph, end, signature, writes })
+}
+
+struct Lowerer<'a> {
+    general: &'a Graph,
+    scope: &'a Scope,
+    graph: Graph,
+    values: Values,
+    lowered: FxHashMap<ValueId, Item>,
+    /// The values that came from the scope, with what stands for each of their tensors.
+    reads: Vec<(ValueId, Item<(ValueId, Tensor)>)>,
+}
+
+impl<'a> Lowerer<'a> {
+    fn new(general: &'a Graph, scope: &'a Scope) -> Self {
+        let (graph, values) = (Graph::normal(), Values::default());
+        Self { general, scope, graph, values, lowered: FxHashMap::default(), reads: Vec::new() }
+    }
+
+    /// Lowers nodes for as long as it can, and returns the position of the first that is left.
+    fn lower_from(&mut self, start: usize) -> Result<usize> {
+        let general = self.general;
+        for position in start..general.nodes().len() {
+            let node = &general[NodeId::new(position)];
+            let inputs: Vec<_> = node.inputs.iter().map(|&input| self.read(input)).collect();
+            match self.lower(general, node, &inputs)? {
+                Some(results) => self.lowered.extend(node.outputs.iter().copied().zip(results)),
+                None => return Ok(position),
+            }
+        }
+        Ok(general.nodes().len())
+    }
+
+    fn read(&mut self, value: ValueId) -> Item {
+        if let Some(item) = self.lowered.get(&value) {
+            return item.clone();
+        }
+        let name = &self.general[value].name;
+        let read = self.scope.get(self.general, value).map(|Known { tensor, constant }| {
+            let id = match constant {
+                true => self.graph.add_constant(name.clone(), tensor.clone()),
+                false => self.graph.add_input(name.clone(), tensor.ty().clone()),
+            };
+            if !constant {
+                self.values.offer(id, tensor.clone());
+            }
+            (id, tensor.clone())
+        });
+        let item = read.map(|(id, _)| *id);
+        if matches!(self.general[value].def, Def::Input | Def::Output(..)) {
+            self.reads.push((value, read));
+        }
+        self.lowered.insert(value, item.clone());
+        item
+    }
+
+    fn lower(&mut self, owner: &Graph, node: &Node, inputs: &[Item]) -> Result<Option<Vec<Item>>> {
+        let mut tensors = inputs.iter().flat_map(Item::tensors);
+        if runs_alone(node, || tensors.all(|&input| self.values.is_constant(&self.graph, input))) {
+            return Ok(None);
+        }
+        if !node.bodies.is_empty() {
+            return self.inline_branch(node, inputs);
+        }
+        let opset = owner.opset.expect("only the general form is lowered");
+        let results = Lowering::lower(&mut self.graph, &mut self.values, node, opset, inputs)?;
+        for (&output, result) in node.outputs.iter().zip(results.iter().flatten()) {
+            if let &Item::Tensor(value) = result
+                && self.graph[value].name.is_empty()
+            {
+                self.graph[value].name = owner[output].name.clone();
+            }
+        }
+        Ok(results)
+    }
+
+    /// Lowers the branch that an `If` takes, if that is known and the branch is static. The
+    /// signature then holds the condition, so the stage has no control flow left.
+    fn inline_branch(&mut self, node: &Node, inputs: &[Item]) -> Result<Option<Vec<Item>>> {
+        let Some((&Item::Tensor(condition), captures)) = inputs.split_first() else {
+            return Err(error!("{}: the condition is not a tensor", node.origin).into());
+        };
+        let Some(condition) = self.values.known(&self.graph, condition)? else { return Ok(None) };
+        let branch =
+            chosen_branch(node, &condition).map_err(|error| error.context(&node.origin))?;
+        let body = &node.bodies[branch].graph;
+        let mut items = Table::<ValueId, Item>::default();
+        for value in body.value_ids() {
+            if let Some(tensor) = body.constant(value) {
+                let constant = self.graph.add_constant(body[value].name.clone(), tensor.clone());
+                items[value] = Item::Tensor(constant);
+            }
+        }
+        body.inputs.iter().zip(captures).for_each(|(&input, item)| items[input] = item.clone());
+        for inner in body.nodes() {
+            let inputs: Vec<_> = inner.inputs.iter().map(|&input| items[input].clone()).collect();
+            let Some(results) = self.lower(body, inner, &inputs)? else { return Ok(None) };
+            inner.outputs.iter().zip(results).for_each(|(&output, item)| items[output] = item);
+        }
+        Ok(Some(body.outputs.iter().map(|&output| items[output].clone()).collect()))
+    }
+
+    /// Fixes the inputs whose contents were read, and drops what only decided shapes.
+    fn finish(mut self) -> (Graph, Signature) {
+        let mut guarded = Table::<ValueId, bool>::default();
+        self.values.guards().iter().for_each(|&input| guarded[input] = true);
+        self.graph.inputs.retain(|&input| !guarded[input]);
+        let mut expect = |(id, tensor): &(ValueId, Tensor)| {
+            if self.graph.constant(*id).is_none() && !guarded[*id] {
+                return Expected::Input(tensor.ty().clone());
+            }
+            self.graph[*id].def = Def::Constant(tensor.clone());
+            Expected::Contents(tensor.clone())
+        };
+        let reads = self.reads.iter().map(|(value, item)| (*value, item.map(&mut expect)));
+        let signature = Signature(reads.collect());
+        self.graph.remove_dead_nodes();
+        self.graph.remove_unused_values();
+        (self.graph, signature)
+    }
+}
