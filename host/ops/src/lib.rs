@@ -25,6 +25,10 @@
 mod framework;
 
 mod elementwise;
+mod generation;
+mod indexing;
+mod movement;
+mod reduction;
 
 pub use framework::{AnyOp, Export, Kind, Op, core_operators, decode};
 pub use framework::{Builder, View, ViewMut, elements, infer_types};

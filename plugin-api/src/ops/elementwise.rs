@@ -17,11 +17,11 @@ operators! {
     Round;
     /// `e^x`.
     Exp;
-    /// `e^x - 1`, accurate near zero.
+    /// `e^x - 1`, accurate near zero. Compound.
     Expm1;
     /// The natural logarithm.
     Log;
-    /// `log(1 + x)`, accurate near zero.
+    /// `log(1 + x)`, accurate near zero. Compound.
     Log1p;
     /// The square root.
     Sqrt;

@@ -38,7 +38,20 @@ fn lower_chain<O: Operator>(cx: &mut Lowering, op: O) -> Result<ValueId> {
     inputs[1..].iter().try_fold(inputs[0], |chain, &next| cx.apply(op.clone(), &[chain, next]))
 }
 
+fn lower_mean(cx: &mut Lowering) -> Result<ValueId> {
+    let inputs = cx.inputs()?;
+    let dtype = shape::same_float(&inputs.iter().map(|&x| cx.ty(x)).collect::<Vec<_>>())?;
+    let mut sum = cx.widen(inputs[0])?;
+    for &next in &inputs[1..] {
+        let next = cx.widen(next)?;
+        sum = cx.apply(Add, &[sum, next])?;
+    }
+    let mean = cx.with_scalar(Div, sum, inputs.len() as f64)?;
+    cx.cast(mean, dtype)
+}
+
 onnx_ops! {
+    "Mean" => lower_mean,
     "Add" => |cx| cx.forward(Add),
     "Sub" => |cx| cx.forward(Sub),
     "Mul" => |cx| cx.forward(Mul),

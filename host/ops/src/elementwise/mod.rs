@@ -1,4 +1,14 @@
 //! Operators on single elements.
 
+mod activation;
 mod arithmetic;
+mod bitwise;
+mod cast;
+mod clip;
+mod comparison;
+mod division;
 mod kernel;
+mod piecewise;
+mod power;
+mod select;
+mod unary;

@@ -85,6 +85,12 @@ impl<'a> Builder<'a> {
         Ok(self.constant(scalar(number.into(), self.dtype(like))?))
     }
 
+    /// Adds the i64 constant `0..len`, laid along one of `rank` axes.
+    pub fn positions(&mut self, len: usize, axis: usize, rank: usize) -> Result<ValueId> {
+        let shape: Vec<_> = (0..rank).map(|each| if each == axis { len } else { 1 }).collect();
+        Ok(self.constant(tabulate(TensorType::new(DType::I64, shape), |i| i as i64)?))
+    }
+
     /// Appends a binary operator whose second operand is a number.
     pub fn with_scalar<O: Operator>(
         &mut self,
@@ -99,6 +105,17 @@ impl<'a> Builder<'a> {
     /// `x` as `to`. Like the other movements here, it appends nothing if nothing would change.
     pub fn cast(&mut self, x: ValueId, to: DType) -> Result<ValueId> {
         if self.dtype(x) == to { Ok(x) } else { self.apply(Cast { to }, &[x]) }
+    }
+
+    /// `x` with the element type of `like`.
+    pub fn cast_like(&mut self, x: ValueId, like: ValueId) -> Result<ValueId> {
+        self.cast(x, self.dtype(like))
+    }
+
+    /// `x` as f32 if it is a narrower float, for a formula whose steps would lose too much.
+    pub fn widen(&mut self, x: ValueId) -> Result<ValueId> {
+        let narrow = matches!(self.dtype(x), DType::F16 | DType::BF16);
+        if narrow { self.cast(x, DType::F32) } else { Ok(x) }
     }
 
     /// `x` under another shape.
@@ -142,7 +159,18 @@ impl<'a> Builder<'a> {
 
 /// The tensor of rank 0 that is nearest to `number`.
 pub(crate) fn scalar(number: f64, dtype: DType) -> Result<Tensor> {
-    let mut tensor = Tensor::zeros(TensorType::new(dtype, []))?;
-    f64::narrow(&[number], dtype, tensor.bytes_mut().expect("a new tensor is not shared"));
+    tabulate(TensorType::new(dtype, []), |_| number)
+}
+
+/// The tensor whose elements are `element(0)`, `element(1)` and so on, in row-major order.
+pub(crate) fn tabulate<N: Number>(
+    ty: TensorType,
+    mut element: impl FnMut(usize) -> N,
+) -> Result<Tensor> {
+    let (dtype, mut tensor) = (ty.dtype, Tensor::zeros(ty)?);
+    let bytes = tensor.bytes_mut().expect("a new tensor is not shared");
+    for (index, stored) in bytes.chunks_exact_mut(dtype.size()).enumerate() {
+        N::narrow(&[element(index)], dtype, stored);
+    }
     Ok(tensor)
 }

@@ -38,7 +38,7 @@ pub(crate) mod prelude {
     pub(crate) use tenon_plugin_api::{Attrs, DType, Element, Operator, Result};
     pub(crate) use tenon_plugin_api::{bail, ensure, error};
 
-    pub(crate) use super::builder::scalar;
+    pub(crate) use super::builder::{scalar, tabulate};
     pub(crate) use super::number::{Float, Number};
     pub(crate) use super::op::CoreOp;
     pub(crate) use super::temporary::Temporary;

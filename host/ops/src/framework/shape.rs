@@ -57,6 +57,19 @@ pub fn axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
     Ok(result)
 }
 
+/// Like [`axis`], for a list whose order and repeats mean nothing. The result is ascending.
+pub fn axis_set(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut set = axes.iter().map(|&given| axis(given, rank)).collect::<Result<Vec<_>>>()?;
+    set.sort_unstable();
+    set.dedup();
+    Ok(set)
+}
+
+/// The axes that a node lists, or else the first `count`.
+pub fn axes_or_leading(given: Option<Vec<i64>>, count: usize, rank: usize) -> Result<Vec<usize>> {
+    axes(&given.unwrap_or_else(|| (0..count as i64).collect()), rank)
+}
+
 /// Fails unless `axis` is one of `ty`'s.
 pub fn require_axis(axis: usize, ty: &TensorType) -> Result<()> {
     ensure!(axis < ty.rank(), "axis {axis} is out of range for {ty}");
@@ -82,4 +95,10 @@ pub fn same_float(types: &[&TensorType]) -> Result<DType> {
     let dtype = same_dtype(types)?;
     ensure!(dtype.is_float(), "expected floats, found {}", types[0]);
     Ok(dtype)
+}
+
+/// Fails if `ty` holds bools.
+pub fn require_number(ty: &TensorType) -> Result<()> {
+    ensure!(ty.dtype != DType::BOOL, "expected numbers, found {ty}");
+    Ok(())
 }

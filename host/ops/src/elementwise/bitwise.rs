@@ -1,0 +1,94 @@
+//! Logic on bools, and on the bits of integers.
+
+use super::kernel::{on_bools, on_integers, zip, zip_bits};
+use crate::framework::prelude::*;
+
+macro_rules! connectives {
+    ($($op:ident: $infer:ident, $connective:tt;)+) => {$(
+        impl Op for $op {
+            const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
+            const KIND: Kind = Kind::Elementwise;
+            const COMMUTATIVE: bool = true;
+
+            fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+                $infer(inputs)
+            }
+
+            fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+                let output = &mut outputs[0];
+                with_bits!(output.dtype, B => zip_bits(inputs, output, |a: B, b| a $connective b));
+                Ok(())
+            }
+        }
+
+        core_ops!($op);
+        onnx_ops!($op::NAME => |cx| cx.forward($op));
+    )+};
+}
+
+connectives! {
+    And: on_bools, &;
+    Or: on_bools, |;
+    Xor: on_bools, ^;
+    BitwiseAnd: on_integers, &;
+    BitwiseOr: on_integers, |;
+    BitwiseXor: on_integers, ^;
+}
+
+macro_rules! complements {
+    ($($op:ident: $infer:ident, flips: $mask:literal;)+) => {$(
+        impl Op for $op {
+            const KIND: Kind = Kind::Elementwise;
+
+            fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+                $infer(inputs)
+            }
+
+            fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+                outputs[0].bytes.iter_mut().zip(inputs[0].bytes).for_each(|(y, x)| *y = x ^ $mask);
+                Ok(())
+            }
+        }
+
+        core_ops!($op);
+        onnx_ops!($op::NAME => |cx| cx.forward($op));
+    )+};
+}
+
+complements! {
+    Not: on_bools, flips: 1;
+    BitwiseNot: on_integers, flips: 0xff;
+}
+
+impl Op for BitShift {
+    const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
+    const KIND: Kind = Kind::Elementwise;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        on_integers(inputs)
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        // Narrowing drops what a shift of the widened element moves past the stored width.
+        with_integer!(inputs[0].dtype, I => zip(inputs, &mut outputs[0], |a: I, count| {
+            let count = u32::try_from(count).unwrap_or(u32::MAX);
+            match self.direction {
+                ShiftDirection::Left => a.unbounded_shl(count),
+                ShiftDirection::Right => a.unbounded_shr(count),
+            }
+        }))
+    }
+
+    fn export(&self, _: &mut Export, inputs: &[&TensorType]) -> Result<()> {
+        let (dtype, opset) = (inputs[0].dtype, Export::OPSET);
+        ensure!(dtype.is_unsigned(), "opset {opset} has no shift of {dtype}");
+        Ok(())
+    }
+}
+
+core_ops!(BitShift);
+
+onnx_ops!("BitShift" => |cx| {
+    let direction = cx.required_attr("direction")?;
+    cx.forward(BitShift { direction })
+});

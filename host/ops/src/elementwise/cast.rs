@@ -1,0 +1,49 @@
+//! Conversions between element types.
+
+use crate::framework::prelude::*;
+
+/// How many elements are converted at a time, on the stack.
+const BLOCK: usize = 512;
+
+impl Op for Cast {
+    const KIND: Kind = Kind::Elementwise;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        Ok(vec![inputs[0].with_dtype(self.to)])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let from = inputs[0].dtype;
+        let sources = inputs[0].bytes.chunks(BLOCK * from.size());
+        let blocks = sources.zip(outputs[0].bytes.chunks_mut(BLOCK * self.to.size()));
+        with_number!(from, N => {
+            let mut numbers = [N::default(); BLOCK];
+            for (source, target) in blocks {
+                N::widen(from, source, &mut numbers);
+                N::narrow(&numbers, self.to, target);
+            }
+        });
+        Ok(())
+    }
+}
+
+fn lower(cx: &mut Lowering, to: DType) -> Result<ValueId> {
+    // Both concern only the 8-bit floats.
+    cx.ignore_attr("saturate");
+    cx.ignore_attr("round_mode");
+    let x = cx.input(0)?;
+    cx.cast(x, to)
+}
+
+core_ops!(Cast);
+
+onnx_ops! {
+    "Cast" => |cx| {
+        let to = cx.required_attr("to")?;
+        lower(cx, to)
+    },
+    "CastLike" => |cx| {
+        let like = cx.input(1)?;
+        lower(cx, cx.dtype(like))
+    },
+}

@@ -1,0 +1,77 @@
+//! Operators that test numbers, and give bools.
+
+use super::kernel::{broadcast_type, compare};
+use crate::framework::prelude::*;
+
+macro_rules! comparisons {
+    ($($op:ident: $test:tt, commutative: $commutative:literal;)+) => {$(
+        impl Op for $op {
+            const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
+            const KIND: Kind = Kind::Elementwise;
+            const COMMUTATIVE: bool = $commutative;
+
+            fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+                Ok(vec![broadcast_type(inputs)?.with_dtype(DType::BOOL)])
+            }
+
+            fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+                let output = &mut outputs[0];
+                with_number!(inputs[0].dtype, N => compare(inputs, output, |a: N, b| a $test b))
+            }
+        }
+
+        core_ops!($op);
+        onnx_ops!($op::NAME => |cx| cx.forward($op));
+    )+};
+}
+
+comparisons! {
+    Equal: ==, commutative: true;
+    Less: <, commutative: false;
+    LessOrEqual: <=, commutative: false;
+    Greater: >, commutative: false;
+    GreaterOrEqual: >=, commutative: false;
+}
+
+impl Op for IsNaN {
+    const KIND: Kind = Kind::Elementwise;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        shape::same_float(inputs)?;
+        Ok(vec![inputs[0].with_dtype(DType::BOOL)])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        with_float!(inputs[0].dtype, F => {
+            let x = inputs[0].numbers::<F>()?;
+            outputs[0].bytes.iter_mut().zip(&*x).for_each(|(y, x)| *y = x.is_nan().into());
+        });
+        Ok(())
+    }
+
+    fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+        let ordinary = b.apply(Equal, &[inputs[0], inputs[0]])?;
+        b.apply_all(Not, &[ordinary]).map(Some)
+    }
+}
+
+fn lower_is_inf(cx: &mut Lowering) -> Result<ValueId> {
+    let x = cx.input(0)?;
+    shape::same_float(&[cx.ty(x)])?;
+    match (cx.attr("detect_negative", true)?, cx.attr("detect_positive", true)?) {
+        (true, true) => {
+            let size = cx.apply(Abs, &[x])?;
+            cx.with_scalar(Equal, size, f64::INFINITY)
+        }
+        (true, false) => cx.with_scalar(Equal, x, f64::NEG_INFINITY),
+        (false, true) => cx.with_scalar(Equal, x, f64::INFINITY),
+        (false, false) => cx.with_scalar(Greater, x, f64::INFINITY),
+    }
+}
+
+core_ops!(IsNaN);
+
+onnx_ops! {
+    "IsNaN" => |cx| cx.forward(IsNaN),
+    "IsInf" => lower_is_inf,
+}

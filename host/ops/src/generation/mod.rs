@@ -1,0 +1,4 @@
+//! Operators that make a tensor from a description of it.
+
+mod fill;
+mod measure;

@@ -1,0 +1,5 @@
+//! Operators that move elements to or from places which an operand gives.
+
+mod gather;
+mod places;
+mod scatter;

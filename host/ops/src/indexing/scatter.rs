@@ -1,0 +1,134 @@
+//! Operators that write the places which indices name.
+
+use super::places::{self, Visit};
+use crate::framework::prelude::*;
+
+impl Op for ScatterElements {
+    const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        places::check_elements(inputs[0], inputs[1], self.axis)?;
+        result_type(inputs, inputs[1].with_dtype(inputs[0].dtype))
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let walk = |visit: Visit| places::visit_elements(&inputs[0], inputs[1], self.axis, visit);
+        scatter(inputs, &mut outputs[0], self.reduction, 1, &walk)
+    }
+}
+
+impl Op for ScatterND {
+    const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        result_type(inputs, places::slices_type(inputs[0], inputs[1], 0)?)
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let len = places::slice_len(&inputs[0], &inputs[1], 0);
+        let walk = |visit: Visit| places::visit_slices(&inputs[0], inputs[1], 0, visit);
+        scatter(inputs, &mut outputs[0], self.reduction, len, &walk)
+    }
+}
+
+fn result_type(inputs: &[&TensorType], updates: TensorType) -> Result<Vec<TensorType>> {
+    ensure!(*inputs[2] == updates, "the updates must be {updates}, but are {}", inputs[2]);
+    Ok(vec![inputs[0].clone()])
+}
+
+/// Copies the data, and combines `len` updates with each place that `walk` visits, in order.
+fn scatter(
+    inputs: &[View],
+    output: &mut ViewMut,
+    reduction: ScatterReduction,
+    len: usize,
+    walk: &dyn Fn(Visit) -> Result<()>,
+) -> Result<()> {
+    let (data, updates) = (inputs[0], inputs[2]);
+    with_number!(data.dtype, N => {
+        let combine = match reduction {
+            ScatterReduction::None => return replace(data, updates, output, len, walk),
+            ScatterReduction::Add => N::plus,
+            ScatterReduction::Mul => N::times,
+            ScatterReduction::Max => N::larger,
+            ScatterReduction::Min => N::smaller,
+        };
+        let updates = updates.numbers::<N>()?;
+        let mut updates = updates.iter();
+        output.write(|out: &mut [N]| {
+            N::widen(data.dtype, data.bytes, out);
+            walk(&mut |start| {
+                let pairs = out[start..][..len].iter_mut().zip(&mut updates);
+                pairs.for_each(|(y, &update)| *y = combine(*y, update));
+            })
+        })
+    })
+}
+
+fn replace(
+    data: View,
+    updates: View,
+    output: &mut ViewMut,
+    len: usize,
+    walk: &dyn Fn(Visit) -> Result<()>,
+) -> Result<()> {
+    output.bytes.copy_from_slice(data.bytes);
+    with_bits!(data.dtype, B => {
+        let (out, mut rest) = (output.raw::<B>(), updates.raw::<B>());
+        walk(&mut |start| match rest.split_off(..len).expect("the places tile the updates") {
+            [one] => out[start] = *one,
+            many => out[start..][..len].copy_from_slice(many),
+        })
+    })
+}
+
+fn read_reduction(cx: &mut Lowering) -> Result<ScatterReduction> {
+    let default = ScatterReduction::None;
+    if cx.opset < 16 { Ok(default) } else { cx.attr("reduction", default) }
+}
+
+fn lower_elements(cx: &mut Lowering) -> Result<ValueId> {
+    let data = cx.input(0)?;
+    let (axis, reduction) = (cx.axis(data, 0)?, read_reduction(cx)?);
+    cx.forward(ScatterElements { axis, reduction })
+}
+
+fn lower_nd(cx: &mut Lowering) -> Result<ValueId> {
+    let (data, indices, updates) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
+    places::require_indices(cx.ty(indices))?;
+    let (indices, reduction) = (cx.cast(indices, DType::I64)?, read_reduction(cx)?);
+    cx.apply(ScatterND { reduction }, &[data, indices, updates])
+}
+
+/// The write indices stay operands, so that one plan serves every step of a decoder.
+fn lower_tensor_scatter(cx: &mut Lowering) -> Result<ValueId> {
+    let (cache, update) = (cx.input(0)?, cx.input(1)?);
+    let (axis, mut shape) = (cx.axis(cache, -2)?, cx.shape(cache));
+    ensure!(axis != 0, "the sequence axis cannot be the batch axis");
+    let (capacity, rank) = (shape[axis], shape.len());
+    shape[axis] = cx.ty(update).shape.get(axis).map_or(0, |&len| len.min(capacity));
+    let (given, room) = (cx.ty(update), cx.ty(cache));
+    ensure!(given.shape == shape, "the update {given} does not fit {room} along axis {axis}");
+    let mut places = cx.positions(shape[axis], axis, rank)?;
+    if let Some(starts) = cx.optional(2)? {
+        let column: Vec<_> = (0..rank).map(|axis| if axis == 0 { shape[0] } else { 1 }).collect();
+        let starts = cx.reshape(starts, column)?;
+        places = cx.apply(Add, &[starts, places])?;
+    }
+    match cx.attr("mode", "linear".to_owned())?.as_str() {
+        "linear" => {}
+        "circular" => places = cx.with_scalar(Mod { fmod: false }, places, capacity as f64)?,
+        other => bail!("mode `{other}` is neither linear nor circular"),
+    }
+    let indices = cx.expand(places, shape)?;
+    cx.apply(ScatterElements { axis, reduction: ScatterReduction::None }, &[cache, indices, update])
+}
+
+core_ops!(ScatterElements, ScatterND);
+
+onnx_ops! {
+    "Scatter" => lower_elements,
+    "ScatterElements" => lower_elements,
+    "ScatterND" => lower_nd,
+    "TensorScatter" => lower_tensor_scatter,
+}

@@ -1,0 +1,119 @@
+//! Joins and cuts tensors along an axis.
+
+use crate::framework::prelude::*;
+
+impl Op for Concat {
+    const ARITY: std::ops::RangeInclusive<usize> = 1..=usize::MAX;
+    const KIND: Kind = Kind::Movement;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let (first, axis) = (inputs[0], self.axis);
+        shape::same_dtype(inputs)?;
+        shape::require_axis(axis, first)?;
+        let mut joined = first.clone();
+        for part in &inputs[1..] {
+            let agrees = |other: usize| other == axis || part.shape[other] == first.shape[other];
+            let fits = part.rank() == first.rank() && (0..first.rank()).all(agrees);
+            ensure!(fits, "{first} and {part} cannot be joined along axis {axis}");
+            joined.shape[axis] = joined.shape[axis].saturating_add(part.shape[axis]);
+        }
+        Ok(vec![joined])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let output = &mut outputs[0];
+        let (stride, mut start) = (row_bytes(output, self.axis), 0);
+        for part in inputs.iter().filter(|part| !part.bytes.is_empty()) {
+            let len = row_bytes(part, self.axis);
+            for (to, from) in output.bytes[start..].chunks_mut(stride).zip(part.bytes.chunks(len)) {
+                to[..len].copy_from_slice(from);
+            }
+            start += len;
+        }
+        Ok(())
+    }
+}
+
+impl Op for Split {
+    const KIND: Kind = Kind::Movement;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let (x, Self { axis, split }) = (inputs[0], self);
+        shape::require_axis(*axis, x)?;
+        let total = split.iter().copied().reduce(usize::saturating_add);
+        ensure!(total == Some(x.shape[*axis]), "axis {axis} of {x} cannot be cut into {split:?}");
+        let part = |&size: &usize| {
+            let mut part = x.clone();
+            part.shape[*axis] = size;
+            part
+        };
+        Ok(split.iter().map(part).collect())
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let input = inputs[0];
+        let (stride, mut start) = (row_bytes(&input, self.axis), 0);
+        for part in outputs.iter_mut().filter(|part| !part.bytes.is_empty()) {
+            let len = row_bytes(part, self.axis);
+            for (to, from) in part.bytes.chunks_mut(len).zip(input.bytes[start..].chunks(stride)) {
+                to.copy_from_slice(&from[..len]);
+            }
+            start += len;
+        }
+        Ok(())
+    }
+
+    fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+        let mut end = 0;
+        let part = |&size: &usize| {
+            end += size;
+            b.narrow(inputs[0], self.axis, end - size, size)
+        };
+        self.split.iter().map(part).collect::<Result<_>>().map(Some)
+    }
+
+    fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {
+        node.move_to_operand("split", 1)
+    }
+}
+
+/// The size in bytes of the axes from `axis` on.
+fn row_bytes(ty: &TensorType, axis: usize) -> usize {
+    ty.shape[axis..].iter().product::<usize>() * ty.dtype.size()
+}
+
+fn lower_concat(cx: &mut Lowering) -> Result<ValueId> {
+    let mut parts = cx.inputs()?;
+    let axis = shape::axis(cx.required_attr("axis")?, cx.rank(parts[0]))?;
+    let joined = Concat { axis }.infer(&parts.iter().map(|&x| cx.ty(x)).collect::<Vec<_>>())?;
+    if joined[0].shape[axis] != 0 {
+        parts.retain(|&part| cx.ty(part).shape[axis] != 0);
+    }
+    cx.concat(&parts, axis)
+}
+
+fn lower_split(cx: &mut Lowering) -> Result<Vec<ValueId>> {
+    let x = cx.input(0)?;
+    let (axis, parts) = (cx.axis(x, 0)?, cx.outputs);
+    let count = if cx.opset >= 18 { cx.optional_attr::<usize>("num_outputs")? } else { None };
+    let size = cx.ty(x).shape[axis];
+    let split = match cx.attr_or_ints("split", 13, 1)?.filter(|split| !split.is_empty()) {
+        Some(_) if count.is_some() => bail!("`split` and `num_outputs` exclude each other"),
+        Some(split) => shape::sizes(&split)?,
+        None => {
+            let fits = count.map_or(size.is_multiple_of(parts), |count| count == parts);
+            ensure!(fits, "axis {axis} of {} cannot be cut into {parts} outputs", cx.ty(x));
+            let each = size.div_ceil(parts.max(1));
+            (0..parts).map(|part| each.min(size.saturating_sub(part * each))).collect()
+        }
+    };
+    ensure!(split.len() == parts, "{parts} outputs do not fit the sizes {split:?}");
+    cx.apply_all(Split { axis, split }, &[x])
+}
+
+core_ops!(Concat, Split);
+
+onnx_ops! {
+    "Concat" => lower_concat,
+    "Split" => lower_split,
+}

@@ -1,0 +1,95 @@
+//! Operators that repeat elements.
+
+use crate::framework::prelude::*;
+
+impl Op for Expand {
+    const KIND: Kind = Kind::Movement;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        shape::require_broadcast("the input", &inputs[0].shape, &self.shape)?;
+        Ok(vec![inputs[0].with_shape(&*self.shape)])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let strides = shape::broadcast_strides(&inputs[0].shape, self.shape.len());
+        repeat(inputs[0], &self.shape, &strides, &mut outputs[0]);
+        Ok(())
+    }
+
+    fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {
+        node.move_to_operand("shape", 1)
+    }
+}
+
+impl Op for Tile {
+    const KIND: Kind = Kind::Movement;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let (x, repeats) = (inputs[0], &self.repeats);
+        ensure!(repeats.len() == x.rank(), "repeats {repeats:?} do not fit the axes of {x}");
+        let sizes = x.shape.iter().zip(repeats).map(|(size, &times)| size.saturating_mul(times));
+        Ok(vec![x.with_shape(sizes.collect::<Vec<_>>())])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let x = inputs[0];
+        let shape: Vec<_> = self.repeats.iter().zip(&x.shape).flat_map(|(&r, &n)| [r, n]).collect();
+        let strides: Vec<_> = shape::strides(&x.shape).into_iter().flat_map(|s| [0, s]).collect();
+        repeat(x, &shape, &strides, &mut outputs[0]);
+        Ok(())
+    }
+
+    /// One axis at a time, so that the rank stays low enough for every backend.
+    fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+        let (mut x, mut shape) = (inputs[0], b.shape(inputs[0]));
+        if let Some(empty) = self.infer(&[b.ty(x)])?.pop().filter(|y| y.elements() == 0) {
+            return Ok(Some(vec![b.constant(Tensor::zeros(empty)?)]));
+        }
+        for (axis, &times) in self.repeats.iter().enumerate().rev().filter(|&(_, &n)| n != 1) {
+            let (outer, size, inner) = shape::split_at_axis(&shape, axis);
+            let rows = b.reshape(x, [outer, 1, size * inner])?;
+            x = b.expand(rows, [outer, times, size * inner])?;
+            shape[axis] *= times;
+        }
+        Ok(Some(vec![b.reshape(x, shape)?]))
+    }
+
+    fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {
+        node.move_to_operand("repeats", 1)
+    }
+}
+
+/// Fills `output` by walking `shape`. Along its last axis the strides are 0 or 1.
+fn repeat(input: View, shape: &[usize], strides: &[isize], output: &mut ViewMut) {
+    with_bits!(input.dtype, B => {
+        let (x, mut rest) = (input.raw::<B>(), output.raw::<B>());
+        for_each_row(shape, [strides], &mut |[start], [step], len| {
+            let out = rest.split_off_mut(..len).expect("the rows tile the output");
+            match step {
+                0 => out.fill(x[start as usize]),
+                _ => out.copy_from_slice(&x[start as usize..][..len]),
+            }
+        });
+    });
+}
+
+fn lower_expand(cx: &mut Lowering) -> Result<ValueId> {
+    let (x, wanted) = (cx.input(0)?, shape::sizes(&cx.ints(1)?)?);
+    let shape = shape::broadcast(&[&cx.shape(x), &wanted])?;
+    cx.expand(x, shape)
+}
+
+fn lower_tile(cx: &mut Lowering) -> Result<ValueId> {
+    let (x, repeats) = (cx.input(0)?, shape::sizes(&cx.ints(1)?)?);
+    let op = Tile { repeats };
+    let y = op.infer(&[cx.ty(x)])?.remove(0);
+    let broadcasts = cx.ty(x).shape.iter().zip(&op.repeats).all(|(&n, &r)| n == 1 || r == 1);
+    if broadcasts { cx.expand(x, y.shape) } else { cx.apply(op, &[x]) }
+}
+
+core_ops!(Expand, Tile);
+
+onnx_ops! {
+    "Expand" => lower_expand,
+    "Tile" => lower_tile,
+}

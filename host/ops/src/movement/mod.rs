@@ -1,0 +1,8 @@
+//! Operators that move elements to places which are fixed when a graph is specialised.
+
+mod concat;
+mod expand;
+mod pad;
+pub(crate) mod reshape;
+mod slice;
+mod transpose;

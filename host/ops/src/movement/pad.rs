@@ -1,0 +1,138 @@
+//! Adds elements around a tensor, or takes them away.
+
+use crate::framework::prelude::*;
+
+impl Op for Pad {
+    const ARITY: std::ops::RangeInclusive<usize> = 1..=2;
+    const KIND: Kind = Kind::Movement;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let (x, pads, constant) = (inputs[0], &self.pads, self.mode == PadMode::Constant);
+        ensure!(pads.len() == 2 * x.rank(), "pads {pads:?} do not fit the axes of {x}");
+        if let Some(&value) = inputs.get(1) {
+            ensure!(constant, "mode `{}` takes no value", self.mode.as_str());
+            ensure!(*value == x.with_shape([]), "{x} cannot be padded with {value}");
+        }
+        let mut y = x.clone();
+        for (axis, size) in y.shape.iter_mut().enumerate() {
+            let added = pads[axis].saturating_add(pads[x.rank() + axis]);
+            ensure!(constant || added == 0 || *size != 0, "axis {axis} of {x} has nothing to copy");
+            *size = size.saturating_add(added);
+        }
+        Ok(vec![y])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let (x, y) = (inputs[0], &mut outputs[0]);
+        if self.mode == PadMode::Constant {
+            with_bits!(x.dtype, B => y.raw::<B>().fill(inputs.get(1).map_or(0, |v| v.raw()[0])));
+        }
+        let (from, to) = (shape::strides(&x.shape), shape::strides(&y.shape));
+        let start = self.pads.iter().zip(&to).map(|(pad, &stride)| pad * stride as usize).sum();
+        copy_strided(x.dtype, &x.shape, (x.bytes, 0, &from), (y.bytes, start, &to));
+        if self.mode != PadMode::Constant {
+            for axis in (0..x.rank()).rev() {
+                extend(y, axis, self.pads[axis], x.shape[axis], self.mode);
+            }
+        }
+        Ok(())
+    }
+
+    fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {
+        node.move_to_operand("pads", 1)
+    }
+}
+
+/// Fills both margins of an axis from the `size` slices that begin at `before`. A corner is right
+/// once all of its axes have had their turn.
+fn extend(y: &mut ViewMut, axis: usize, before: usize, size: usize, mode: PadMode) {
+    let (_, padded, inner) = shape::split_at_axis(&y.shape, axis);
+    let slice = inner * y.dtype.size();
+    for block in y.bytes.chunks_exact_mut(padded * slice) {
+        for to in (0..before).chain(before + size..padded) {
+            let from = before + source(to as isize - before as isize, size as isize, mode);
+            block.copy_within(from * slice..(from + 1) * slice, to * slice);
+        }
+    }
+}
+
+/// The index within `size` whose element stands at `index`, which is outside it.
+fn source(index: isize, size: isize, mode: PadMode) -> usize {
+    let period = 2 * (size - 1);
+    (match mode {
+        PadMode::Wrap => index.rem_euclid(size),
+        PadMode::Reflect if size > 1 => index.rem_euclid(period).min((-index).rem_euclid(period)),
+        _ => index.clamp(0, size - 1),
+    }) as usize
+}
+
+/// Gives each of `axes` its margins, before and after. Negative ones crop, and do so first.
+fn crop_and_pad(
+    b: &mut Builder,
+    mut x: ValueId,
+    margins: impl IntoIterator<Item = (usize, [i64; 2])>,
+    mode: PadMode,
+    value: Option<ValueId>,
+) -> Result<ValueId> {
+    let shape = b.shape(x);
+    let mut pads = vec![0; 2 * shape.len()];
+    for (axis, margins) in margins {
+        let (size, [before, after]) = (shape[axis] as i128, margins.map(i128::from));
+        let Ok(total) = usize::try_from(size + before + after) else {
+            bail!("pads {margins:?} do not fit axis {axis}, which has size {size}")
+        };
+        let kept = (size + before.min(0) + after.min(0)).max(0) as usize;
+        x = b.narrow(x, axis, (-before).clamp(0, size) as usize, kept)?;
+        pads[axis] = (before.max(0) as usize).min(total);
+        pads[shape.len() + axis] = total - kept - pads[axis];
+    }
+    if pads.iter().all(|&pad| pad == 0) {
+        return Ok(x);
+    }
+    let operands: Vec<_> = [x].into_iter().chain(value).collect();
+    b.apply(Pad { pads, mode }, &operands)
+}
+
+/// The value of a constant Pad as a scalar, unless it is zero.
+fn fill_value(cx: &mut Lowering, x: ValueId) -> Result<Option<ValueId>> {
+    let value = if cx.opset < 11 {
+        cx.optional_attr::<f32>("value")?.map(|value| cx.scalar(value, x)).transpose()?
+    } else {
+        cx.optional(2)?
+    };
+    let Some(value) = value else { return Ok(None) };
+    if cx.if_constant(value)?.is_some_and(|value| value.bytes().iter().all(|&byte| byte == 0)) {
+        return Ok(None);
+    }
+    cx.reshape(value, []).map(Some)
+}
+
+fn lower_pad(cx: &mut Lowering) -> Result<ValueId> {
+    let (x, mode) = (cx.input(0)?, cx.attr("mode", PadMode::Constant)?);
+    let pads = cx.attr_or_ints("pads", 11, 1)?.ok_or_else(|| error!("`pads` is missing"))?;
+    let value = fill_value(cx, x)?.filter(|_| mode == PadMode::Constant);
+    let axes = if cx.opset < 18 { None } else { cx.optional_ints(3)? };
+    let axes = shape::axes_or_leading(axes, cx.rank(x), cx.rank(x))?;
+    ensure!(pads.len() == 2 * axes.len(), "pads {pads:?} do not fit the axes {axes:?}");
+    let margins = (0..axes.len()).map(|i| (axes[i], [pads[i], pads[axes.len() + i]]));
+    crop_and_pad(cx, x, margins, mode, value)
+}
+
+fn lower_center_crop_pad(cx: &mut Lowering) -> Result<ValueId> {
+    let (x, sizes) = (cx.input(0)?, shape::sizes(&cx.ints(1)?)?);
+    let shape = cx.shape(x);
+    let axes = shape::axes_or_leading(cx.optional_attr("axes")?, shape.len(), shape.len())?;
+    ensure!(sizes.len() == axes.len(), "sizes {sizes:?} do not fit the axes {axes:?}");
+    let margins = axes.into_iter().zip(sizes).map(|(axis, size)| {
+        let change = size as i64 - shape[axis] as i64;
+        (axis, [change / 2, change - change / 2])
+    });
+    crop_and_pad(cx, x, margins, PadMode::Constant, None)
+}
+
+core_ops!(Pad);
+
+onnx_ops! {
+    "Pad" => lower_pad,
+    "CenterCropPad" => lower_center_crop_pad,
+}

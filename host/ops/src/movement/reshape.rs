@@ -1,0 +1,131 @@
+//! Operators that keep every element where it is.
+
+use crate::framework::prelude::*;
+
+macro_rules! copies {
+    ($($op:ident),+) => {$(
+        impl Op for $op {
+            const KIND: Kind = Kind::Movement;
+
+            fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+                Ok(vec![inputs[0].clone()])
+            }
+
+            fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+                outputs[0].bytes.copy_from_slice(inputs[0].bytes);
+                Ok(())
+            }
+
+            fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {
+                node.op = Identity::NAME;
+                Ok(())
+            }
+        }
+    )+};
+}
+
+// Plain kernels see every tensor in row-major order, so a change of layout is a copy to them.
+copies!(Identity, Reorder);
+
+impl Op for Reshape {
+    const KIND: Kind = Kind::Movement;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let (x, y) = (inputs[0], inputs[0].with_shape(&*self.shape));
+        y.check_limits()?;
+        ensure!(x.elements() == y.elements(), "{x} cannot be reshaped to {:?}", self.shape);
+        Ok(vec![y])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        Identity.run(inputs, outputs)
+    }
+
+    fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {
+        if self.shape.contains(&0) {
+            node.attrs.insert("allowzero", tenon_ir::Attr::Int(1));
+        }
+        node.move_to_operand("shape", 1)
+    }
+}
+
+fn lower_reshape(cx: &mut Lowering) -> Result<ValueId> {
+    let x = cx.input(0)?;
+    let allow_zero = cx.opset >= 14 && cx.attr("allowzero", false)?;
+    let wanted = cx.attr_or_ints("shape", 5, 1)?.ok_or_else(|| error!("the shape is missing"))?;
+    let ty = cx.ty(x);
+    let misfit = || error!("{ty} cannot be reshaped to {wanted:?}");
+    let free = wanted.iter().position(|&size| size == -1);
+    let size = |(axis, &size): (usize, &i64)| match size {
+        0 if !allow_zero => ty.shape.get(axis).copied(),
+        -1 if free == Some(axis) => Some(1),
+        _ => usize::try_from(size).ok(),
+    };
+    let shape = wanted.iter().enumerate().map(size).collect::<Option<Vec<_>>>();
+    let mut shape = shape.ok_or_else(misfit)?;
+    if let Some(free) = free {
+        // An empty axis that is copied says nothing about the free one, so both sides omit it.
+        let kept = |axis: &usize| allow_zero || wanted.get(*axis) != Some(&0);
+        let count = |shape: &[usize]| {
+            (0..shape.len()).filter(kept).map(|axis| shape[axis]).fold(1, usize::saturating_mul)
+        };
+        let (total, others) = (count(&ty.shape), count(&shape));
+        shape[free] = total.checked_div(others).ok_or_else(misfit)?;
+        ensure!(total.is_multiple_of(others), "{}", misfit());
+    }
+    cx.reshape(x, shape)
+}
+
+/// `x` as a matrix whose rows are the axes before `axis`, which may be the rank.
+pub fn flatten(b: &mut Builder, x: ValueId, axis: i64) -> Result<ValueId> {
+    let shape = b.shape(x);
+    let rank = shape.len();
+    let axis = if axis == rank as i64 { rank } else { shape::axis(axis, rank)? };
+    b.reshape(x, [shape[..axis].iter().product(), shape[axis..].iter().product()])
+}
+
+/// `x` with a new axis of size 1, which is at most the rank.
+pub fn insert_axis(b: &mut Builder, x: ValueId, axis: usize) -> Result<ValueId> {
+    let mut shape = b.shape(x);
+    shape.insert(axis, 1);
+    b.reshape(x, shape)
+}
+
+fn lower_squeeze(cx: &mut Lowering) -> Result<ValueId> {
+    let x = cx.input(0)?;
+    let given = cx.attr_or_ints("axes", 13, 1)?.unwrap_or_default();
+    let (ty, axes) = (cx.ty(x), shape::axis_set(&given, cx.rank(x))?);
+    if let Some(axis) = axes.iter().find(|&&axis| ty.shape[axis] != 1) {
+        bail!("axis {axis} of {ty} cannot be squeezed");
+    }
+    let stays = |axis: &usize| match axes[..] {
+        [] => ty.shape[*axis] != 1,
+        _ => !axes.contains(axis),
+    };
+    let shape: Vec<_> = (0..ty.rank()).filter(stays).map(|axis| ty.shape[axis]).collect();
+    cx.reshape(x, shape)
+}
+
+fn lower_unsqueeze(cx: &mut Lowering) -> Result<ValueId> {
+    let x = cx.input(0)?;
+    let given = cx.attr_or_ints("axes", 13, 1)?.ok_or_else(|| error!("the axes are missing"))?;
+    let (rank, limit) = (cx.rank(x) + given.len(), tenon_ir::MAX_RANK);
+    ensure!(rank <= limit, "rank {rank} is above the limit of {limit}");
+    let (mut axes, mut shape) = (shape::axes(&given, rank)?, cx.shape(x));
+    axes.sort_unstable();
+    axes.into_iter().for_each(|axis| shape.insert(axis, 1));
+    cx.reshape(x, shape)
+}
+
+core_ops!(Identity, Reorder, Reshape);
+
+onnx_ops! {
+    "Identity" => |cx| Ok(cx.item(0).clone()),
+    "Reshape" => lower_reshape,
+    "Squeeze" => lower_squeeze,
+    "Unsqueeze" => lower_unsqueeze,
+    "Flatten" => |cx| {
+        let (x, axis) = (cx.input(0)?, cx.attr("axis", 1)?);
+        flatten(cx, x, axis)
+    },
+}

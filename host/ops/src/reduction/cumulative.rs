@@ -1,0 +1,103 @@
+//! Running totals along an axis.
+
+use crate::framework::prelude::*;
+
+impl Op for CumSum {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        shape::require_number(inputs[0])?;
+        shape::require_axis(self.axis, inputs[0])?;
+        Ok(vec![inputs[0].clone()])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        with_number!(inputs[0].dtype, N => outputs[0].write(|y| running_sums::<N>(self, inputs[0], y)))
+    }
+
+    fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {
+        node.attrs.remove("axis");
+        node.insert(1, Tensor::scalar(self.axis as i64));
+        Ok(())
+    }
+}
+
+fn running_sums<N: Number>(op: &CumSum, input: View, y: &mut [N]) -> Result<()> {
+    let x = input.numbers::<N>()?;
+    let (_, size, inner) = shape::split_at_axis(&input.shape, op.axis);
+    let mut sums = Temporary::<N>::zeros(inner)?;
+    for (x, y) in x.chunks_exact(size * inner).zip(y.chunks_exact_mut(size * inner)) {
+        sums.fill(N::zero());
+        for step in 0..size {
+            let start = inner * if op.reverse { size - 1 - step } else { step };
+            for ((sum, &x), y) in sums.iter_mut().zip(&x[start..]).zip(&mut y[start..]) {
+                let before = std::mem::replace(sum, sum.plus(x));
+                *y = if op.exclusive { before } else { *sum };
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The operand and the options, which CumProd shares with CumSum.
+fn read(cx: &mut Lowering) -> Result<(ValueId, CumSum)> {
+    let x = cx.input(0)?;
+    let axis = cx.optional_int(1)?.ok_or_else(|| error!("the axis is missing"))?;
+    let (exclusive, reverse) = (cx.attr("exclusive", false)?, cx.attr("reverse", false)?);
+    Ok((x, CumSum { axis: shape::axis(axis, cx.rank(x))?, exclusive, reverse }))
+}
+
+/// An associative operation, and the number that it leaves alone.
+struct Monoid(fn(&mut Builder, ValueId, ValueId) -> Result<ValueId>, f64);
+
+/// Scans in a logarithmic number of steps, each of which doubles the span of every total.
+fn scan(b: &mut Builder, x: ValueId, op: &CumSum, monoid: Monoid) -> Result<ValueId> {
+    let (&CumSum { axis, exclusive, reverse }, Monoid(combine, identity)) = (op, monoid);
+    let (size, rank, identity) = (b.ty(x).shape[axis], b.rank(x), b.scalar(identity, x)?);
+    let delay = |b: &mut Builder, x: ValueId, by: usize| {
+        let kept = b.narrow(x, axis, if reverse { by } else { 0 }, size - by)?;
+        let mut pads = vec![0; 2 * rank];
+        pads[if reverse { rank + axis } else { axis }] = by;
+        b.apply(Pad { pads, mode: PadMode::Constant }, &[kept, identity])
+    };
+    let mut totals = if exclusive && size > 0 { delay(b, x, 1)? } else { x };
+    for span in (0..).map(|step| 1 << step).take_while(|&span| span < size) {
+        let earlier = delay(b, totals, span)?;
+        totals = combine(b, earlier, totals)?;
+    }
+    Ok(totals)
+}
+
+fn lower_product(cx: &mut Lowering) -> Result<ValueId> {
+    let (x, op) = read(cx)?;
+    let dtype = op.infer(&[cx.ty(x)])?[0].dtype;
+    // The product of a span may overflow where no running product does.
+    let wide = cx.cast(x, if dtype.is_float() { DType::F64 } else { dtype })?;
+    let y = scan(cx, wide, &op, Monoid(|b, left, right| b.apply(Mul, &[left, right]), 1.))?;
+    cx.cast(y, dtype)
+}
+
+/// `log(e^left + e^right)`. Equal operands are set apart, since infinities have no difference.
+fn log_add_exp(b: &mut Builder, left: ValueId, right: ValueId) -> Result<ValueId> {
+    let (low, high) = (b.apply(Min, &[left, right])?, b.apply(Max, &[left, right])?);
+    let (equal, gap) = (b.apply(Equal, &[low, high])?, b.apply(Sub, &[low, high])?);
+    let zero = b.scalar(0, gap)?;
+    let gap = b.apply(Where, &[equal, zero, gap])?;
+    let ratio = b.apply(Exp, &[gap])?;
+    let excess = b.apply(Log1p, &[ratio])?;
+    b.apply(Add, &[high, excess])
+}
+
+fn lower_log_sum_exp(cx: &mut Lowering) -> Result<ValueId> {
+    let x = cx.input(0)?;
+    let op = CumSum { axis: cx.axis(x, 0)?, exclusive: false, reverse: false };
+    let (dtype, wide) = (shape::same_float(&[cx.ty(x)])?, cx.widen(x)?);
+    let y = scan(cx, wide, &op, Monoid(log_add_exp, f64::NEG_INFINITY))?;
+    cx.cast(y, dtype)
+}
+
+core_ops!(CumSum);
+
+onnx_ops! {
+    "CumSum" => |cx| read(cx).and_then(|(x, op)| cx.apply(op, &[x])),
+    "CumProd" => lower_product,
+    "LogCumSumExp" => lower_log_sum_exp,
+}
