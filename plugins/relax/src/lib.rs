@@ -18,7 +18,7 @@ static RELAX: Framework = Framework {
         "\n\n",
         include_str!("../templates/compile.py.jinja")
     ),
-    functions: include_str!("../templates/functions.py"),
+    functions: include_str!("../templates/relax_functions.py"),
     reserved: "builder emit inputs op relax result te tirx tvm weights",
     depths: (1, 3),
     is_eager: false,

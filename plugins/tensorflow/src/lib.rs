@@ -13,7 +13,7 @@ static TENSORFLOW: Framework = Framework {
     requirements: include_str!("../templates/requirements.txt"),
     usage: include_str!("../templates/usage.md"),
     template: include_str!("../templates/model.py.jinja"),
-    functions: include_str!("../templates/functions.py"),
+    functions: include_str!("../templates/tensorflow_functions.py"),
     reserved: "
         load_file load_model name name_scope non_trainable_variables submodules tf
         trainable_variables variables with_name_scope",

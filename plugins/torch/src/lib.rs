@@ -13,7 +13,7 @@ static TORCH: Framework = Framework {
     requirements: include_str!("../templates/requirements.txt"),
     usage: include_str!("../templates/usage.md"),
     template: include_str!("../templates/model.py.jinja"),
-    functions: include_str!("../templates/functions.py"),
+    functions: include_str!("../templates/torch_functions.py"),
     reserved: "
         add_module apply bfloat16 buffers call_super_init children compile cpu cuda double
         dump_patches eval extra_repr forward get_buffer get_extra_state get_parameter get_submodule

@@ -90,12 +90,12 @@ fn functions(file: &str) -> Vec<(&str, &str)> {
 fn called(functions: &[(&str, &str)], body: &str) -> String {
     let mut texts = vec![body];
     for &(name, text) in functions.iter().rev() {
-        let call = format!("{name}(");
         let is_part_of_name = |c: char| c.is_ascii_alphanumeric() || "_.".contains(c);
         let calls = |caller: &&str| {
-            caller
-                .match_indices(&call)
-                .any(|(start, _)| !caller[..start].ends_with(is_part_of_name))
+            caller.match_indices(name).any(|(start, _)| {
+                let (before, after) = (&caller[..start], &caller[start + name.len()..]);
+                !before.ends_with(is_part_of_name) && after.starts_with(['(', ','])
+            })
         };
         if texts.iter().any(calls) {
             texts.push(text);

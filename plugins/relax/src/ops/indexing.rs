@@ -11,7 +11,7 @@ use super::{ALL, NUMBERS};
 register!(
     Script,
     plain(ALL, |op: &Gather, node| format!(
-        "op.take($0, {}, axis={})",
+        "op.take($0, {}, axis={}, mode=\"clip\")",
         along(node, op.axis),
         op.axis
     )),

@@ -53,7 +53,9 @@ def average_pool(
     """An average pool with dilations, or with pads that differ between the ends."""
 
     def sums(x: torch.Tensor) -> torch.Tensor:
-        for axis, (taps, stride, dilation) in enumerate(zip(kernel, strides, dilations), start=2):
+        for axis, (taps, stride, dilation) in enumerate(
+            zip(kernel, strides, dilations, strict=True), start=2
+        ):
             x = x.unfold(axis, (taps - 1) * dilation + 1, stride)[..., ::dilation].sum(-1)
         return x
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from tvm import relax, te, tirx
 from tvm.relax import op
+from tvm.script.ir_builder import IRBuilder
+from tvm.script.ir_builder import tirx as T
 
 
 def emit_kernel(kernel: Callable[..., te.Tensor], *operands: relax.Expr) -> relax.Var:
@@ -17,7 +19,7 @@ def elementwise(function: Callable[..., tirx.Expr], *operands: relax.Expr) -> re
     """Applies a function of numbers to operands that broadcast."""
 
     def element(tensor: te.Tensor, index: tuple[tirx.Var, ...]) -> tirx.Expr:
-        own = zip(index[len(index) - tensor.ndim :], tensor.shape)
+        own = zip(index[len(index) - tensor.ndim :], tensor.shape, strict=True)
         return tensor(*[0 if int(size) == 1 else place for place, size in own])
 
     def kernel(*tensors: te.Tensor) -> te.Tensor:
@@ -51,11 +53,11 @@ def smaller(a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
 
 
 def maximum(a: relax.Expr, b: relax.Expr) -> relax.Var:
-    return elementwise(lambda a, b: larger(a, b), a, b)  # noqa: PLW0108
+    return elementwise(larger, a, b)
 
 
 def minimum(a: relax.Expr, b: relax.Expr) -> relax.Var:
-    return elementwise(lambda a, b: smaller(a, b), a, b)  # noqa: PLW0108
+    return elementwise(smaller, a, b)
 
 
 def clip(x: relax.Expr, low: float, high: float) -> relax.Var:
@@ -116,14 +118,16 @@ def checked(x: relax.Expr, is_valid: relax.Expr, message: str) -> relax.Var:
 
     def copy(operands: list[tirx.Buffer], results: list[tirx.Buffer]) -> tirx.Stmt:
         (values, flags), (result,) = operands, results
-        index = tirx.Var("index", "int64")
-        parts = [tirx.StringImm(message)]
-        check = tirx.AssertStmt(tirx.StringImm("ValueError"), flags[index] != 0, parts)
-        body = tirx.SeqStmt([check, tirx.BufferStore(result, values[index], [index])])
-        return tirx.For(index, tirx.const(0, "int64"), values.shape[0], tirx.ForKind.SERIAL, body)
+        with (
+            IRBuilder() as builder,
+            T.serial(0, values.shape[0]) as index,
+            T.Assert(flags[index] != 0, message),
+        ):
+            T.buffer_store(result, values[index], [index])
+        return builder.get()
 
     def kernel(values: te.Tensor, flags: te.Tensor) -> te.Tensor:
-        return te.extern([values.shape], [values, flags], copy, dtype=values.dtype)
+        return te.extern([values.shape], [values, flags], copy, dtype=[values.dtype])
 
     x = relax.BlockBuilder.current().emit(x)
     flat = emit_kernel(kernel, op.flatten(x), op.flatten(op.astype(is_valid, "int8")))
@@ -149,19 +153,23 @@ def pad_with(x: relax.Expr, pads: list[list[int]], value: relax.Expr) -> relax.V
 
     def kernel(x: te.Tensor, value: te.Tensor) -> te.Tensor:
         def element(*index: tirx.Var) -> tirx.Expr:
-            place = [own - start for own, (start, _) in zip(index, pads)]
-            is_inside = [tirx.all(own >= 0, own < size) for own, size in zip(place, x.shape)]
+            place = [own - start for own, (start, _) in zip(index, pads, strict=True)]
+            is_inside = [
+                tirx.all(own >= 0, own < size) for own, size in zip(place, x.shape, strict=True)
+            ]
             return tirx.if_then_else(tirx.all(*is_inside), x(*place), value())
 
-        return te.compute([size + sum(pair) for size, pair in zip(x.shape, pads)], element)
+        return te.compute(
+            [size + sum(pair) for size, pair in zip(x.shape, pads, strict=True)], element
+        )
 
     return emit_kernel(kernel, x, value)
 
 
 def pad_from(x: relax.Expr, pads: list[list[int]], mode: str) -> relax.Expr:
     """Pads any axes with their own elements, in one of NumPy's modes."""
-    for axis, (size, pair) in enumerate(zip(x.ty.shape, pads)):
+    for axis, (size, pair) in enumerate(zip(x.ty.shape, pads, strict=True)):
         if any(pair):
             places = np.pad(np.arange(int(size)), pair, mode)  # type: ignore[call-overload]
-            x = op.take(x, relax.const(places, "int64"), axis)
+            x = op.take(x, relax.const(places, "int64"), axis, mode="clip")
     return x

@@ -46,7 +46,9 @@ def reduce_windows(
     dilations: list[int],
 ) -> tf.Tensor:
     """Pools a channels-last tensor with any strides and dilations, one axis at a time."""
-    for axis, (taps, stride, dilation) in enumerate(zip(kernel, strides, dilations), start=1):
+    for axis, (taps, stride, dilation) in enumerate(
+        zip(kernel, strides, dilations, strict=True), start=1
+    ):
         starts = tf.range(0, tf.shape(x)[axis] - (taps - 1) * dilation, stride)
         windows = tf.gather(x, starts[:, None] + dilation * tf.range(taps), axis=axis)
         x = reduce(windows, axis + 1)
