@@ -1,0 +1,62 @@
+//! Maps the files that hold a model's external data, and only those in its folder.
+
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+use tenon_plugin_api::{Result, ensure, error};
+
+use super::proto;
+use crate::files::map_file;
+
+pub(super) struct ExternalData<'a> {
+    /// The model's file, unless it came from memory.
+    model: Option<&'a Path>,
+    mapped: FxHashMap<String, Bytes>,
+}
+
+impl<'a> ExternalData<'a> {
+    pub fn new(model: Option<&'a Path>) -> Self {
+        Self { model, mapped: FxHashMap::default() }
+    }
+
+    /// The bytes that `entries` point to. There are `size` of them unless the entries say.
+    pub fn bytes(&mut self, entries: &[proto::Entry], size: usize) -> Result<Bytes> {
+        let entry = |key| entries.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
+        let number = |key, default| match entry(key) {
+            None => Ok(default),
+            Some(text) => text.parse().map_err(|_| error!("its external {key} is `{text}`")),
+        };
+        let location =
+            entry("location").ok_or_else(|| error!("its external data has no location"))?;
+        let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", size)?);
+        self.slice(location, offset, length)
+            .map_err(|error| error.context(format_args!("external data `{location}`")))
+    }
+
+    fn slice(&mut self, location: &str, offset: usize, length: usize) -> Result<Bytes> {
+        if !self.mapped.contains_key(location) {
+            self.mapped.insert(location.into(), map_file(&self.confine(Path::new(location))?)?);
+        }
+        let file = &self.mapped[location];
+        let (end, size) = (offset.saturating_add(length), file.len());
+        ensure!(end <= size, "has {size} bytes, too few for {length} at offset {offset}");
+        Ok(file.slice(offset..end))
+    }
+
+    /// The real path of `location`, if it lies in the model's folder.
+    fn confine(&self, location: &Path) -> Result<PathBuf> {
+        let model = self.model.ok_or_else(|| error!("a model in memory has no folder"))?;
+        let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        ensure!(location.components().all(plain), "is outside the model's folder");
+        let folder = std::path::absolute(model)?.with_file_name("").canonicalize()?;
+        let real = folder.join(location).canonicalize()?;
+        // In Hugging Face's cache the model and its data are both links into one folder of blobs.
+        let beside_real_model = real.parent() == model.canonicalize()?.parent();
+        ensure!(
+            real.starts_with(&folder) || beside_real_model,
+            "is a link out of the model's folder"
+        );
+        Ok(real)
+    }
+}

@@ -1,0 +1,23 @@
+//! Reads and writes ONNX files.
+//!
+//! Import gives the general form: the model's own nodes at its own opset, in an order that can be
+//! run, with functions inlined and weights left in the mapped file. `docs/formats.md` lists what is
+//! accepted, and the limits.
+
+mod attributes;
+mod external;
+mod functions;
+mod import;
+mod order;
+mod proto;
+mod scope;
+mod support;
+mod tensors;
+#[cfg(test)]
+mod tests;
+mod types;
+
+pub(crate) use import::import_file;
+pub use import::{ImportError, import, import_bytes};
+pub(crate) use support::check_support;
+pub use support::{CONTROL_FLOW, OLDEST_OPSET};

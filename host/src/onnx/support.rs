@@ -1,0 +1,86 @@
+//! Which operators and opsets Tenon takes, and the list of all that a model has and it does not.
+
+use std::collections::BTreeMap;
+
+use tenon_ir::Graph;
+use tenon_ops::{OPSETS, onnx_operator};
+use tenon_plugin_api::{Result, ensure, error};
+
+use super::proto;
+
+/// The oldest opset that is imported. Before it, operators broadcast by other rules.
+pub const OLDEST_OPSET: u32 = 7;
+
+/// The operators that have bodies.
+pub const CONTROL_FLOW: [&str; 4] = ["If", "Loop", "Scan", "SequenceMap"];
+
+/// How many nodes a message names for each operator.
+const NAMED_NODES: usize = 5;
+
+/// A domain's name, which for the default domain is empty.
+pub(super) fn domain(name: &str) -> &str {
+    if name == "ai.onnx" { "" } else { name }
+}
+
+pub(super) fn is_built_in(node: &proto::Node) -> bool {
+    domain(&node.domain).is_empty() && (node.op == "Constant" || is_operator(&node.op))
+}
+
+fn is_operator(op: &str) -> bool {
+    CONTROL_FLOW.contains(&op) || onnx_operator(op).is_some()
+}
+
+pub(super) fn check_opset(version: i64) -> Result<u32> {
+    let newest = *OPSETS.end();
+    let opset = u32::try_from(version).ok().filter(|opset| (OLDEST_OPSET..=newest).contains(opset));
+    opset.ok_or_else(|| {
+        error!(
+            "opset {version} is not supported: Tenon takes {OLDEST_OPSET} to {newest}, and \
+             `onnx.version_converter` converts between opsets"
+        )
+    })
+}
+
+/// The names of the nodes that cannot be run, by operator and opset.
+#[derive(Default)]
+pub(super) struct Unsupported<'a>(BTreeMap<(String, Option<i64>), Vec<&'a str>>);
+
+impl<'a> Unsupported<'a> {
+    pub fn add(&mut self, op: String, opset: Option<i64>, node: &'a str) {
+        self.0.entry((op, opset)).or_default().push(node);
+    }
+
+    pub fn into_result(self) -> Result<()> {
+        let line = |((op, opset), nodes): (&(String, Option<i64>), &Vec<&str>)| {
+            let opset = opset.map_or("no opset imported".into(), |opset| format!("opset {opset}"));
+            let named = nodes[..nodes.len().min(NAMED_NODES)].join("`, `");
+            match nodes.len().saturating_sub(NAMED_NODES) {
+                0 => format!("\n  {op} ({opset}) at `{named}`"),
+                more => format!("\n  {op} ({opset}) at `{named}` and {more} more"),
+            }
+        };
+        let lines: String = self.0.iter().map(line).collect();
+        ensure!(lines.is_empty(), "these operators are not supported:{lines}");
+        Ok(())
+    }
+}
+
+/// Makes import's checks of opset and operators on a graph that did not come from ONNX.
+pub(crate) fn check_support(graph: &Graph) -> Result<()> {
+    let mut unsupported = Unsupported::default();
+    let opset = graph.opset;
+    opset.map(|opset| check_opset(opset.into())).transpose()?;
+    let mut graphs = vec![graph];
+    while let Some(graph) = graphs.pop() {
+        for node in graph.nodes() {
+            for body in &node.bodies {
+                ensure!(body.graph.opset == opset, "{}: its body has another opset", node.origin);
+                graphs.push(&body.graph);
+            }
+            if opset.is_some() && !is_operator(&node.op) {
+                unsupported.add(node.op.to_string(), opset.map(i64::from), node.name());
+            }
+        }
+    }
+    unsupported.into_result()
+}
