@@ -5,11 +5,14 @@
 //! accepted, and the limits.
 
 mod attributes;
+mod encode;
+mod export;
 mod external;
 mod functions;
 mod import;
 mod order;
 mod proto;
+mod raise;
 mod scope;
 mod support;
 mod tensors;
@@ -17,6 +20,7 @@ mod tensors;
 mod tests;
 mod types;
 
+pub use export::export;
 pub(crate) use import::import_file;
 pub use import::{ImportError, import, import_bytes};
 pub(crate) use support::check_support;

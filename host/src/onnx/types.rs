@@ -56,3 +56,16 @@ fn dim(dim: &proto::Dim) -> Dim {
         _ => Dim::Free(dim.symbol.as_str().into()),
     }
 }
+
+/// The declaration that [`declared`] reads as `ty`.
+pub(super) fn value_info(name: &str, ty: &Type) -> proto::ValueInfo {
+    let dim = |dim| match dim {
+        Dim::Size(size) => proto::Dim { size: Some(size as i64), symbol: String::new() },
+        Dim::Free(symbol) => proto::Dim { size: None, symbol: symbol.to_string() },
+    };
+    let shape = ty.dims().map(|dims| proto::Shape { dims: dims.into_iter().map(dim).collect() });
+    let tensor =
+        ty.dtype().map(|dtype| proto::TensorType { data_type: dtype.code() as i32, shape });
+    let ty = tensor.map(|tensor| proto::Type { tensor: Some(tensor), ..Default::default() });
+    proto::ValueInfo { name: name.into(), ty }
+}

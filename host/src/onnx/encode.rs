@@ -1,0 +1,208 @@
+//! Turns a graph in general form into ONNX's messages.
+
+use bytes::Bytes;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_ir::{Attr, Body, Def, Graph, Node, Table, Tensor, Type, ValueId};
+use tenon_plugin_api::{Result, ensure, error};
+
+use super::proto::{self, Attribute};
+use super::types;
+
+/// The model's graph. Its inputs and outputs keep their names, and all else gives way to them.
+pub(super) fn model_graph(graph: &Graph) -> Result<proto::Graph> {
+    let (mut values, mut nodes) = (Names::default(), Names::default());
+    let mut owners = FxHashMap::default();
+    let inputs = graph.inputs.iter().map(|&input| (&graph[input].name, input));
+    let mut ports = Vec::new();
+    for (name, value) in inputs.chain(graph.output_names.iter().zip(graph.outputs.iter().copied()))
+    {
+        let is_own = name.is_empty() || *owners.entry(name).or_insert(value) == value;
+        ensure!(is_own, "two inputs or outputs are named `{name}`");
+        ensure!(graph[value].ty != Type::Unknown, "ONNX needs the type of `{name}`: declare it");
+        values.taken.insert(name.to_string());
+        ports.push(name.to_string());
+    }
+    ports.iter_mut().filter(|name| name.is_empty()).for_each(|name| *name = values.fresh("value"));
+    let (inputs, outputs) = ports.split_at(graph.inputs.len());
+    Encoder::new(graph, &mut values, &mut nodes).graph("main", inputs, &[], outputs)
+}
+
+/// Hands out names that are unique across a model and all its bodies.
+#[derive(Default)]
+struct Names {
+    taken: FxHashSet<String>,
+}
+
+impl Names {
+    fn fresh(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        let mut number = self.taken.len();
+        while !self.taken.insert(name.clone()) {
+            name = format!("{wanted}_{number}");
+            number += 1;
+        }
+        name
+    }
+}
+
+struct Encoder<'a> {
+    graph: &'a Graph,
+    values: &'a mut Names,
+    nodes: &'a mut Names,
+    names: Table<ValueId, Option<String>>,
+    encoded: proto::Graph,
+}
+
+impl<'a> Encoder<'a> {
+    fn new(graph: &'a Graph, values: &'a mut Names, nodes: &'a mut Names) -> Self {
+        Self { graph, values, nodes, names: Table::default(), encoded: proto::Graph::default() }
+    }
+
+    /// Encodes the graph under these names for its own inputs, its captures and its outputs.
+    fn graph(
+        mut self,
+        name: &str,
+        inputs: &[String],
+        captures: &[String],
+        outputs: &[String],
+    ) -> Result<proto::Graph> {
+        let graph = self.graph;
+        for (&input, name) in graph.inputs.iter().zip(inputs.iter().chain(captures)) {
+            self.names[input] = Some(name.clone());
+        }
+        for (&output, name) in graph.outputs.iter().zip(outputs) {
+            if graph.producer(output).is_some() {
+                self.names[output].get_or_insert_with(|| name.clone());
+            }
+        }
+        for node in graph.nodes() {
+            self.node(node).map_err(|error| error.context(&node.origin))?;
+        }
+        let mut written = FxHashSet::default();
+        for (&output, name) in graph.outputs.iter().zip(outputs) {
+            let source = self.name(output);
+            if source != *name && written.insert(name) {
+                self.identity(source, name.clone());
+            }
+        }
+        let ports = |values: &[ValueId], names: &[String]| {
+            let port = |(&id, name): (&ValueId, &String)| types::value_info(name, &graph[id].ty);
+            values.iter().zip(names).map(port).collect()
+        };
+        let (inputs, outputs) = (ports(&graph.inputs, inputs), ports(&graph.outputs, outputs));
+        Ok(proto::Graph { name: name.into(), inputs, outputs, ..self.encoded })
+    }
+
+    fn identity(&mut self, input: String, output: String) {
+        let (name, op) = (self.nodes.fresh(&output), "Identity".into());
+        let (inputs, outputs) = (vec![input], vec![output]);
+        self.encoded.nodes.push(proto::Node { name, op, inputs, outputs, ..Default::default() });
+    }
+
+    /// A value's name. A constant becomes an initialiser when it is first named.
+    fn name(&mut self, id: ValueId) -> String {
+        let value = &self.graph[id];
+        let name = self.names[id].get_or_insert_with(|| {
+            if matches!(value.def, Def::Absent) {
+                return String::new();
+            }
+            let name = self.values.fresh(or(&value.name, "value"));
+            self.encoded
+                .initializers
+                .extend(self.graph.constant(id).map(|data| tensor(&name, data)));
+            name
+        });
+        name.clone()
+    }
+
+    fn node(&mut self, node: &Node) -> Result<()> {
+        let mut attributes: Vec<_> =
+            node.attrs.iter().map(|(name, attr)| attribute(name, attr)).collect();
+        let (mut operands, captures) = node.inputs.split_at(node.inputs.len() - node.captures());
+        if let ("ConstantOfShape", [shape @ .., value]) = (&*node.op, operands)
+            && !shape.is_empty()
+        {
+            let value =
+                self.graph.constant(*value).ok_or_else(|| error!("its value is not a constant"))?;
+            let tensor = Some(Box::new(tensor("", &value.reshaped([1])?)));
+            attributes.push(Attribute { tensor, ..named("value", Attribute::TENSOR) });
+            operands = shape;
+        }
+        let is_empty = operands.iter().all(|&operand| self.graph.is_absent(operand));
+        ensure!(
+            &*node.op != "Optional" || !is_empty,
+            "ONNX needs an empty optional's type, which import drops"
+        );
+        let inputs = operands.iter().map(|&input| self.name(input)).collect();
+        let captures: Vec<_> = captures.iter().map(|&input| self.name(input)).collect();
+        for body in &node.bodies {
+            let graph = Some(Box::new(self.body(body, &captures)?));
+            attributes.push(Attribute { graph, ..named(&body.name, Attribute::GRAPH) });
+        }
+        let outputs = node.outputs.iter().map(|&output| self.name(output)).collect();
+        let (name, op) = (self.nodes.fresh(or(node.name(), &node.op)), node.op.to_string());
+        self.encoded.nodes.push(proto::Node {
+            name,
+            op,
+            inputs,
+            outputs,
+            attributes,
+            ..Default::default()
+        });
+        Ok(())
+    }
+
+    fn body(&mut self, body: &Body, captures: &[String]) -> Result<proto::Graph> {
+        let graph = &body.graph;
+        let own = &graph.inputs[..graph.inputs.len() - body.captures];
+        let inputs: Vec<_> =
+            own.iter().map(|&id| self.values.fresh(or(&graph[id].name, "input"))).collect();
+        // An input that is passed on keeps its name: old opsets have no `Identity` for a sequence.
+        let mut passed: FxHashMap<_, _> = own.iter().zip(inputs.clone()).collect();
+        let output = |(id, name): (_, &tenon_ir::Name)| {
+            passed.remove(id).unwrap_or_else(|| self.values.fresh(or(name, "output")))
+        };
+        let outputs: Vec<_> = graph.outputs.iter().zip(&graph.output_names).map(output).collect();
+        Encoder::new(graph, self.values, self.nodes).graph(&body.name, &inputs, captures, &outputs)
+    }
+}
+
+fn or<'a>(name: &'a str, default: &'a str) -> &'a str {
+    if name.is_empty() { default } else { name }
+}
+
+fn named(name: &str, kind: i32) -> Attribute {
+    Attribute { name: name.into(), kind, ..Attribute::default() }
+}
+
+fn attribute(name: &str, attr: &Attr) -> Attribute {
+    match attr.clone() {
+        Attr::Int(int) => Attribute { int: Some(int), ..named(name, Attribute::INT) },
+        Attr::Float(float) => Attribute { float: Some(float), ..named(name, Attribute::FLOAT) },
+        Attr::Text(text) => Attribute { text: Some(text.into()), ..named(name, Attribute::TEXT) },
+        Attr::Ints(ints) => Attribute { ints, ..named(name, Attribute::INTS) },
+        Attr::Floats(floats) => Attribute { floats, ..named(name, Attribute::FLOATS) },
+        Attr::Texts(texts) => {
+            let texts = texts.into_iter().map(Vec::from).collect();
+            Attribute { texts, ..named(name, Attribute::TEXTS) }
+        }
+    }
+}
+
+fn tensor(name: &str, tensor: &Tensor) -> proto::Tensor {
+    struct Data(Tensor);
+
+    impl AsRef<[u8]> for Data {
+        fn as_ref(&self) -> &[u8] {
+            self.0.bytes()
+        }
+    }
+
+    proto::Tensor {
+        name: name.into(),
+        dims: tensor.shape().iter().map(|&size| size as i64).collect(),
+        data_type: tensor.dtype().code() as i32,
+        raw_data: Bytes::from_owner(Data(tensor.clone())),
+        ..Default::default()
+    }
+}

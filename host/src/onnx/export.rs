@@ -1,0 +1,77 @@
+//! Writes a graph as an ONNX file.
+
+use std::io::Write;
+use std::path::Path;
+
+use prost::Message;
+use tenon_ir::Graph;
+use tenon_plugin_api::{Result, ensure, error};
+
+use super::import::MAX_FILE_BYTES;
+use super::{encode, proto, raise::raise};
+use crate::files::{FileError, in_file, write_atomically};
+
+/// Smaller tensors stay in the model's file, where shape inference can read them.
+const MIN_EXTERNAL_BYTES: usize = 1024;
+
+/// Each external tensor starts on a page, so that it can be mapped.
+const EXTERNAL_ALIGNMENT: usize = 4096;
+
+/// Writes a graph in either form as ONNX, atomically. The general form keeps its opset. If the
+/// file would pass ONNX's limit of 2 GiB, the weights go to `PATH.data` beside it.
+pub fn export(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
+    export_within(graph, path.as_ref(), MAX_FILE_BYTES)
+}
+
+pub(super) fn export_within(graph: &Graph, path: &Path, limit: usize) -> Result<(), FileError> {
+    let mut model = in_file(path, || model(graph))?;
+    if model.encoded_len() > limit {
+        move_weights_out(&mut model, &path.with_added_extension("data"))?;
+    }
+    write_atomically(path, |file| {
+        ensure!(model.encoded_len() <= limit, "the graph is above 2 GiB even without its weights");
+        Ok(file.write_all(&model.encode_to_vec())?)
+    })
+}
+
+fn model(graph: &Graph) -> Result<proto::Model> {
+    tenon_ir::verify(graph)?;
+    let Some(opset) = graph.opset else { return model(&raise(graph)?) };
+    Ok(proto::Model {
+        // Later versions add only element types that Tenon lacks, and older readers refuse them.
+        ir_version: if opset <= 18 { 8 } else { 10 },
+        producer_name: "tenon".into(),
+        graph: Some(encode::model_graph(graph)?),
+        opsets: vec![proto::Opset { domain: String::new(), version: opset.into() }],
+        functions: Vec::new(),
+    })
+}
+
+fn move_weights_out(model: &mut proto::Model, path: &Path) -> Result<(), FileError> {
+    write_atomically(path, |file| {
+        let location = path.file_name().and_then(|name| name.to_str());
+        let location = location.ok_or_else(|| error!("its name is not UTF-8"))?;
+        let mut graphs: Vec<_> = model.graph.iter_mut().collect();
+        let mut offset = 0;
+        while let Some(graph) = graphs.pop() {
+            let attributes = graph.nodes.iter_mut().flat_map(|node| &mut node.attributes);
+            graphs.extend(attributes.filter_map(|attribute| attribute.graph.as_deref_mut()));
+            let tensors = graph.initializers.iter_mut();
+            for tensor in tensors.filter(|tensor| tensor.raw_data.len() >= MIN_EXTERNAL_BYTES) {
+                let data = std::mem::take(&mut tensor.raw_data);
+                let padded = data.len().next_multiple_of(EXTERNAL_ALIGNMENT);
+                file.write_all(&data)?;
+                file.write_all(&[0; EXTERNAL_ALIGNMENT][..padded - data.len()])?;
+                let entry = |key: &str, value| proto::Entry { key: key.into(), value };
+                tensor.is_external = true;
+                tensor.external_data = vec![
+                    entry("location", location.into()),
+                    entry("offset", offset.to_string()),
+                    entry("length", data.len().to_string()),
+                ];
+                offset += padded;
+            }
+        }
+        Ok(())
+    })
+}
