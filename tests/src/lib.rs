@@ -1,9 +1,11 @@
 //! What the tests across plugins share: the built programs, and places to run them.
 
 mod built;
+mod interpreter;
 mod region;
 mod sandbox;
 
 pub use built::{libraries, library, repository, tenon_binary, test_python};
+pub use interpreter::Interpreter;
 pub use region::RegionBuilder;
 pub use sandbox::{Sandbox, bundled_registry, tenon};

@@ -19,6 +19,7 @@
 mod equal;
 mod graph;
 mod ids;
+mod nest;
 mod node;
 mod prune;
 mod tensor;
@@ -29,6 +30,7 @@ mod verify;
 pub use equal::structurally_equal;
 pub use graph::{Def, Graph, Value};
 pub use ids::{Id, NodeId, Table, ValueId};
+pub use nest::{Inliner, Nest};
 pub use node::{Body, Node, Origin};
 pub use tenon_plugin_api::{Attr, Attrs, DType, Element, Layout};
 pub use tensor::Tensor;

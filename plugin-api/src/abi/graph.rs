@@ -166,7 +166,7 @@ pub struct Operand {
 }
 
 impl Operand {
-    /// Any value.
+    /// Any value that the match does not compute itself.
     pub const ANY: Self = Self { kind: 0, index: 0 };
     /// A constant.
     pub const CONSTANT: Self = Self { kind: 1, index: 0 };

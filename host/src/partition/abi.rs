@@ -1,0 +1,75 @@
+//! Puts graphs into the form that crosses the plugin ABI.
+
+use tenon_ir::{Graph, Id, Inliner, Node, NodeId, ValueId};
+use tenon_plugin_api::abi;
+
+use super::Result;
+
+/// A region's body as its backend sees it: composites become groups, and each constant's bytes
+/// are in its value's layout.
+pub fn to_abi(region_body: &Graph) -> Result<abi::Graph> {
+    let mut flat = region_body.clone();
+    let nodes = flat.take_nodes(0);
+    let mut inliner = Inliner::new(&mut flat);
+    let mut groups = Vec::new();
+    for node in nodes {
+        let start = inliner.graph.nodes().len();
+        let name = node.composite_name().unwrap_or_default();
+        match node.bodies.first() {
+            Some(body) => inliner.splice(&body.graph, &node.inputs, &node.outputs),
+            None => inliner.push(node),
+        }
+        let nodes: Vec<_> = (start..inliner.graph.nodes().len()).map(NodeId::new).collect();
+        groups.push(group(name.split_once('.').map(|(_backend, pattern)| pattern), &nodes));
+    }
+    inliner.finish();
+    Ok(abi::Graph { groups: groups.into(), ..view(&flat)? })
+}
+
+/// A flat graph with no groups, for questions about any of its nodes. Ids are indices into it.
+pub(super) fn view(graph: &Graph) -> Result<abi::Graph> {
+    Ok(abi::Graph {
+        values: graph.value_ids().map(|id| value(graph, id)).collect::<Result<_>>()?,
+        nodes: graph.nodes().iter().map(node).collect(),
+        groups: abi::RVec::new(),
+        inputs: indices(&graph.inputs),
+        outputs: indices(&graph.outputs),
+    })
+}
+
+/// A match of a pattern, or with no pattern a single node.
+pub(super) fn group(pattern: Option<&str>, nodes: &[NodeId]) -> abi::Group {
+    abi::Group { pattern: pattern.unwrap_or_default().into(), nodes: indices(nodes) }
+}
+
+fn value(graph: &Graph, id: ValueId) -> Result<abi::Value> {
+    let (ty, layout) = (graph.ty(id), &graph[id].layout);
+    let tensor = match graph.constant(id) {
+        Some(tensor) if !layout.same_memory(&Default::default(), &ty.shape) => {
+            Some(tenon_ops::permute(tensor, &layout.order(ty.rank()))?)
+        }
+        tensor => tensor.cloned(),
+    };
+    Ok(abi::Value {
+        name: (*graph[id].name).into(),
+        dtype: ty.dtype,
+        shape: ty.shape[..].into(),
+        symbols: abi::RVec::new(),
+        layout: layout.clone(),
+        constant: tensor.map(|it| abi::Constant { data: it.blob(), key: it.key() }).into(),
+    })
+}
+
+fn node(node: &Node) -> abi::Node {
+    abi::Node {
+        op: (*node.op).into(),
+        attributes: node.attrs.iter().map(|(name, attr)| abi::Attribute::new(name, attr)).collect(),
+        inputs: indices(&node.inputs),
+        outputs: indices(&node.outputs),
+        origins: node.origin.names.iter().map(|name| (**name).into()).collect(),
+    }
+}
+
+fn indices(ids: &[impl Id]) -> abi::RVec<u32> {
+    ids.iter().map(|id| id.index() as u32).collect()
+}

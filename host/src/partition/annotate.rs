@@ -1,0 +1,83 @@
+//! `annotate-target` asks every backend about every node and match, and keeps all the answers.
+
+use serde::Serialize;
+use tenon_ir::{Graph, NodeId};
+use tenon_plugin_api::abi;
+
+use super::Result;
+use super::abi::group;
+use super::flatten::{Cause, Pins};
+use super::patterns::Unit;
+use super::planner::Planner;
+
+/// The backends' answers.
+#[derive(Default)]
+pub(super) struct Annotations {
+    /// What was accepted. These overlap, and `place` chooses among them.
+    pub candidates: Vec<Unit>,
+    /// What was declined, and why.
+    pub refusals: Vec<(Unit, String)>,
+}
+
+/// A backend's reason for not taking a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Declined {
+    /// The model's name for the node.
+    pub node: String,
+    /// Its core operator.
+    pub op: String,
+    /// The backend.
+    pub backend: String,
+    /// Why.
+    pub reason: String,
+}
+
+impl Planner<'_> {
+    /// The answers about `matches` and about each node. Only one question is asked about a
+    /// composite from the input: whether its backend takes it whole.
+    pub(super) fn annotate(
+        &self,
+        graph: &Graph,
+        view: &abi::Graph,
+        pins: &Pins,
+        matches: Vec<Unit>,
+    ) -> Result<Annotations> {
+        let singles = self
+            .policy
+            .targets()
+            .flat_map(|(target, _)| graph.node_ids().map(move |node| Unit::single(target, node)));
+        let mut annotations = Annotations::default();
+        for unit in matches.into_iter().chain(singles).filter(|unit| keeps_composites(unit, pins)) {
+            match self.check(graph, view, &unit)? {
+                None => annotations.candidates.push(unit),
+                Some(reason) => annotations.refusals.push((unit, reason)),
+            }
+        }
+        Ok(annotations)
+    }
+
+    /// Why a unit's backend declines it, or `None` if it accepts.
+    pub(super) fn check(
+        &self,
+        graph: &Graph,
+        view: &abi::Graph,
+        unit: &Unit,
+    ) -> Result<Option<String>> {
+        let Some(backend) = self.policy.backend(unit.target) else { return Ok(None) };
+        let ban = |&id: &NodeId| self.bans.reason(backend.name(), graph, &graph[id]);
+        match unit.nodes.iter().find_map(ban) {
+            Some(reason) => Ok(Some(reason.into())),
+            None => Ok(backend.check(view, &group(unit.pattern.as_deref(), &unit.nodes))?),
+        }
+    }
+}
+
+/// Whether a unit is exactly one composite from the input, or has no part in any.
+fn keeps_composites(unit: &Unit, pins: &Pins) -> bool {
+    let is_inside =
+        |&id: &NodeId| pins[id].as_ref().filter(|pin| matches!(pin.cause, Cause::Composite { .. }));
+    let Some(pin) = unit.nodes.iter().find_map(is_inside) else { return true };
+    let Cause::Composite { pattern, len, .. } = &pin.cause else { return true };
+    (unit.target, unit.pattern.as_ref(), unit.nodes.len()) == (pin.target, Some(pattern), *len)
+        && unit.nodes.iter().all(|&id| pins[id].as_ref() == Some(pin))
+}

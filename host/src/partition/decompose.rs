@@ -1,0 +1,151 @@
+//! `decompose` offers a compound operator's decomposition to the backends that decline it whole.
+
+use rustc_hash::FxHashMap;
+use tenon_ir::{Def, Graph, Id, Inliner, Node, NodeId, ValueId};
+use tenon_ops::{Builder, evaluate_node};
+
+use super::Result;
+use super::abi::view;
+use super::flatten::{Cause, Pin, Pins};
+use super::patterns::Unit;
+use super::place::{cover, places};
+use super::planner::Planner;
+use super::policy::Target;
+
+/// How often the parts of a decomposition may be decomposed in turn.
+const MAX_DEPTH: usize = 8;
+
+/// For a node that stays whole and a backend, what that backend declines in its decomposition.
+pub(super) type Obstacles = FxHashMap<(NodeId, Target), String>;
+
+enum Offer {
+    Accepted(Graph),
+    Declined(String),
+    NotCompound,
+}
+
+impl Planner<'_> {
+    /// Gives each compound node to the first backend that takes it whole, in a match, or in parts.
+    /// The parts are pinned, so that they stay together.
+    pub(super) fn decompose(&self, graph: &mut Graph, pins: &mut Pins) -> Result<Obstacles> {
+        let answers = self.annotate(graph, &view(graph)?, pins, self.match_patterns(graph)?)?;
+        let places = places(&cover(graph, &answers.candidates, pins));
+        let old_pins = std::mem::take(pins);
+        let mut obstacles = Obstacles::default();
+        let ids = graph.node_ids();
+        let nodes = graph.take_nodes(0);
+        let mut inliner = Inliner::new(graph);
+        for (id, node) in ids.zip(nodes) {
+            let mut pin = old_pins[id].clone();
+            let is_open = |&target: &Target| {
+                target < places[id]
+                    && old_pins[id].as_ref().is_none_or(|pin| {
+                        pin.target == target && matches!(pin.cause, Cause::Rule(_))
+                    })
+            };
+            let mut declined = Vec::new();
+            let mut parts = None;
+            for target in self.policy.targets().map(|(target, _)| target).filter(is_open) {
+                match self.offer(inliner.graph, &node, target)? {
+                    Offer::NotCompound => break,
+                    Offer::Declined(obstacle) => declined.push((target, obstacle)),
+                    Offer::Accepted(accepted) => {
+                        pin.get_or_insert(Pin { target, cause: Cause::Decomposition });
+                        parts = Some(accepted);
+                        break;
+                    }
+                }
+            }
+            let start = inliner.graph.nodes().len();
+            match &parts {
+                Some(parts) => inliner.splice(parts, &node.inputs, &node.outputs),
+                None => inliner.push(node),
+            }
+            for new in (start..inliner.graph.nodes().len()).map(NodeId::new) {
+                pins[new].clone_from(&pin);
+                if parts.is_none() {
+                    obstacles.extend(declined.drain(..).map(|(to, why)| ((new, to), why)));
+                }
+            }
+        }
+        inliner.finish();
+        Ok(obstacles)
+    }
+
+    /// Decomposes a node, and then whatever parts the backend declines, until it accepts all.
+    fn offer(&self, graph: &Graph, node: &Node, target: Target) -> Result<Offer> {
+        let Some(mut parts) = decomposition(graph, node)? else { return Ok(Offer::NotCompound) };
+        for _ in 0..MAX_DEPTH {
+            let view = view(&parts)?;
+            let mut replacements = Vec::new();
+            for id in parts.node_ids() {
+                let Some(reason) = self.check(&parts, &view, &Unit::single(target, id))? else {
+                    replacements.push(None);
+                    continue;
+                };
+                match decomposition(&parts, &parts[id])? {
+                    None => return Ok(Offer::Declined(format!("{}: {reason}", parts[id].op))),
+                    smaller => replacements.push(smaller),
+                }
+            }
+            if replacements.iter().all(Option::is_none) {
+                return Ok(Offer::Accepted(parts));
+            }
+            replace(&mut parts, replacements);
+        }
+        Ok(Offer::Declined(format!("it is over {MAX_DEPTH} levels deep")))
+    }
+}
+
+/// A node's decomposition, as a graph with one input for each operand. Constant operands are
+/// constants in it too, and what is computed from them alone is folded: a backend may insist on
+/// constant weights, and this pass runs after the others.
+fn decomposition(graph: &Graph, node: &Node) -> Result<Option<Graph>> {
+    let Ok(op) = tenon_ops::decode(&node.op, &node.attrs) else { return Ok(None) };
+    let mut parts = Graph::normal();
+    let operand = |&value: &ValueId| {
+        let input = parts.add_input(graph[value].name.clone(), graph[value].ty.clone());
+        let constant = graph.constant(value).cloned();
+        constant.map_or(input, |tensor| parts.add_constant(graph[value].name.clone(), tensor))
+    };
+    let operands: Vec<_> = node.inputs.iter().map(operand).collect();
+    let results = op.decomposition(&mut Builder::new(&mut parts, node.origin.clone()), &operands);
+    let Some(results) = results.map_err(|error| error.context(&node.origin))? else {
+        return Ok(None);
+    };
+    results.into_iter().for_each(|result| parts.add_output("", result));
+    parts.remove_dead_nodes();
+    fold_constants(&mut parts)?;
+    Ok(Some(parts))
+}
+
+/// Evaluates the nodes on constants whose results are no larger than their operands.
+fn fold_constants(graph: &mut Graph) -> Result<()> {
+    for node in graph.take_nodes(0) {
+        let size = |values: &[ValueId]| values.iter().map(|&v| graph.ty(v).elements()).sum();
+        let (before, after): (usize, usize) = (size(&node.inputs), size(&node.outputs));
+        let operands = node.inputs.iter().map(|&input| graph.constant(input).cloned());
+        let Some(operands) = operands.collect::<Option<Vec<_>>>().filter(|_| after <= before)
+        else {
+            graph.push(node);
+            continue;
+        };
+        for (&output, tensor) in node.outputs.iter().zip(evaluate_node(&node, &operands)?) {
+            graph[output].def = Def::Constant(tensor);
+        }
+    }
+    Ok(())
+}
+
+/// Puts a graph in the place of each node that has one.
+fn replace(graph: &mut Graph, replacements: Vec<Option<Graph>>) {
+    let nodes = graph.take_nodes(0);
+    let mut inliner = Inliner::new(graph);
+    for (node, replacement) in nodes.into_iter().zip(replacements) {
+        match replacement {
+            Some(body) => inliner.splice(&body, &node.inputs, &node.outputs),
+            None => inliner.push(node),
+        }
+    }
+    inliner.finish();
+}

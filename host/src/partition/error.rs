@@ -1,0 +1,45 @@
+//! Why a graph cannot be partitioned.
+
+use super::Rule;
+
+/// A failure to partition a graph.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message shows what its fields are")]
+pub enum Error {
+    /// A call into a backend failed.
+    #[error(transparent)]
+    Plugin(#[from] crate::plugins::Error),
+    /// A pass left a graph that does not verify, or could not dump it.
+    #[error(transparent)]
+    Pass(#[from] crate::passes::Error),
+    /// A decomposition or a constant could not be built.
+    #[error("{0}")]
+    Graph(tenon_plugin_api::Error),
+    /// The text is not a placement rule.
+    #[error("`{0}` is not a placement rule: write `op:OPERATOR=BACKEND` or `GLOB=BACKEND`")]
+    RuleSyntax(String),
+    /// A rule names a backend that is not in use.
+    #[error("rule `{rule}`: `{}` is not among the backends, which are {known}", rule.backend())]
+    RuleBackend { rule: Rule, known: String },
+    /// A backend declines a node that a rule gives it.
+    #[error("rule `{rule}`: `{}` declines {node}: {reason}", rule.backend())]
+    RuleDeclined { rule: Rule, node: String, reason: String },
+    /// A backend declines a composite that bears its name.
+    #[error("composite `{name}` at {node} cannot go to its backend: {reason}")]
+    CompositeDeclined { name: String, node: String, reason: String },
+    /// Under `strict`, these nodes have no backend. Each entry gives every backend's reason.
+    #[error("--strict forbids `reference`, and no backend takes these nodes:\n  {}", .0.join("\n  "))]
+    Strict(Vec<String>),
+    /// There is no such pass.
+    #[error("there is no placement pass `{0}`: the choices are {known}", known = super::PASSES.join(", "))]
+    UnknownPass(String),
+    /// A pass that every plan needs is disabled.
+    #[error("the pass `{0}` cannot be disabled: no plan can be made without it")]
+    Required(&'static str),
+}
+
+impl From<tenon_plugin_api::Error> for Error {
+    fn from(error: tenon_plugin_api::Error) -> Self {
+        Self::Graph(error)
+    }
+}

@@ -1,0 +1,62 @@
+//! What the user asks of a placement.
+
+use tenon_ir::Node;
+
+use super::{Error, REFERENCE, Result, Rule};
+use crate::plugins::Backend;
+
+/// The backends, and the user's wishes about them.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// In order of priority, without `reference`.
+    pub backends: Vec<Backend>,
+    /// The last one that matches a node wins.
+    pub rules: Vec<Rule>,
+    /// Whether falling back to `reference` is an error.
+    pub strict: bool,
+}
+
+/// A backend of a [`Policy`], or `reference`. A smaller one has the higher priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Target(usize);
+
+impl Target {
+    pub const REFERENCE: Self = Self(usize::MAX);
+}
+
+impl Policy {
+    /// The backends in order of priority.
+    pub(super) fn targets(&self) -> impl Iterator<Item = (Target, &Backend)> {
+        self.backends.iter().enumerate().map(|(index, backend)| (Target(index), backend))
+    }
+
+    /// The backend, unless it is `reference`.
+    pub(super) fn backend(&self, target: Target) -> Option<&Backend> {
+        self.backends.get(target.0)
+    }
+
+    pub(super) fn name(&self, target: Target) -> &str {
+        self.backend(target).map_or(REFERENCE, Backend::name)
+    }
+
+    pub(super) fn target(&self, name: &str) -> Option<Target> {
+        let mut all = self.targets().map(|(target, _)| target).chain([Target::REFERENCE]);
+        all.find(|&target| self.name(target) == name)
+    }
+
+    /// The index of the rule that decides a node's place, and that place.
+    pub(super) fn rule_for(&self, node: &Node) -> Option<(usize, Target)> {
+        let index = self.rules.iter().rposition(|rule| rule.matches_node(node))?;
+        Some((index, self.target(self.rules[index].backend())?))
+    }
+
+    /// Fails if a rule names a backend that is not in use.
+    pub(super) fn check_rules(&self) -> Result<()> {
+        let Some(rule) = self.rules.iter().find(|rule| self.target(rule.backend()).is_none())
+        else {
+            return Ok(());
+        };
+        let names: Vec<_> = self.backends.iter().map(Backend::name).chain([REFERENCE]).collect();
+        Err(Error::RuleBackend { rule: rule.clone(), known: format!("`{}`", names.join("`, `")) })
+    }
+}

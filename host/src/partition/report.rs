@@ -1,0 +1,232 @@
+//! What `tenon explain` says about a placement, as data and as text.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+use tenon_ir::{Graph, Inliner, Layout, Node, ValueId};
+use tenon_plugin_api::ops::Reorder;
+
+use super::axes::Axes;
+use super::{Declined, Partitioned};
+
+/// The version of the report's JSON.
+const VERSION: u32 = 1;
+
+/// Where each node of a model is, and why.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    version: u32,
+    /// The regions, in the order in which they run.
+    pub regions: Vec<RegionReport>,
+    /// Why nodes are not on the other backends.
+    pub declined: Vec<Declined>,
+    /// The values and constants that are not row-major.
+    pub layouts: Vec<TensorReport>,
+    /// The copies between layouts that each run makes.
+    pub copies: Vec<LayoutCopy>,
+}
+
+/// One region.
+#[derive(Clone, Debug, Serialize)]
+pub struct RegionReport {
+    /// Its position among the regions.
+    pub id: usize,
+    /// Its backend.
+    pub backend: String,
+    /// The core operator of each node, with composites expanded and without copies.
+    pub ops: Vec<String>,
+    /// The model's name for each of those nodes.
+    pub nodes: Vec<String>,
+    /// The `backend.pattern` of each match.
+    pub patterns: Vec<String>,
+    /// The tensors that it is given.
+    pub inputs: Vec<TensorReport>,
+    /// The tensors that it gives.
+    pub outputs: Vec<TensorReport>,
+}
+
+/// A tensor and its layout.
+#[derive(Clone, Debug, Serialize)]
+pub struct TensorReport {
+    /// The model's name for it, or for the node that computes it.
+    pub name: String,
+    /// Its type, with the axes in the model's order.
+    #[serde(rename = "type")]
+    pub ty: String,
+    /// Its axes in memory order: `NHWC`, or `plain` or `[1, 0]` if they have no labels.
+    pub layout: String,
+}
+
+/// A copy of a tensor from one layout into another.
+#[derive(Clone, Debug, Serialize)]
+pub struct LayoutCopy {
+    /// The region that makes it.
+    pub region: usize,
+    /// The tensor's name.
+    pub value: String,
+    /// The layout that it has.
+    pub from: String,
+    /// The layout that it gets.
+    pub to: String,
+    /// Its size.
+    pub bytes: usize,
+}
+
+impl Default for Report {
+    fn default() -> Self {
+        let (regions, declined, layouts, copies) = Default::default();
+        Self { version: VERSION, regions, declined, layouts, copies }
+    }
+}
+
+impl Report {
+    /// The report on one partitioned graph.
+    pub fn of(partitioned: &Partitioned) -> Self {
+        let (flat, lens) = flatten(&partitioned.graph);
+        let names = Names { graph: &flat, axes: Axes::label(&flat) };
+        let mut report = Self { declined: partitioned.declined.clone(), ..Self::default() };
+        let mut rest = flat.nodes();
+        for (id, (region, len)) in partitioned.graph.nodes().iter().zip(lens).enumerate() {
+            let members = rest.split_off(..len).expect("the lengths add up");
+            let (copies, nodes): (Vec<_>, _) = members.iter().partition(|it| it.is::<Reorder>());
+            report.copies.extend(copies.into_iter().map(|copy| names.copy(id, copy)));
+            report.regions.push(names.region(id, region, &nodes));
+        }
+        let laid_out = flat.value_ids().filter(|&value| !flat[value].layout.is_plain());
+        report.layouts = laid_out.map(|value| names.tensor(value, &flat[value].layout)).collect();
+        report
+    }
+
+    /// Adds the report on a later stage of the same model.
+    pub fn append(&mut self, mut later: Self) {
+        let offset = self.regions.len();
+        later.regions.iter_mut().for_each(|region| region.id += offset);
+        later.copies.iter_mut().for_each(|copy| copy.region += offset);
+        self.regions.append(&mut later.regions);
+        self.declined.append(&mut later.declined);
+        self.layouts.append(&mut later.layouts);
+        self.copies.append(&mut later.copies);
+    }
+
+    /// One line for each backend that has nodes, with no line break at the end.
+    pub fn summary(&self) -> String {
+        let mut backends = BTreeMap::<_, Vec<_>>::new();
+        self.regions.iter().for_each(|it| backends.entry(&it.backend).or_default().push(it));
+        let line = |(backend, regions): (&String, Vec<&RegionReport>)| {
+            let ops = regions.iter().flat_map(|region| &region.ops);
+            let (nodes, regions) =
+                (count(ops.clone().count(), "node"), count(regions.len(), "region"));
+            format!("{backend}: {nodes} in {regions} ({})", tally(ops))
+        };
+        let lines: Vec<_> = backends.into_iter().map(line).collect();
+        if lines.is_empty() { "no node is left to run".into() } else { lines.join("\n") }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "{}", self.summary())?;
+        for region in &self.regions {
+            writeln!(f, "\nregion {} on {}", region.id, region.backend)?;
+            region.inputs.iter().try_for_each(|input| writeln!(f, "  in   {input}"))?;
+            for (op, node) in region.ops.iter().zip(&region.nodes) {
+                writeln!(f, "       {op} `{node}`")?;
+            }
+            region.outputs.iter().try_for_each(|output| writeln!(f, "  out  {output}"))?;
+            if !region.patterns.is_empty() {
+                writeln!(f, "  with {}", tally(region.patterns.iter()))?;
+            }
+        }
+        if !self.copies.is_empty() {
+            writeln!(f, "\ncopies")?;
+        }
+        for LayoutCopy { region, value, from, to, bytes } in &self.copies {
+            writeln!(f, "  `{value}` from {from} to {to} in region {region}: {bytes} bytes")?;
+        }
+        if !self.declined.is_empty() {
+            writeln!(f, "\ndeclined")?;
+        }
+        for Declined { node, op, backend, reason } in &self.declined {
+            writeln!(f, "  {op} `{node}` by {backend}: {reason}")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for TensorReport {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "`{}` {} {}", self.name, self.ty, self.layout)
+    }
+}
+
+/// The graph with nothing nested and the same outer value ids, and how many nodes each region has.
+fn flatten(graph: &Graph) -> (Graph, Vec<usize>) {
+    let mut flat = graph.clone();
+    let regions = flat.take_nodes(0);
+    let mut inliner = Inliner::new(&mut flat);
+    let splice = |mut region: Node| {
+        let body = &mut region.bodies[0].graph;
+        body.inline(&|_| true);
+        inliner.splice(body, &region.inputs, &region.outputs);
+        body.nodes().len()
+    };
+    let lens = regions.into_iter().map(splice).collect();
+    (flat, lens)
+}
+
+/// Describes the parts of a flat graph.
+struct Names<'a> {
+    graph: &'a Graph,
+    axes: Axes,
+}
+
+impl Names<'_> {
+    fn region(&self, id: usize, region: &Node, nodes: &[&Node]) -> RegionReport {
+        let body = &region.bodies[0].graph;
+        let boundary = |outer: &[ValueId], inner: &[ValueId]| {
+            outer.iter().zip(inner).map(|(&it, &own)| self.tensor(it, &body[own].layout)).collect()
+        };
+        RegionReport {
+            id,
+            backend: region.region_backend().unwrap_or_default(),
+            ops: nodes.iter().map(|node| node.op.to_string()).collect(),
+            nodes: nodes.iter().map(|node| node.name().into()).collect(),
+            patterns: body.nodes().iter().filter_map(Node::composite_name).collect(),
+            inputs: boundary(&region.inputs, &body.inputs),
+            outputs: boundary(&region.outputs, &body.outputs),
+        }
+    }
+
+    fn copy(&self, region: usize, node: &Node) -> LayoutCopy {
+        let (source, copy) = (node.inputs[0], node.outputs[0]);
+        let [from, to] = [source, copy].map(|it| self.tensor(it, &self.graph[it].layout));
+        let bytes = self.graph.ty(source).byte_size();
+        LayoutCopy { region, value: from.name, from: from.layout, to: to.layout, bytes }
+    }
+
+    fn tensor(&self, value: ValueId, layout: &Layout) -> TensorReport {
+        let name = match (&*self.graph[value].name, self.graph.producer(value)) {
+            ("", Some(producer)) => self.graph[producer].name(),
+            (name, _) => name,
+        };
+        let (ty, layout) = (self.graph[value].ty.to_string(), self.axes.describe(value, layout));
+        TensorReport { name: name.into(), ty, layout }
+    }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The commonest names with their counts: `20 Conv, 17 Relu, 3 others`.
+fn tally<'a>(names: impl Iterator<Item = &'a String>) -> String {
+    const SHOWN: usize = 6;
+    let mut counts = BTreeMap::<_, usize>::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let others: usize = counts.iter().skip(SHOWN).map(|(_, count)| count).sum();
+    let shown = counts.iter().take(SHOWN).map(|(name, count)| format!("{count} {name}"));
+    shown.chain((others > 0).then(|| count(others, "other"))).collect::<Vec<_>>().join(", ")
+}

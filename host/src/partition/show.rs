@@ -1,0 +1,81 @@
+//! Makes side tables visible for `tenon opt`: a node with something to say is wrapped in a
+//! composite whose attribute says it. The graph stays valid, and placement inlines such wrappers.
+
+use rustc_hash::FxHashMap;
+use tenon_ir::{Attrs, Graph, Name, Nest, Node, NodeId, Table};
+
+use super::patterns::Unit;
+use super::planner::Planner;
+use super::policy::Target;
+
+/// The lists that an earlier `annotate-target` left in a graph, by each node's origin.
+pub(super) type Notes = FxHashMap<(Name, Vec<Name>), Vec<String>>;
+
+const TARGETS: &str = "targets";
+
+pub(super) fn earlier_targets(graph: &Graph) -> Notes {
+    let note = |node: &Node| {
+        let inner = node.bodies.first()?.graph.nodes().first()?;
+        Some((note_key(inner), node.attrs.require(TARGETS).ok()?))
+    };
+    graph.nodes().iter().filter_map(note).collect()
+}
+
+fn note_key(node: &Node) -> (Name, Vec<Name>) {
+    (node.op.clone(), node.origin.names.clone())
+}
+
+impl Planner<'_> {
+    /// Lists at each root the `matches` that end there, with their nodes.
+    pub(super) fn show_matches(&self, graph: &mut Graph, matches: &[Unit]) {
+        let mut lists = Table::<NodeId, Vec<String>>::default();
+        matches.iter().for_each(|unit| lists[unit.root()].push(self.describe(graph, unit)));
+        wrap(graph, "matches", lists);
+    }
+
+    /// Lists at each node the `targets` that accept it, or a match that ends there.
+    pub(super) fn show_candidates(&self, graph: &mut Graph, candidates: &[Unit], earlier: &Notes) {
+        let mut lists = Table::<NodeId, Vec<String>>::default();
+        for id in graph.node_ids() {
+            lists[id] = earlier.get(&note_key(&graph[id])).cloned().unwrap_or_default();
+        }
+        let mut candidates: Vec<_> = candidates.iter().collect();
+        candidates.sort_by_key(|unit| unit.target);
+        for unit in candidates {
+            let target = self.describe(graph, unit);
+            if !lists[unit.root()].contains(&target) {
+                lists[unit.root()].push(target);
+            }
+        }
+        wrap(graph, TARGETS, lists);
+    }
+
+    /// Lifts the chosen matches, and gives each other node that is not on `reference` its `place`.
+    pub(super) fn show_cover(&self, graph: &mut Graph, units: &[Unit]) {
+        self.lift_matches(graph, units.iter());
+        let mut lists = Table::<NodeId, Vec<String>>::default();
+        for (id, unit) in graph.node_ids().zip(units) {
+            if unit.pattern.is_none() && unit.target != Target::REFERENCE {
+                lists[id].push(self.policy.name(unit.target).into());
+            }
+        }
+        wrap(graph, "place", lists);
+    }
+
+    fn describe(&self, graph: &Graph, unit: &Unit) -> String {
+        let backend = self.policy.name(unit.target);
+        let Some(pattern) = &unit.pattern else { return backend.into() };
+        let names: Vec<_> = unit.nodes.iter().map(|&id| graph[id].name()).collect();
+        format!("{backend}.{pattern}({})", names.join(", "))
+    }
+}
+
+fn wrap(graph: &mut Graph, attribute: &str, mut lists: Table<NodeId, Vec<String>>) {
+    let group = |id| {
+        let list = std::mem::take(&mut lists[id]);
+        let named = || Attrs::new().with("name", graph[id].op.to_string());
+        ((!list.is_empty()).then(|| Nest::Composite(named().with(attribute, list))), vec![id])
+    };
+    let groups = graph.node_ids().map(group).collect();
+    graph.nest(groups);
+}
