@@ -24,11 +24,13 @@
 #[macro_use]
 mod framework;
 
+mod container;
 mod elementwise;
 mod generation;
 mod indexing;
 mod movement;
 mod reduction;
+mod selection;
 
 pub use framework::{AnyOp, Export, Kind, Op, core_operators, decode};
 pub use framework::{Builder, View, ViewMut, elements, infer_types};

@@ -64,6 +64,11 @@ operators! {
         /// The result's type.
         to: DType,
     }
+    /// Reads each element's bits as another type of the same size. All but zero is true.
+    BitCast {
+        /// The result's type.
+        to: DType,
+    }
 }
 
 operators! {

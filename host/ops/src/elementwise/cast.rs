@@ -27,6 +27,27 @@ impl Op for Cast {
     }
 }
 
+impl Op for BitCast {
+    const KIND: Kind = Kind::Elementwise;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let (from, to) = (inputs[0].dtype, self.to);
+        ensure!(from.size() == to.size(), "{from} and {to} differ in size");
+        Ok(vec![inputs[0].with_dtype(to)])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        if self.to == DType::BOOL {
+            return Cast { to: self.to }.run(inputs, outputs);
+        }
+        Identity.run(inputs, outputs)
+    }
+
+    fn export(&self, _: &mut Export, _: &[&TensorType]) -> Result<()> {
+        bail!("opset {} has no BitCast", Export::OPSET)
+    }
+}
+
 fn lower(cx: &mut Lowering, to: DType) -> Result<ValueId> {
     // Both concern only the 8-bit floats.
     cx.ignore_attr("saturate");
@@ -35,9 +56,10 @@ fn lower(cx: &mut Lowering, to: DType) -> Result<ValueId> {
     cx.cast(x, to)
 }
 
-core_ops!(Cast);
+core_ops!(Cast, BitCast);
 
 onnx_ops! {
+    "BitCast" => |cx| cx.required_attr("to").and_then(|to| cx.forward(BitCast { to })),
     "Cast" => |cx| {
         let to = cx.required_attr("to")?;
         lower(cx, to)

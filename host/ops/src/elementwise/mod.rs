@@ -7,6 +7,7 @@ mod cast;
 mod clip;
 mod comparison;
 mod division;
+mod dropout;
 mod kernel;
 mod piecewise;
 mod power;

@@ -87,7 +87,7 @@ impl<'a> Builder<'a> {
 
     /// Adds the i64 constant `0..len`, laid along one of `rank` axes.
     pub fn positions(&mut self, len: usize, axis: usize, rank: usize) -> Result<ValueId> {
-        let shape: Vec<_> = (0..rank).map(|each| if each == axis { len } else { 1 }).collect();
+        let shape = shape::along(len, axis, rank);
         Ok(self.constant(tabulate(TensorType::new(DType::I64, shape), |i| i as i64)?))
     }
 

@@ -197,6 +197,12 @@ impl<'a> Lowering<'a> {
         contents.ok_or_else(|| error!("an operand is not known yet"))?.aligned()
     }
 
+    /// The one number in a value. See [`known`](Self::known).
+    pub(crate) fn known_number(&mut self, value: ValueId) -> Result<f64> {
+        ensure!(self.ty(value).elements() == 1, "expected one number, found {}", self.ty(value));
+        Ok(elements(&self.known(value)?)[0])
+    }
+
     /// The integers in an operand that may be left out. See [`known`](Self::known).
     pub(crate) fn optional_ints(&mut self, index: usize) -> Result<Option<Vec<i64>>> {
         let Some(value) = self.optional(index)? else { return Ok(None) };
@@ -217,6 +223,11 @@ impl<'a> Lowering<'a> {
             Some(&[value]) => Ok(Some(value)),
             Some(values) => bail!("input {index} must hold one integer, not {}", values.len()),
         }
+    }
+
+    /// The one integer in an operand that must be there.
+    pub(crate) fn int(&mut self, index: usize) -> Result<i64> {
+        self.optional_int(index)?.ok_or_else(|| error!("input {index} is missing"))
     }
 
     /// Integers that were the attribute `name` until they became an operand in opset `since`.

@@ -34,6 +34,11 @@ pub fn broadcast_strides(shape: &[usize], rank: usize) -> Vec<isize> {
     std::iter::repeat_n(0, rank - shape.len()).chain(own).collect()
 }
 
+/// The shape of `len` elements that lie along one of `rank` axes.
+pub fn along(len: usize, axis: usize, rank: usize) -> Vec<usize> {
+    (0..rank).map(|each| if each == axis { len } else { 1 }).collect()
+}
+
 /// The number of elements before `axis`, along it, and after it.
 pub fn split_at_axis(shape: &[usize], axis: usize) -> (usize, usize, usize) {
     (shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product())

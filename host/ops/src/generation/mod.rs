@@ -1,4 +1,6 @@
 //! Operators that make a tensor from a description of it.
 
 mod fill;
+mod mask;
 mod measure;
+mod random;

@@ -2,4 +2,5 @@
 
 mod gather;
 mod places;
+mod reverse;
 mod scatter;

@@ -111,8 +111,7 @@ fn lower_tensor_scatter(cx: &mut Lowering) -> Result<ValueId> {
     ensure!(given.shape == shape, "the update {given} does not fit {room} along axis {axis}");
     let mut places = cx.positions(shape[axis], axis, rank)?;
     if let Some(starts) = cx.optional(2)? {
-        let column: Vec<_> = (0..rank).map(|axis| if axis == 0 { shape[0] } else { 1 }).collect();
-        let starts = cx.reshape(starts, column)?;
+        let starts = cx.reshape(starts, shape::along(shape[0], 0, rank))?;
         places = cx.apply(Add, &[starts, places])?;
     }
     match cx.attr("mode", "linear".to_owned())?.as_str() {

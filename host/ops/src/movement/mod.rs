@@ -2,6 +2,7 @@
 
 mod concat;
 mod expand;
+mod pack;
 mod pad;
 pub(crate) mod reshape;
 mod slice;

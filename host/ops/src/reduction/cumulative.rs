@@ -39,8 +39,7 @@ fn running_sums<N: Number>(op: &CumSum, input: View, y: &mut [N]) -> Result<()> 
 
 /// The operand and the options, which CumProd shares with CumSum.
 fn read(cx: &mut Lowering) -> Result<(ValueId, CumSum)> {
-    let x = cx.input(0)?;
-    let axis = cx.optional_int(1)?.ok_or_else(|| error!("the axis is missing"))?;
+    let (x, axis) = (cx.input(0)?, cx.int(1)?);
     let (exclusive, reverse) = (cx.attr("exclusive", false)?, cx.attr("reverse", false)?);
     Ok((x, CumSum { axis: shape::axis(axis, cx.rank(x))?, exclusive, reverse }))
 }

@@ -2,5 +2,5 @@
 
 mod cumulative;
 mod fold;
-mod ranking;
+pub(crate) mod ranking;
 mod reduce;

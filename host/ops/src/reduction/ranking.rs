@@ -129,8 +129,8 @@ fn select<'a>(
 
 fn lower_top_k(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let x = cx.input(0)?;
-    let k = if cx.opset < 10 { cx.optional_attr("k")? } else { cx.optional_int(1)? };
-    let k = shape::sizes(&[k.ok_or_else(|| error!("`k` is missing"))?])?[0];
+    let k = if cx.opset < 10 { cx.required_attr("k")? } else { cx.int(1)? };
+    let k = shape::sizes(&[k])?[0];
     let (axis, largest) = (cx.axis(x, -1)?, cx.opset < 11 || cx.attr("largest", true)?);
     // Any order will do for a node that does not ask for one.
     cx.ignore_attr("sorted");

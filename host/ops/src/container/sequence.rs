@@ -1,0 +1,94 @@
+//! Operators on sequences of tensors.
+
+use crate::framework::prelude::*;
+use crate::movement::reshape::insert_axis;
+
+/// The most tensors that SplitToSequence may make.
+const MAX_PARTS: usize = 1 << 20;
+
+/// The first operand.
+fn sequence<'a>(cx: &mut Lowering<'a>) -> Result<&'a [ValueId]> {
+    match cx.item(0) {
+        Item::Sequence(tensors) => Ok(tensors),
+        _ => bail!("input 0 is not a sequence"),
+    }
+}
+
+/// A position that may count from the end of `len` tensors, as one below `limit` that does not.
+fn place(position: i64, len: usize, limit: usize) -> Result<usize> {
+    let index = if position < 0 { position + len as i64 } else { position };
+    let inside = (0..limit as i64).contains(&index);
+    ensure!(inside, "position {position} is out of range for a sequence of {len}");
+    Ok(index as usize)
+}
+
+fn lower_construct(cx: &mut Lowering) -> Result<Item> {
+    let tensors = cx.inputs()?;
+    shape::same_dtype(&tensors.iter().map(|&tensor| cx.ty(tensor)).collect::<Vec<_>>())?;
+    Ok(Item::Sequence(tensors))
+}
+
+fn lower_at(cx: &mut Lowering) -> Result<ValueId> {
+    let tensors = sequence(cx)?;
+    Ok(tensors[place(cx.int(1)?, tensors.len(), tensors.len())?])
+}
+
+fn lower_insert(cx: &mut Lowering) -> Result<Item> {
+    let (tensors, tensor) = (sequence(cx)?, cx.input(1)?);
+    shape::same_dtype(&[cx.ty(*tensors.first().unwrap_or(&tensor)), cx.ty(tensor)])?;
+    let len = tensors.len();
+    let index = place(cx.optional_int(2)?.unwrap_or(len as i64), len, len + 1)?;
+    Ok(Item::Sequence([&tensors[..index], &[tensor], &tensors[index..]].concat()))
+}
+
+fn lower_erase(cx: &mut Lowering) -> Result<Item> {
+    let mut tensors = sequence(cx)?.to_vec();
+    tensors.remove(place(cx.optional_int(1)?.unwrap_or(-1), tensors.len(), tensors.len())?);
+    Ok(Item::Sequence(tensors))
+}
+
+fn lower_split(cx: &mut Lowering) -> Result<Item> {
+    let (x, given) = (cx.input(0)?, cx.optional(1)?);
+    let (axis, keepdims) = (cx.axis(x, 0)?, cx.attr("keepdims", true)?);
+    let mut shape = cx.shape(x);
+    let size = shape.remove(axis);
+    let mut split = shape::sizes(&cx.optional_ints(1)?.unwrap_or(vec![1]))?;
+    if given.is_none_or(|given| cx.rank(given) == 0) {
+        let each = split[0];
+        ensure!(each != 0, "parts of size 0 never use up {}", cx.ty(x));
+        let starts = (0..size).step_by(each).take(MAX_PARTS + 1);
+        split = starts.map(|start| each.min(size - start)).collect();
+    }
+    ensure!(split.len() <= MAX_PARTS, "{} is cut into more than {MAX_PARTS} parts", cx.ty(x));
+    if size == 0 && split.is_empty() {
+        return Ok(Item::Sequence(Vec::new()));
+    }
+    let mut parts = cx.apply_all(Split { axis, split }, &[x])?;
+    if given.is_none() && !keepdims {
+        parts = parts.into_iter().map(|part| cx.reshape(part, &*shape)).collect::<Result<_>>()?;
+    }
+    Ok(Item::Sequence(parts))
+}
+
+fn lower_concat(cx: &mut Lowering) -> Result<ValueId> {
+    let (mut parts, stack) = (sequence(cx)?.to_vec(), cx.attr("new_axis", false)?);
+    let Some(&first) = parts.first() else { bail!("the sequence is empty") };
+    let axis = shape::axis(cx.required_attr("axis")?, cx.rank(first) + usize::from(stack))?;
+    for part in parts.iter_mut().filter(|_| stack) {
+        let (own, wanted) = (cx.ty(*part), cx.ty(first));
+        ensure!(own == wanted, "{wanted} and {own} cannot be stacked");
+        *part = insert_axis(cx, *part, axis)?;
+    }
+    cx.concat(&parts, axis)
+}
+
+onnx_ops! {
+    "SequenceEmpty" => |cx| cx.attr("dtype", DType::F32).map(|_| Item::Sequence(Vec::new())),
+    "SequenceLength" => |cx| sequence(cx).and_then(|all| cx.tensor(&[], &[all.len() as i64])),
+    "SequenceConstruct" => lower_construct,
+    "SequenceAt" => lower_at,
+    "SequenceInsert" => lower_insert,
+    "SequenceErase" => lower_erase,
+    "SplitToSequence" => lower_split,
+    "ConcatFromSequence" => lower_concat,
+}

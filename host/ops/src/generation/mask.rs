@@ -1,0 +1,60 @@
+//! Operators that compare each element's position with something: diagonals and one-hot codes.
+
+use crate::framework::prelude::*;
+use crate::movement::reshape::insert_axis;
+
+/// For each element of a matrix, how far above the main diagonal it is.
+fn diagonals(b: &mut Builder, rows: usize, columns: usize) -> Result<ValueId> {
+    let (rows, columns) = (b.positions(rows, 0, 2)?, b.positions(columns, 1, 2)?);
+    b.apply(Sub, &[columns, rows])
+}
+
+fn lower_eye_like(cx: &mut Lowering) -> Result<ValueId> {
+    let x = cx.input(0)?;
+    let [rows, columns] = cx.shape(x)[..] else { bail!("{} is not a matrix", cx.ty(x)) };
+    let (dtype, k) = (cx.attr("dtype", cx.dtype(x))?, cx.attr("k", 0_i64)?);
+    let (diagonals, k) = (diagonals(cx, rows, columns)?, cx.tensor(&[], &[k])?);
+    let eye = cx.apply(Equal, &[diagonals, k])?;
+    cx.cast(eye, dtype)
+}
+
+fn lower_trilu(cx: &mut Lowering) -> Result<ValueId> {
+    let (x, upper) = (cx.input(0)?, cx.attr("upper", true)?);
+    let [.., rows, columns] = cx.shape(x)[..] else { bail!("{} holds no matrix", cx.ty(x)) };
+    let k = match cx.optional(1)? {
+        Some(k) => cx.reshape(k, [])?,
+        None => cx.tensor(&[], &[0_i64])?,
+    };
+    let diagonals = diagonals(cx, rows, columns)?;
+    let kept = cx.apply(LessOrEqual, &if upper { [k, diagonals] } else { [diagonals, k] })?;
+    let zero = cx.scalar(0, x)?;
+    cx.apply(Where, &[kept, x, zero])
+}
+
+fn lower_one_hot(cx: &mut Lowering) -> Result<ValueId> {
+    let (indices, depth, values) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
+    let axis = shape::axis(cx.attr("axis", -1)?, cx.rank(indices) + 1)?;
+    ensure!(cx.ty(values).shape == [2], "expected an off and an on value, found {}", cx.ty(values));
+    let depth = cx.known_number(depth)?.trunc();
+    ensure!(depth >= 0., "the depth is {depth}");
+    let indices = cx.cast(indices, DType::I64)?;
+    let mut indices = insert_axis(cx, indices, axis)?;
+    let mut ty = cx.ty(indices).with_dtype(cx.dtype(values));
+    ty.shape[axis] = depth as usize;
+    ty.check_limits()?;
+    if cx.opset >= 11 {
+        let from_end = cx.with_scalar(Less, indices, 0)?;
+        let wrapped = cx.with_scalar(Add, indices, depth)?;
+        indices = cx.apply(Where, &[from_end, wrapped, indices])?;
+    }
+    let classes = cx.positions(ty.shape[axis], axis, ty.rank())?;
+    let hot = cx.apply(Equal, &[indices, classes])?;
+    let (off, on) = (cx.narrow(values, 0, 0, 1)?, cx.narrow(values, 0, 1, 1)?);
+    cx.apply(Where, &[hot, on, off])
+}
+
+onnx_ops! {
+    "EyeLike" => lower_eye_like,
+    "Trilu" => lower_trilu,
+    "OneHot" => lower_one_hot,
+}
