@@ -129,8 +129,11 @@ def checked(x: relax.Expr, is_valid: relax.Expr, message: str) -> relax.Var:
     def kernel(values: te.Tensor, flags: te.Tensor) -> te.Tensor:
         return te.extern([values.shape], [values, flags], copy, dtype=[values.dtype])
 
-    x = relax.BlockBuilder.current().emit(x)
-    flat = emit_kernel(kernel, op.flatten(x), op.flatten(op.astype(is_valid, "int8")))
+    builder = relax.BlockBuilder.current()
+    x = builder.emit(x)
+    operands = map(builder.emit, [op.flatten(x), op.flatten(op.astype(is_valid, "int8"))])
+    opaque = {"op_pattern": 8}  # TVM would try to fuse it, and fail.
+    flat = builder.emit_te(kernel, *operands, primfunc_attrs=opaque)
     return op.reshape(flat, x.ty.shape)
 
 
