@@ -1,9 +1,16 @@
 //! The `tenon` command: parses the arguments, runs one subcommand, and sets the exit status.
 
+mod bench;
+mod emit;
+mod explain;
 mod log;
+mod opt;
+mod options;
 mod output;
 mod plugin;
+mod run;
 mod setup;
+mod verify;
 
 use std::error::Error;
 use std::io::Write;
@@ -14,7 +21,7 @@ use clap::{Parser, Subcommand};
 use tenon::plugins::Registry;
 
 /// What a command returns. The error is shown to the user, and the exit status is 1.
-type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+type Result<T = (), E = Box<dyn Error>> = std::result::Result<T, E>;
 
 /// Splits an ONNX model between backends that are loaded as plugins, and runs it.
 #[derive(Parser)]
@@ -34,6 +41,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a model, and show where it ran and what it gave
+    Run(run::Args),
+    /// Time a model
+    Bench(bench::Args),
+    /// Say which backend gets each node, and why the others do not
+    Explain(explain::Args),
+    /// Check a model's results, and find the node or rewrite that spoils them
+    Verify(verify::Args),
+    /// Run passes, and write the graph as text or ONNX
+    Opt(opt::Args),
+    /// Write a model as a stand-alone source project
+    Emit(emit::Args),
     /// Show the plugins that Tenon can find
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -46,6 +65,12 @@ impl Cli {
     fn run(self, out: &mut dyn Write) -> Result {
         let registry = || Registry::discover(&self.plugin_dir);
         match self.command {
+            Command::Run(args) => args.run(&registry()?, out)?,
+            Command::Bench(args) => args.run(&registry()?, out)?,
+            Command::Explain(args) => args.run(&registry()?, out)?,
+            Command::Verify(args) => args.run(&registry()?, out)?,
+            Command::Opt(args) => args.run(&registry()?, out)?,
+            Command::Emit(args) => args.run(&registry()?, out)?,
             Command::Plugin(command) => command.run(&registry()?, out)?,
             Command::Setup(args) => args.run(&registry()?, out)?,
         }

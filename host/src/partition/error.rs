@@ -30,6 +30,9 @@ pub enum Error {
     /// Under `strict`, these nodes have no backend. Each entry gives every backend's reason.
     #[error("--strict forbids `reference`, and no backend takes these nodes:\n  {}", .0.join("\n  "))]
     Strict(Vec<String>),
+    /// A backend that was to take a whole graph declines these nodes.
+    #[error("`{backend}` cannot take the whole model:\n  {}", nodes.join("\n  "))]
+    NotWhole { backend: String, nodes: Vec<String> },
     /// There is no such pass.
     #[error("there is no placement pass `{0}`: the choices are {known}", known = super::PASSES.join(", "))]
     UnknownPass(String),

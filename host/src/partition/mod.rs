@@ -37,7 +37,7 @@ pub use abi::to_abi;
 pub use annotate::Declined;
 pub use bans::Bans;
 pub use error::Error;
-pub use planner::{PASSES, Partitioned, partition, run_passes};
+pub use planner::{PASSES, Partitioned, as_one_region, partition, run_passes};
 pub use policy::Policy;
 pub use report::{LayoutCopy, RegionReport, Report, TensorReport};
 pub use rule::Rule;

@@ -10,6 +10,7 @@ use super::place::places;
 use super::show::earlier_targets;
 use super::{Bans, Error, Policy, Result};
 use crate::passes::PassContext;
+use crate::plugins::Backend;
 
 /// The placement passes, in order. Each needs those before it.
 pub const PASSES: &[&str] = &[
@@ -46,8 +47,18 @@ pub fn partition(
     bans: &Bans,
     cx: &PassContext,
 ) -> Result<Partitioned> {
-    let declined = Planner { policy, bans, cx }.run(&mut graph, "partition")?;
+    let declined = Planner { policy, bans, cx, one_region: false }.run(&mut graph, "partition")?;
     Ok(Partitioned { graph, declined })
+}
+
+/// Gives a whole graph to one backend, as one region even if its parts are not connected.
+pub fn as_one_region(mut graph: Graph, backend: &Backend, cx: &PassContext) -> Result<Graph> {
+    let policy = &Policy { backends: vec![backend.clone()], rules: Vec::new(), strict: true };
+    let planner = Planner { policy, bans: &Bans::default(), cx, one_region: true };
+    match planner.run(&mut graph, "partition") {
+        Err(Error::Strict(nodes)) => Err(Error::NotWhole { backend: backend.name().into(), nodes }),
+        result => result.map(|_| graph),
+    }
 }
 
 /// Runs the named [`PASSES`] and those that they need, and gives a graph that shows the result
@@ -62,7 +73,7 @@ pub fn run_passes(
         return Err(Error::UnknownPass(unknown.to_string()));
     }
     if let Some(last) = PASSES.iter().rfind(|pass| passes.contains(pass)) {
-        Planner { policy, bans: &Bans::default(), cx }.run(&mut graph, last)?;
+        Planner { policy, bans: &Bans::default(), cx, one_region: false }.run(&mut graph, last)?;
     }
     Ok(graph)
 }
@@ -72,6 +83,7 @@ pub(super) struct Planner<'a> {
     pub policy: &'a Policy,
     pub bans: &'a Bans,
     pub cx: &'a PassContext,
+    one_region: bool,
 }
 
 impl Planner<'_> {
@@ -110,7 +122,9 @@ impl Planner<'_> {
             return Ok(Vec::new());
         }
 
-        let mut regions = if self.cx.is_enabled("merge-regions") {
+        let mut regions = if self.one_region && !units.is_empty() {
+            vec![Region::new(units)]
+        } else if self.cx.is_enabled("merge-regions") {
             self.pass("merge-regions", graph, |graph| {
                 Ok(self.merge_regions(graph, units, &mut annotations, &mut pins))
             })?

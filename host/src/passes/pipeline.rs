@@ -3,13 +3,13 @@
 use tenon_ir::Graph;
 
 use super::rewrite::apply_rules;
-use super::{Folder, PassContext, Result, algebra, batch_norm, cse, fold, recognize};
+use super::{Folder, PassContext, Result, algebra, batch_norm, cse, fold, fuse, recognize};
 
 /// A pass that leaves a graph's results as they are, up to rounding.
 pub struct Pass {
     /// What `--disable-pass` and `tenon opt --passes` call it.
     pub name: &'static str,
-    /// The lowest optimisation level that runs it.
+    /// The lowest optimisation level that runs it. Some run only when they are named.
     pub level: u8,
     /// Whether it also works on the general form.
     pub general: bool,
@@ -54,8 +54,29 @@ const BATCH_NORM: Pass = Pass {
     body: |graph, cx, folder| apply_rules(graph, cx, folder, batch_norm::RULES),
 };
 
+const FUSE: Pass = Pass {
+    name: "fuse-ops",
+    level: u8::MAX,
+    general: false,
+    body: |graph, _, _| {
+        fuse::fuse_ops(graph);
+        Ok(())
+    },
+};
+
+const DEFUSE: Pass = Pass {
+    name: "defuse-ops",
+    level: u8::MAX,
+    general: true,
+    body: |graph, _, _| {
+        fuse::defuse_ops(graph);
+        Ok(())
+    },
+};
+
 /// Every such pass.
-pub const PASSES: [Pass; 6] = [DEAD_CODE, FOLD, SIMPLIFY, COMMON, RECOGNIZE, BATCH_NORM];
+pub const PASSES: [Pass; 8] =
+    [DEAD_CODE, FOLD, SIMPLIFY, COMMON, RECOGNIZE, BATCH_NORM, FUSE, DEFUSE];
 
 impl Pass {
     /// Runs the pass, whatever the context's level and disabled passes.
@@ -64,11 +85,14 @@ impl Pass {
     }
 }
 
-/// Runs the passes that the context asks for on a graph in normal form.
+/// Runs the passes that the context asks for, of those that suit the graph's form.
 pub fn simplify(graph: &mut Graph, cx: &PassContext, folder: &Folder) -> Result<()> {
+    let is_normal = graph.opset.is_none();
     // Simplifying can expose constants, and recognising leaves transposes that cancel.
     [DEAD_CODE, FOLD, SIMPLIFY, FOLD, COMMON, RECOGNIZE, BATCH_NORM, SIMPLIFY]
         .iter()
-        .filter(|pass| pass.level <= cx.opt_level && cx.is_enabled(pass.name))
+        .filter(|pass| {
+            pass.level <= cx.opt_level && cx.is_enabled(pass.name) && (is_normal || pass.general)
+        })
         .try_for_each(|pass| pass.run(graph, cx, folder))
 }

@@ -23,6 +23,16 @@ pub struct Stage {
     pub writes: Vec<(ValueId, Item<usize>)>,
 }
 
+impl Stage {
+    /// A graph that is in normal form already.
+    fn whole(graph: &Graph) -> Self {
+        let input = |&id: &ValueId| (id, Item::Tensor(Expected::Input(graph.ty(id).clone())));
+        let signature = Signature(graph.inputs.iter().map(input).collect());
+        let writes = graph.outputs.iter().copied().zip((0..).map(Item::Tensor)).collect();
+        Self { graph: graph.clone(), end: graph.nodes().len(), signature, writes }
+    }
+}
+
 /// The position of the last node that reads each value. Outputs are read after the last node.
 pub fn last_uses(graph: &Graph) -> Table<ValueId, usize> {
     let mut last = Table::default();
@@ -95,6 +105,9 @@ pub fn next_stage(
     scope: &Scope,
     start: usize,
 ) -> Result<Stage> {
+    if general.opset.is_none() {
+        return Ok(Stage::whole(general));
+    }
     let mut lowerer = Lowerer::new(general, scope);
     let end = lowerer.lower_from(start)?;
     let defined = general.nodes()[start..end].iter().flat_map(|node| &node.outputs);

@@ -1,0 +1,97 @@
+//! `tenon bench`: times a model.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use tenon::Session;
+use tenon::plugins::{Need, Registry};
+use tenon::tools::{Latency, Profile, measure, profile};
+
+use crate::Result;
+use crate::options::{Model, Planning};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: Model,
+
+    /// How long to run for
+    #[arg(long, value_name = "S", default_value = "3", value_parser = parse_seconds)]
+    seconds: Duration,
+
+    /// Also time each kernel, for as long again
+    #[arg(long)]
+    profile: bool,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    planning: Planning,
+}
+
+#[derive(Serialize)]
+struct Results {
+    version: u32,
+    /// From opening the file to the first outputs, less the time to read or make the inputs.
+    first_result_ms: f64,
+    #[serde(flatten)]
+    latency: Latency,
+    #[serde(flatten)]
+    profile: Option<Profile>,
+}
+
+impl Args {
+    pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
+        let options = self.planning.session_options(registry, Need::Run)?;
+        let start = Instant::now();
+        let graph = self.model.open()?;
+        let opening = start.elapsed();
+        let inputs = self.model.inputs(&graph)?;
+        let start = Instant::now();
+        let session = Session::new(graph, options)?;
+        session.run(&inputs)?;
+        let results = Results {
+            version: 1,
+            first_result_ms: (opening + start.elapsed()).as_secs_f64() * 1e3,
+            latency: measure(&session, &inputs, self.seconds)?,
+            profile: self.profile.then(|| profile(&session, &inputs, self.seconds)).transpose()?,
+        };
+        match self.json {
+            true => Ok(writeln!(out, "{}", serde_json::to_string_pretty(&results)?)?),
+            false => results.print(out),
+        }
+    }
+}
+
+impl Results {
+    fn print(self, out: &mut dyn Write) -> Result {
+        let Latency { runs, min_ms, median_ms, p90_ms, p99_ms, .. } = self.latency;
+        writeln!(out, "median {median_ms:.3} ms over {runs} runs")?;
+        writeln!(out, "fastest {min_ms:.3} ms, 90% {p90_ms:.3} ms, 99% {p99_ms:.3} ms")?;
+        writeln!(out, "first result after {:.1} ms", self.first_result_ms)?;
+        let Some(Profile { compute_share, mut kernels }) = self.profile else { return Ok(()) };
+        kernels.sort_by(|a, b| b.ms.total_cmp(&a.ms));
+        let width = kernels.iter().map(|row| row.kernel.len()).max().unwrap_or(0);
+        writeln!(out, "\n{:>9} {:>6}  {:10} {:width$}  node", "ms", "share", "backend", "kernel")?;
+        for row in kernels {
+            let (ms, share) = (row.ms, row.share * 100.);
+            writeln!(
+                out,
+                "{ms:9.3} {share:5.1}%  {:10} {:width$}  {}",
+                row.backend, row.kernel, row.node
+            )?;
+        }
+        Ok(writeln!(
+            out,
+            "\n{:.1}% of a run is in backends' compute kernels",
+            compute_share * 100.
+        )?)
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}

@@ -1,0 +1,94 @@
+//! `tenon opt`: runs passes, and writes the graph as text or ONNX.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use tenon::files::write_atomically;
+use tenon::passes::{self, Folder, PassContext, specialize};
+use tenon::plugins::{Need, Registry};
+use tenon::runtime::order_inputs;
+use tenon::{Graph, onnx, partition};
+use tenon_ir::text::abridged;
+
+use crate::Result;
+use crate::options::{Model, Planning, pass_names};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: Model,
+
+    /// The passes, in order [default: those of --opt-level that suit the graph's form]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = pass_names())]
+    passes: Option<Vec<String>>,
+
+    /// Write here: ONNX if the name ends in .onnx, or else text [default: text on standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    #[command(flatten)]
+    planning: Planning,
+}
+
+impl Args {
+    pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
+        let mut graph = self.model.open()?;
+        if self.model.has_inputs() {
+            graph = self.specialize(&graph)?;
+        }
+        let options = self.planning.session_options(registry, Need::Inspect)?;
+        let (cx, folder) = (&options.passes, &Folder::default());
+        match &self.passes {
+            None => passes::simplify(&mut graph, cx, folder)?,
+            Some(names) => {
+                let names: Vec<_> = names.iter().map(String::as_str).collect();
+                // Placement passes hand side tables to each other, so neighbours run as one.
+                let places = |name: &str| partition::PASSES.contains(&name);
+                for run in names.chunk_by(|a, b| places(a) && places(b)) {
+                    graph = match passes::PASSES.iter().find(|pass| pass.name == run[0]) {
+                        Some(pass) => self.apply(pass, graph, cx)?,
+                        None => {
+                            partition::run_passes(self.normal(graph)?, run, &options.policy, cx)?
+                        }
+                    };
+                }
+            }
+        }
+        match &self.output {
+            Some(path) if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) => {
+                onnx::export(&graph, path)?;
+            }
+            Some(path) => write_atomically(path, |file| Ok(write!(file, "{graph}")?))?,
+            None => out.write_all(abridged(&graph).to_string().as_bytes())?,
+        }
+        Ok(())
+    }
+
+    fn apply(&self, pass: &passes::Pass, graph: Graph, cx: &PassContext) -> Result<Graph> {
+        let mut graph = if pass.general { graph } else { self.normal(graph)? };
+        if cx.is_enabled(pass.name) {
+            pass.run(&mut graph, cx, &Folder::default())?;
+        }
+        Ok(graph)
+    }
+
+    /// The graph in normal form, for a pass that needs it. Sizes are never guessed here, since the
+    /// result would hold them.
+    fn normal(&self, graph: Graph) -> Result<Graph> {
+        let mut inputs = graph.inputs.iter().map(|&input| &graph[input]);
+        match inputs.find(|input| input.ty.as_static().is_none()) {
+            _ if graph.opset.is_none() => Ok(graph),
+            Some(free) => {
+                let (name, ty) = (&free.name, &free.ty);
+                Err(format!("these passes need static shapes, and input `{name}` is {ty}: give --shape or --inputs").into())
+            }
+            None => self.specialize(&graph),
+        }
+    }
+
+    fn specialize(&self, graph: &Graph) -> Result<Graph> {
+        let normal = specialize(graph, &order_inputs(graph, &self.model.inputs(graph)?)?)?;
+        self.model.allow_fixed_inputs(graph, &normal)?;
+        Ok(normal)
+    }
+}

@@ -1,0 +1,218 @@
+//! The options that the commands on a model share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use tenon::files::{open_model, read_npz};
+use tenon::partition::{self, Policy, Rule};
+use tenon::passes::{self, Instrument, PassContext};
+use tenon::plugins::{Backend, Need, REFERENCE, Registry, Services};
+use tenon::runtime::order_inputs;
+use tenon::tools::random_inputs;
+use tenon::{Graph, SessionOptions, Tensor};
+
+use crate::Result;
+
+/// Tensors under a model's own names.
+pub type Named = Vec<(String, Tensor)>;
+
+#[derive(clap::Args)]
+pub struct Model {
+    /// An ONNX file or a text graph
+    pub model: PathBuf,
+
+    /// The inputs, under the model's names; without them, seeded random data is used
+    #[arg(long, value_name = "IN.npz")]
+    inputs: Option<PathBuf>,
+
+    /// The shape of an input's random data; may be repeated
+    #[arg(long, value_name = "NAME=1x3x224x224", value_parser = parse_shape, conflicts_with = "inputs")]
+    shape: Vec<(String, Vec<usize>)>,
+}
+
+impl Model {
+    pub fn open(&self) -> Result<Graph> {
+        Ok(open_model(&self.model)?)
+    }
+
+    /// Whether the user has said anything about the inputs.
+    pub fn has_inputs(&self) -> bool {
+        self.inputs.is_some() || !self.shape.is_empty()
+    }
+
+    /// The given inputs, checked against the model, or else random ones.
+    pub fn inputs(&self, graph: &Graph) -> Result<Named> {
+        let Some(path) = &self.inputs else { return Ok(random_inputs(graph, &self.shape)?) };
+        let inputs = read_npz(path)?;
+        order_inputs(graph, &inputs).map_err(|error| format!("{}: {error}", path.display()))?;
+        Ok(inputs)
+    }
+
+    /// Lets an input's contents be built into what is written, unless they were made up.
+    pub fn allow_fixed_inputs(&self, model: &Graph, specialised: &Graph) -> Result {
+        let is_kept = |name| specialised.inputs.iter().any(|&it| specialised[it].name == name);
+        let names = model.inputs.iter().map(|&input| &model[input].name);
+        for name in names.filter(|&name| !is_kept(name.clone())) {
+            if self.inputs.is_none() {
+                return Err(format!(
+                    "the contents of input `{name}` decide a shape: give --inputs"
+                )
+                .into());
+            }
+            tracing::warn!("input `{name}` decides a shape, so its contents are built in");
+        }
+        Ok(())
+    }
+}
+
+fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
+    let wrong = || "expected NAME=1x3x224x224, or NAME= for a scalar".to_string();
+    let (name, sizes) = text.rsplit_once('=').ok_or_else(wrong)?;
+    let sizes = sizes.split(['x', 'X', ',']).filter(|_| !sizes.is_empty());
+    let sizes = sizes.map(|size| size.trim().parse().map_err(|_| wrong()));
+    Ok((name.into(), sizes.collect::<Result<_, _>>()?))
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Backends")]
+pub struct Loading {
+    /// Set one of a backend's options; may be repeated
+    #[arg(long, value_name = "BACKEND.KEY=VALUE")]
+    option: Vec<String>,
+
+    /// How many threads compute [default: one for each processor]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=Services::MAX_THREADS as u64))]
+    threads: Option<u64>,
+}
+
+impl Loading {
+    /// The backends with these names, or else the default ones.
+    pub fn load(
+        &self,
+        registry: &Registry,
+        names: Option<&[String]>,
+        need: Need,
+    ) -> Result<Vec<Backend>> {
+        let services = Services::new(self.threads.unwrap_or(0) as usize);
+        Ok(registry.backends(names, &self.option, &services, need)?)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Backends")]
+pub struct Planning {
+    /// The backends in order of priority [default: the available in-process ones]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    backends: Option<Vec<String>>,
+
+    /// Put nodes on a backend, as in `op:Conv=dnnl` or `/layer4/*=torch`; the last match wins
+    #[arg(long, value_name = "RULE")]
+    place: Vec<Rule>,
+
+    /// Fail rather than fall back to `reference`
+    #[arg(long)]
+    strict: bool,
+
+    #[command(flatten)]
+    loading: Loading,
+
+    #[command(flatten)]
+    passes: Passes,
+}
+
+impl Planning {
+    pub fn session_options(&self, registry: &Registry, need: Need) -> Result<SessionOptions> {
+        let names = self.backend_names(registry, need)?;
+        let backends = self.loading.load(registry, names.as_deref(), need)?;
+        // Whoever names `reference` is not falling back to it.
+        let named_reference = self.backends.iter().flatten().any(|name| is_reference(name));
+        let strict = self.strict && !named_reference;
+        let policy = Policy { backends, rules: self.place.clone(), strict };
+        Ok(SessionOptions { policy, passes: self.passes.context()? })
+    }
+
+    /// The plugins to load. Without `--backends`, one that a rule names comes after the defaults.
+    fn backend_names(&self, registry: &Registry, need: Need) -> Result<Option<Vec<String>>> {
+        if let Some(names) = &self.backends {
+            let names: Vec<_> = names.iter().map(|name| name.trim().to_string()).collect();
+            return match names.iter().position(|name| is_reference(name)) {
+                Some(position) if position + 1 < names.len() => {
+                    Err("`reference` takes every node, so it can only be the last backend".into())
+                }
+                last => Ok(Some(names[..last.unwrap_or(names.len())].to_vec())),
+            };
+        }
+        if self.place.is_empty() {
+            return Ok(None);
+        }
+        let defaults = self.loading.load(registry, None, need)?;
+        let mut names: Vec<_> = defaults.iter().map(|backend| backend.name().to_string()).collect();
+        for name in self.place.iter().map(Rule::backend).filter(|name| !is_reference(name)) {
+            if !names.iter().any(|known| known == name) {
+                names.push(name.into());
+            }
+        }
+        Ok(Some(names))
+    }
+}
+
+fn is_reference(name: &str) -> bool {
+    name.trim().eq_ignore_ascii_case(REFERENCE)
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Passes")]
+pub struct Passes {
+    /// 0 leaves the arithmetic alone, 1 makes exact rewrites, 2 also those that change rounding
+    #[arg(long, value_name = "0..2", default_value_t = 2, value_parser = clap::value_parser!(u8).range(0..=2))]
+    opt_level: u8,
+
+    /// Skip a pass; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = pass_names(), hide_possible_values = true)]
+    disable_pass: Vec<String>,
+
+    /// Set an option of the passes; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
+    pass_option: Vec<(String, String)>,
+
+    /// Print the graph to standard error after a pass; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = pass_names(), hide_possible_values = true)]
+    dump_after: Vec<String>,
+}
+
+impl Passes {
+    pub fn context(&self) -> Result<PassContext> {
+        let mut cx = PassContext {
+            opt_level: self.opt_level,
+            disabled: self.disable_pass.iter().cloned().collect(),
+            instruments: vec![Arc::new(Dump(self.dump_after.clone()))],
+            ..PassContext::default()
+        };
+        self.pass_option.iter().try_for_each(|(key, value)| cx.set_option(key, value))?;
+        Ok(cx)
+    }
+}
+
+/// Accepts the name of any pass.
+pub fn pass_names() -> PossibleValuesParser {
+    let simplifying = passes::PASSES.iter().map(|pass| pass.name);
+    PossibleValuesParser::new(simplifying.chain(partition::PASSES.iter().copied()))
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
+}
+
+/// Logs the graph after these passes.
+struct Dump(Vec<String>);
+
+impl Instrument for Dump {
+    fn after_pass(&self, pass: &str, graph: &Graph, _: Duration) {
+        if self.0.iter().any(|wanted| wanted == pass) {
+            tracing::info!("# after {pass}\n{}", tenon_ir::text::abridged(graph));
+        }
+    }
+}

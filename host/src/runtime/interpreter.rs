@@ -1,0 +1,182 @@
+//! Walks a general graph stage by stage, with a bounded cache of plans for each starting point.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+use tenon_ir::{Graph, Node, Table, Tensor, ValueId};
+use tenon_ops::{Item, evaluate_onnx_node};
+use tenon_plugin_api::error;
+
+use super::{Planner, Result, control};
+use crate::passes::signature::{Known, Scope, Signature};
+use crate::passes::specialize::{Stage, last_uses, next_stage, runs_alone};
+
+/// How many plans are kept for each node at which a stage starts.
+const PLANS_KEPT: usize = 64;
+
+/// What a [`Program`] does with its stages: runs them, or also explains or checks them.
+pub trait Engine {
+    /// What is kept of a stage.
+    type Plan;
+
+    /// What simplifies the stages, and knows the user's wishes.
+    fn planner(&self) -> &Planner;
+
+    /// Plans a simplified stage.
+    fn plan(&self, graph: Graph) -> Result<Self::Plan>;
+
+    /// Computes a stage's outputs.
+    fn run(&self, plan: &Self::Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
+
+    /// Does the `work` of a node that is in no stage and has no bodies.
+    fn run_alone<T>(&self, _node: &Node, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        work()
+    }
+}
+
+/// A graph with the plans that it has needed so far. Runs may overlap.
+pub struct Program<P> {
+    /// The graph.
+    pub graph: Graph,
+    last_uses: Table<ValueId, usize>,
+    /// The programs of the bodies of the node at each position.
+    bodies: FxHashMap<usize, Vec<Program<P>>>,
+    /// The plans for each starting position, most recently used first.
+    plans: Mutex<FxHashMap<usize, VecDeque<Arc<Planned<P>>>>>,
+}
+
+struct Planned<P> {
+    /// `None` if the stage holds no node.
+    plan: Option<P>,
+    /// Whether each output turned out to be a constant.
+    constant: Vec<bool>,
+    end: usize,
+    signature: Signature,
+    writes: Vec<(ValueId, Item<usize>)>,
+}
+
+impl<P> Program<P> {
+    /// A program with no plans yet.
+    pub fn new(mut graph: Graph) -> Self {
+        graph.remove_dead_nodes();
+        let nested = graph.nodes().iter().enumerate().filter(|_| graph.opset.is_some());
+        let bodies = nested.filter(|(_, node)| !node.bodies.is_empty()).map(|(position, node)| {
+            (position, node.bodies.iter().map(|body| Self::new(body.graph.clone())).collect())
+        });
+        let (bodies, last_uses) = (bodies.collect(), last_uses(&graph));
+        Self { graph, last_uses, bodies, plans: Mutex::default() }
+    }
+
+    /// The outputs of a model, whose inputs and outputs are all tensors.
+    pub fn run_model(
+        &self,
+        engine: &impl Engine<Plan = P>,
+        inputs: &[Tensor],
+    ) -> Result<Vec<Tensor>> {
+        let outputs = self.run(engine, inputs.iter().map(Known::data).map(Item::Tensor))?;
+        let tensor = |(item, name)| match item {
+            Item::Tensor(Known { tensor, .. }) => Ok(tensor),
+            _ => Err(error!("output `{name}` is not a tensor").into()),
+        };
+        outputs.into_iter().zip(&self.graph.output_names).map(tensor).collect()
+    }
+
+    /// The outputs of a model or a body.
+    pub fn run(
+        &self,
+        engine: &impl Engine<Plan = P>,
+        inputs: impl IntoIterator<Item = Item<Known>>,
+    ) -> Result<Vec<Item<Known>>> {
+        let (mut scope, mut position) = (Scope::new(&self.graph, inputs), 0);
+        while position < self.graph.nodes().len() {
+            let end = match self.run_stage(engine, &mut scope, position)? {
+                Some(end) => end,
+                None => self.run_node(engine, &mut scope, position).map(|()| position + 1)?,
+            };
+            let read = self.graph.nodes()[position..end].iter().flat_map(|node| &node.inputs);
+            if end < self.graph.nodes().len() {
+                read.filter(|&&v| self.last_uses[v] < end).for_each(|&v| scope.set(v, Item::None));
+            }
+            position = end;
+        }
+        Ok(self.graph.outputs.iter().map(|&output| scope.get(&self.graph, output)).collect())
+    }
+
+    /// Runs the stage at `start` and returns its end, unless the node there must run by itself.
+    fn run_stage(
+        &self,
+        engine: &impl Engine<Plan = P>,
+        scope: &mut Scope,
+        start: usize,
+    ) -> Result<Option<usize>> {
+        let node = &self.graph.nodes()[start];
+        let is_constant =
+            |&v: &ValueId| scope.get(&self.graph, v).tensors().iter().all(|t| t.constant);
+        if self.graph.opset.is_some() && runs_alone(node, || node.inputs.iter().all(is_constant)) {
+            return Ok(None);
+        }
+        let (planned, inputs) = self.plan_for(engine, scope, start)?;
+        let Some(plan) = &planned.plan else { return Ok(None) };
+        let outputs = engine.run(plan, &inputs)?;
+        let known =
+            |&i: &usize| Known { tensor: outputs[i].clone(), constant: planned.constant[i] };
+        planned.writes.iter().for_each(|(value, indices)| scope.set(*value, indices.map(known)));
+        Ok(Some(planned.end))
+    }
+
+    /// The plan that fits the scope, and its inputs. The lock is held while planning, so that runs
+    /// which start together plan once.
+    fn plan_for(
+        &self,
+        engine: &impl Engine<Plan = P>,
+        scope: &Scope,
+        start: usize,
+    ) -> Result<(Arc<Planned<P>>, Vec<Tensor>)> {
+        let mut plans = self.lock();
+        let kept = plans.entry(start).or_default();
+        let fits = |(index, planned): (usize, &Arc<Planned<P>>)| {
+            Some((index, planned.signature.inputs(scope)?))
+        };
+        if let Some((index, inputs)) = kept.iter().enumerate().find_map(fits) {
+            kept.make_contiguous()[..=index].rotate_right(1);
+            return Ok((kept[0].clone(), inputs));
+        }
+        let Stage { graph, end, signature, writes } =
+            next_stage(&self.graph, &self.last_uses, scope, start)?;
+        let graph = engine.planner().simplify(graph)?;
+        let constant = graph.outputs.iter().map(|&v| graph.constant(v).is_some()).collect();
+        let plan = (end > start).then(|| engine.plan(graph)).transpose()?;
+        let inputs = signature.inputs(scope).expect("a stage fits the scope that it was made for");
+        kept.push_front(Arc::new(Planned { plan, constant, end, signature, writes }));
+        kept.truncate(PLANS_KEPT);
+        Ok((kept[0].clone(), inputs))
+    }
+
+    fn run_node(
+        &self,
+        engine: &impl Engine<Plan = P>,
+        scope: &mut Scope,
+        position: usize,
+    ) -> Result<()> {
+        let node = &self.graph.nodes()[position];
+        let opset = self.graph.opset.expect("a graph in normal form is one stage");
+        let inputs: Vec<_> = node.inputs.iter().map(|&v| scope.get(&self.graph, v)).collect();
+        let results = match self.bodies.get(&position) {
+            Some(bodies) => control::run(engine, node, opset, bodies, &inputs)?,
+            None => engine.run_alone(node, || {
+                engine.planner().allow_on_host(node)?;
+                let inputs: Vec<_> =
+                    inputs.iter().map(|item| item.map(|t| t.tensor.clone())).collect();
+                let results = evaluate_onnx_node(node, opset, &inputs)?;
+                Ok(results.iter().map(|item| item.map(Known::data)).collect())
+            })?,
+        };
+        node.outputs.iter().zip(results).for_each(|(&output, item)| scope.set(output, item));
+        Ok(())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, FxHashMap<usize, VecDeque<Arc<Planned<P>>>>> {
+        self.plans.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,218 @@
+//! Runs a schedule. This is where planned offsets become the pointers that cross the ABI.
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{ptr, slice};
+
+use tenon_ir::{Tensor, TensorType};
+use tenon_ops::{AnyOp, View, ViewMut};
+use tenon_plugin_api::abi::{DLDevice, DLTensor, Handle, KernelKind, RunArgs};
+use tenon_plugin_api::memory::Buffer;
+
+use super::schedule::{Operand, Place, Schedule, Step, Work};
+use super::{Result, Timing};
+use crate::plugins::{Executable, REFERENCE};
+
+/// Things that one run at a time borrows, and that wait here in between.
+pub struct Spares<T>(Mutex<Vec<T>>);
+
+impl<T> Default for Spares<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Spares<T> {
+    fn take(&self) -> Option<T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).pop()
+    }
+
+    fn put(&self, spare: T) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(spare);
+    }
+}
+
+/// One stage, ready to run. Runs may overlap: each has its own arena and frame.
+pub struct Plan {
+    schedule: Schedule,
+    /// Shared by a session's plans, since a run is in one stage at a time.
+    arenas: Arc<Spares<Buffer>>,
+    frames: Spares<Frame>,
+}
+
+/// What a run needs besides its arena.
+struct Frame {
+    /// A context for each step that is a region.
+    contexts: Vec<Option<Handle>>,
+    /// For each result, the last two tensors that were handed out. One that the caller has dropped
+    /// is written again; the other serves a caller who holds one run's outputs through the next.
+    results: Vec<[Option<Tensor>; 2]>,
+}
+
+impl Plan {
+    pub(super) fn new(schedule: Schedule, arenas: Arc<Spares<Buffer>>) -> Self {
+        Self { schedule, arenas, frames: Spares::default() }
+    }
+
+    /// Computes the outputs, and adds each kernel's time to `timings` if that is given.
+    pub fn run(&self, inputs: &[Tensor], timings: Option<&mut Vec<Timing>>) -> Result<Vec<Tensor>> {
+        let inputs = inputs.iter().map(Tensor::aligned).collect::<Result<Vec<_>, _>>()?;
+        let bytes = self.schedule.arena_bytes;
+        let spare = self.arenas.take().filter(|arena| arena.len() >= bytes);
+        let mut arena = spare.map_or_else(|| Buffer::zeroed(bytes), Ok)?;
+        let mut frame = self.frames.take().map_or_else(|| self.new_frame(), Ok)?;
+        let outputs = self.run_in(&inputs, &mut arena, &mut frame, timings);
+        self.arenas.put(arena);
+        // A context in which a run failed may be in any state.
+        if outputs.is_ok() {
+            self.frames.put(frame);
+        }
+        outputs
+    }
+
+    fn new_frame(&self) -> Result<Frame> {
+        let context = |step: &Step| match &step.work {
+            Work::Region(executable, _) => executable.create_context().map(Some),
+            Work::Kernel(_) => Ok(None),
+        };
+        let contexts = self.schedule.steps.iter().map(context).collect::<Result<_, _>>()?;
+        Ok(Frame { contexts, results: vec![[None, None]; self.schedule.results.len()] })
+    }
+
+    fn run_in(
+        &self,
+        inputs: &[Tensor],
+        arena: &mut Buffer,
+        frame: &mut Frame,
+        mut timings: Option<&mut Vec<Timing>>,
+    ) -> Result<Vec<Tensor>> {
+        let Schedule { steps, blocks, outputs, results, .. } = &self.schedule;
+        let results = frame.results.iter_mut().zip(results).map(|(recent, ty)| claim(recent, ty));
+        let mut results = results.collect::<Result<Vec<_>>>()?;
+        let address = |place: &Place| match place {
+            Place::Input(index) => inputs[*index].bytes().as_ptr().cast_mut(),
+            Place::Constant(tensor) => tensor.bytes().as_ptr().cast_mut(),
+            Place::Arena(offset) => arena.as_mut_ptr().wrapping_add(*offset),
+            Place::Result(index) => results[*index].bytes_mut().expect("claimed").as_mut_ptr(),
+        };
+        let memory = Memory(blocks.iter().map(address).collect());
+        for (step, context) in steps.iter().zip(&frame.contexts) {
+            match (&step.work, context) {
+                (Work::Region(executable, scratch), Some(context)) => {
+                    memory.run_region(
+                        step,
+                        executable,
+                        *scratch,
+                        context,
+                        timings.as_deref_mut(),
+                    )?;
+                }
+                (Work::Kernel(op), _) => memory.run_kernel(step, &**op, timings.as_deref_mut())?,
+                (Work::Region(..), None) => unreachable!("each region has a context"),
+            }
+        }
+        let output = |operand: &Operand| {
+            let tensor = match &blocks[operand.block] {
+                Place::Input(index) => &inputs[*index],
+                Place::Constant(tensor) => tensor,
+                Place::Result(index) => &*results[*index],
+                Place::Arena(_) => unreachable!("no output is in the arena"),
+            };
+            Ok(tensor.reshaped(operand.ty.shape.clone())?)
+        };
+        outputs.iter().map(output).collect()
+    }
+}
+
+/// A tensor for a result that nobody else refers to: a recent one if possible.
+fn claim<'a>(recent: &'a mut [Option<Tensor>; 2], ty: &TensorType) -> Result<&'a mut Tensor> {
+    let is_free = |slot: &mut Option<Tensor>| slot.as_mut().and_then(Tensor::bytes_mut).is_some();
+    if !is_free(&mut recent[0]) {
+        recent.swap(0, 1);
+    }
+    if !is_free(&mut recent[0]) {
+        recent[0] = Some(Tensor::zeros(ty.clone())?);
+    }
+    Ok(recent[0].as_mut().expect("it was just filled"))
+}
+
+/// The address of each block during one run.
+///
+/// Every block is aligned, initialised, as large as its operands, and outlives the run. A step's
+/// outputs and scratch are in the arena or are results, and the memory plan keeps them apart from
+/// each other and from its inputs.
+struct Memory(Vec<*mut u8>);
+
+impl Memory {
+    fn run_kernel(
+        &self,
+        step: &Step,
+        op: &dyn AnyOp,
+        timings: Option<&mut Vec<Timing>>,
+    ) -> Result<()> {
+        let start = timings.is_some().then(Instant::now);
+        let inputs = step.inputs.iter().map(|Operand { block, ty, .. }| View {
+            ty,
+            // SAFETY: see `Memory`. Nothing writes an input during its step.
+            bytes: unsafe { slice::from_raw_parts(self.0[*block], ty.byte_size()) },
+        });
+        let outputs = step.outputs.iter().map(|Operand { block, ty, .. }| ViewMut {
+            ty,
+            // SAFETY: see `Memory`. Nothing else refers to an output during its step.
+            bytes: unsafe { slice::from_raw_parts_mut(self.0[*block], ty.byte_size()) },
+        });
+        op.compute(&inputs.collect::<Vec<_>>(), &mut outputs.collect::<Vec<_>>())
+            .map_err(|error| error.context(&step.origin))?;
+        if let (Some(timings), Some(start)) = (timings, start) {
+            timings.push(Timing::of_node(REFERENCE, &step.origin, start.elapsed()));
+        }
+        Ok(())
+    }
+
+    fn run_region(
+        &self,
+        step: &Step,
+        executable: &Executable,
+        scratch: usize,
+        context: &Handle,
+        timings: Option<&mut Vec<Timing>>,
+    ) -> Result<()> {
+        let tensors: Vec<_> =
+            step.inputs.iter().chain(&step.outputs).map(|o| self.dlpack(o)).collect();
+        let (inputs, outputs) = tensors.split_at(step.inputs.len());
+        let (inputs, outputs, scratch) = (inputs.into(), outputs.into(), self.0[scratch]);
+        let args = RunArgs { context, inputs, outputs, scratch, stream: ptr::null_mut() };
+        let Some(timings) = timings else {
+            // SAFETY: see `Memory`. The operands have the region's own types and layouts.
+            return Ok(unsafe { executable.run(&args) }?);
+        };
+        let (backend, start) = (executable.backend().name(), Instant::now());
+        // SAFETY: as above.
+        let kernels = unsafe { executable.profile(&args) }?;
+        if kernels.is_empty() {
+            let whole = Timing::of_node(backend, &step.origin, start.elapsed());
+            timings.push(Timing { kernel: "region".into(), ..whole });
+        }
+        timings.extend(kernels.into_iter().map(|kernel| Timing {
+            backend: backend.into(),
+            kernel: kernel.kernel.into(),
+            node: kernel.node.into(),
+            computes: kernel.kind == KernelKind::COMPUTE,
+            time: Duration::from_nanos(kernel.nanoseconds),
+        }));
+        Ok(())
+    }
+
+    fn dlpack(&self, operand: &Operand) -> DLTensor {
+        DLTensor {
+            data: self.0[operand.block].cast(),
+            device: DLDevice::CPU,
+            ndim: operand.shape.len() as i32,
+            dtype: operand.ty.dtype.into(),
+            shape: operand.shape.as_ptr(),
+            strides: operand.strides.as_ptr(),
+            byte_offset: 0,
+        }
+    }
+}

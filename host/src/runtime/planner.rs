@@ -1,0 +1,148 @@
+//! Takes a stage from its normal form to a plan: simplify, partition, compile.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tenon_ir::{Graph, Node};
+use tenon_ops::{Timing, onnx_operator};
+use tenon_plugin_api::memory::Buffer;
+
+use super::plan::Spares;
+use super::schedule::Schedule;
+use super::{Error, Plan, Result, SessionOptions};
+use crate::partition::{Bans, Partitioned, Policy, partition, to_abi};
+use crate::passes::{Folder, PassContext, simplify};
+use crate::plugins::{Executable, REFERENCE};
+
+/// What the plans of one model share.
+pub struct Planner {
+    /// Which backends may take which nodes.
+    pub policy: Policy,
+    /// How passes run.
+    pub passes: PassContext,
+    folder: Folder,
+    arenas: Arc<Spares<Buffer>>,
+    /// Whether each placement rule has matched a node of the model, or one made from them.
+    matched: Vec<AtomicBool>,
+}
+
+impl Planner {
+    /// A planner for the stages of `model`.
+    pub fn new(model: &Graph, SessionOptions { policy, passes }: SessionOptions) -> Self {
+        let matched = policy.rules.iter().map(|_| AtomicBool::new(false)).collect();
+        let planner =
+            Self { policy, passes, folder: folder_for(model), arenas: Arc::default(), matched };
+        planner.note_matches(model);
+        planner
+    }
+
+    /// Runs the passes that simplify.
+    pub fn simplify(&self, mut graph: Graph) -> Result<Graph> {
+        self.note_matches(&graph);
+        simplify(&mut graph, &self.passes, &self.folder)?;
+        self.note_matches(&graph);
+        Ok(graph)
+    }
+
+    /// Places a simplified graph's nodes, without compiling anything.
+    pub fn partition(&self, graph: Graph) -> Result<Partitioned> {
+        Ok(partition(graph, &self.policy, &Bans::default(), &self.passes)?)
+    }
+
+    /// Partitions and compiles a simplified graph. When a backend fails to compile a region, it
+    /// is banned from those nodes and the graph is partitioned again.
+    pub fn compile(&self, graph: &Graph) -> Result<(Plan, Partitioned)> {
+        let mut bans = Bans::default();
+        loop {
+            let partitioned = partition(graph.clone(), &self.policy, &bans, &self.passes)?;
+            let (mut executables, mut failed) = (Vec::new(), false);
+            for region in partitioned.graph.nodes() {
+                match self.compile_region(region) {
+                    Ok(executable) => executables.push(executable),
+                    Err(Error::Plugin(error)) if !self.policy.strict => {
+                        tracing::warn!("{error}; placing those nodes elsewhere");
+                        let backend = region.region_backend().unwrap_or_default();
+                        bans.ban(&backend, &region.bodies[0].graph, &error.to_string());
+                        failed = true;
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            if !failed {
+                return Ok((self.link(&partitioned.graph, executables)?, partitioned));
+            }
+        }
+    }
+
+    /// The plan for a graph of regions, given what [`compile_region`](Self::compile_region) made
+    /// of each.
+    pub fn link(&self, graph: &Graph, executables: Vec<Option<Executable>>) -> Result<Plan> {
+        Ok(Plan::new(Schedule::new(graph, executables)?, self.arenas.clone()))
+    }
+
+    /// A region's executable, or `None` if it is on `reference`.
+    pub fn compile_region(&self, region: &Node) -> Result<Option<Executable>> {
+        let name = region.region_backend().unwrap_or_default();
+        let backend = self.policy.backends.iter().find(|backend| backend.name() == name);
+        backend.map(|backend| Ok(backend.compile(&to_abi(&region.bodies[0].graph)?)?)).transpose()
+    }
+
+    /// Fails if a node that only the host can run is wanted elsewhere.
+    pub fn allow_on_host(&self, node: &Node) -> Result<()> {
+        let rule = self.policy.rules.iter().rfind(|rule| rule.matches_node(node));
+        let demand = match rule {
+            Some(rule) if rule.backend() != REFERENCE => format!("the rule `{rule}`"),
+            None if self.policy.strict && !self.policy.backends.is_empty() => "--strict".into(),
+            _ => return Ok(()),
+        };
+        Err(Error::HostOnly { node: node.origin.to_string(), reason: why_on_host(node), demand })
+    }
+
+    /// Fails if a placement rule has matched nothing. Ask once every stage has been simplified.
+    pub fn check_rules(&self) -> Result<()> {
+        let mut rules = self.policy.rules.iter().zip(&self.matched);
+        match rules.find(|(_, matched)| !matched.load(Ordering::Relaxed)) {
+            Some((rule, _)) => Err(Error::IdleRule(rule.to_string())),
+            None => Ok(()),
+        }
+    }
+
+    fn note_matches(&self, graph: &Graph) {
+        for (rule, matched) in self.policy.rules.iter().zip(&self.matched) {
+            let matches = |node: &Node| rule.matches_node(node);
+            if !matched.load(Ordering::Relaxed) && any_node(graph, &matches) {
+                matched.store(true, Ordering::Relaxed);
+            }
+        }
+    }
+}
+
+/// Why no backend is offered a node that runs by itself.
+pub fn why_on_host(node: &Node) -> &'static str {
+    match onnx_operator(&node.op).map(|op| op.timing) {
+        Some(Timing::Random) => "its results are random",
+        _ => "the shape of its results depends on its data",
+    }
+}
+
+fn any_node(graph: &Graph, test: &dyn Fn(&Node) -> bool) -> bool {
+    let inside = |node: &Node| node.bodies.iter().any(|body| any_node(&body.graph, test));
+    graph.nodes().iter().any(|node| test(node) || inside(node))
+}
+
+/// Folded weights are worth keeping only for a model that may be planned more than once.
+fn folder_for(model: &Graph) -> Folder {
+    let is_static = model.inputs.iter().all(|&input| model[input].ty.as_static().is_some())
+        && model.nodes().iter().all(|node| node.bodies.is_empty());
+    if is_static {
+        Folder::default()
+    } else {
+        Folder::keeping(2 * weight_bytes(model) + (16 << 20))
+    }
+}
+
+fn weight_bytes(graph: &Graph) -> usize {
+    let own = graph.value_ids().filter_map(|value| graph.constant(value)).map(|t| t.bytes().len());
+    let bodies = graph.nodes().iter().flat_map(|node| &node.bodies);
+    own.chain(bodies.map(|body| weight_bytes(&body.graph))).sum()
+}

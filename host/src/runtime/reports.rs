@@ -1,0 +1,51 @@
+//! Gathers one report from the stages and lone nodes that a run goes through.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_ir::{Name, Node};
+
+use super::planner::why_on_host;
+use crate::partition::{Declined, Policy, RegionReport, Report};
+use crate::plugins::REFERENCE;
+
+/// A report in the making. What a loop runs many times is listed once.
+#[derive(Default)]
+pub struct Reports {
+    /// The report so far.
+    pub report: Report,
+    /// The stages so far, by address. Holding each keeps its address from being used again.
+    stages: FxHashMap<*const Report, Arc<Report>>,
+    nodes: FxHashSet<Name>,
+}
+
+impl Reports {
+    /// Adds a stage.
+    pub fn add_stage(&mut self, stage: &Arc<Report>) {
+        if self.stages.insert(Arc::as_ptr(stage), stage.clone()).is_none() {
+            self.report.append(Report::clone(stage));
+        }
+    }
+
+    /// Adds a node that the host runs by itself.
+    pub fn add_node(&mut self, node: &Node, policy: &Policy) {
+        if !self.nodes.insert(node.name().into()) {
+            return;
+        }
+        self.report.declined.extend(policy.backends.iter().map(|backend| Declined {
+            node: node.name().into(),
+            op: node.op.to_string(),
+            backend: backend.name().into(),
+            reason: why_on_host(node).into(),
+        }));
+        self.report.regions.push(RegionReport {
+            id: self.report.regions.len(),
+            backend: REFERENCE.into(),
+            ops: vec![node.op.to_string()],
+            nodes: vec![node.name().into()],
+            patterns: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+        });
+    }
+}

@@ -1,0 +1,181 @@
+//! Turns a partitioned graph into steps, and gives every tensor its place in memory.
+
+use tenon_ir::{Graph, Layout, Node, Origin, Table, Tensor, TensorType, ValueId};
+use tenon_ops::{AnyOp, decode};
+use tenon_plugin_api::memory::{Lifetime, MemoryPlan};
+use tenon_plugin_api::ops::Reshape;
+
+use super::Result;
+use crate::plugins::Executable;
+
+/// The steps of a run, and the memory that they work in.
+pub struct Schedule {
+    pub steps: Vec<Step>,
+    /// Where each block of memory is. Several operands may share one.
+    pub blocks: Vec<Place>,
+    pub outputs: Vec<Operand>,
+    /// The types of the tensors that each run makes for its caller.
+    pub results: Vec<TensorType>,
+    pub arena_bytes: usize,
+}
+
+pub enum Place {
+    /// The run's input with this index.
+    Input(usize),
+    Constant(Tensor),
+    /// At this offset in the run's arena.
+    Arena(usize),
+    /// The run's result with this index.
+    Result(usize),
+}
+
+/// A block of memory, seen as a tensor.
+pub struct Operand {
+    pub block: usize,
+    pub ty: TensorType,
+    pub shape: Vec<i64>,
+    pub strides: Vec<i64>,
+}
+
+pub struct Step {
+    pub work: Work,
+    pub inputs: Vec<Operand>,
+    pub outputs: Vec<Operand>,
+    /// The node, or a region's first node.
+    pub origin: Origin,
+}
+
+pub enum Work {
+    /// One of the host's plain kernels.
+    Kernel(Box<dyn AnyOp>),
+    /// A backend's region, and the block of its scratch memory.
+    Region(Executable, usize),
+}
+
+impl Schedule {
+    /// Schedules a graph of regions, given each one's executable. A region that has none is the
+    /// host's, and becomes one step for each of its nodes.
+    pub fn new(graph: &Graph, executables: Vec<Option<Executable>>) -> Result<Self> {
+        let mut scheduler = Scheduler::default();
+        let mut blocks = Table::default();
+        for (index, &input) in graph.inputs.iter().enumerate() {
+            blocks[input] = Some(scheduler.add_block(Place::Input(index), 0));
+        }
+        for (region, executable) in graph.nodes().iter().zip(executables) {
+            let body = &region.bodies[0].graph;
+            let mut inner = Table::default();
+            for (&outer, &input) in region.inputs.iter().zip(&body.inputs) {
+                inner[input] = Some(scheduler.read(graph, &mut blocks, outer)?.block);
+            }
+            match executable {
+                Some(executable) => scheduler.add_region(body, &mut inner, executable)?,
+                None => {
+                    body.nodes().iter().try_for_each(|n| scheduler.add_node(body, &mut inner, n))?
+                }
+            }
+            region.outputs.iter().zip(&body.outputs).for_each(|(&a, &b)| blocks[a] = inner[b]);
+        }
+        let outputs =
+            graph.outputs.iter().map(|&output| scheduler.read(graph, &mut blocks, output));
+        let outputs = outputs.collect::<Result<_>>()?;
+        Ok(scheduler.finish(outputs))
+    }
+}
+
+/// The block of each value of one graph.
+type Blocks = Table<ValueId, Option<usize>>;
+
+#[derive(Default)]
+struct Scheduler {
+    steps: Vec<Step>,
+    places: Vec<Place>,
+    lifetimes: Vec<Lifetime>,
+}
+
+impl Scheduler {
+    fn add_block(&mut self, place: Place, bytes: usize) -> usize {
+        self.places.push(place);
+        self.lifetimes.push(Lifetime { bytes, first: self.steps.len(), last: self.steps.len() });
+        self.places.len() - 1
+    }
+
+    /// A value that the next step reads.
+    fn read(&mut self, graph: &Graph, blocks: &mut Blocks, value: ValueId) -> Result<Operand> {
+        if let (None, Some(tensor)) = (blocks[value], graph.constant(value)) {
+            blocks[value] = Some(self.add_block(Place::Constant(tensor.aligned()?), 0));
+        }
+        let block = blocks[value].expect("producers come first");
+        self.lifetimes[block].last = self.steps.len();
+        Ok(Operand::new(block, graph.ty(value), &graph[value].layout))
+    }
+
+    /// A value that the next step writes.
+    fn write(&mut self, graph: &Graph, blocks: &mut Blocks, value: ValueId) -> Operand {
+        let block = self.add_block(Place::Arena(0), graph.ty(value).byte_size());
+        blocks[value] = Some(block);
+        Operand::new(block, graph.ty(value), &graph[value].layout)
+    }
+
+    fn add_node(&mut self, graph: &Graph, blocks: &mut Blocks, node: &Node) -> Result<()> {
+        if node.is::<Reshape>() {
+            blocks[node.outputs[0]] = Some(self.read(graph, blocks, node.inputs[0])?.block);
+            return Ok(());
+        }
+        let work = Work::Kernel(decode(&node.op, &node.attrs)?);
+        self.add_step(graph, blocks, work, [&node.inputs, &node.outputs], &node.origin)
+    }
+
+    fn add_region(
+        &mut self,
+        body: &Graph,
+        blocks: &mut Blocks,
+        executable: Executable,
+    ) -> Result<()> {
+        let scratch = self.add_block(Place::Arena(0), executable.scratch_bytes());
+        let origin = body.nodes().first().map(|node| node.origin.clone()).unwrap_or_default();
+        let work = Work::Region(executable, scratch);
+        self.add_step(body, blocks, work, [&body.inputs, &body.outputs], &origin)
+    }
+
+    fn add_step(
+        &mut self,
+        graph: &Graph,
+        blocks: &mut Blocks,
+        work: Work,
+        [inputs, outputs]: [&[ValueId]; 2],
+        origin: &Origin,
+    ) -> Result<()> {
+        let inputs = inputs.iter().map(|&v| self.read(graph, blocks, v)).collect::<Result<_>>()?;
+        let outputs = outputs.iter().map(|&value| self.write(graph, blocks, value)).collect();
+        self.steps.push(Step { work, inputs, outputs, origin: origin.clone() });
+        Ok(())
+    }
+
+    /// Moves what the caller keeps out of the arena, and lays out the rest.
+    fn finish(mut self, outputs: Vec<Operand>) -> Schedule {
+        let mut results = Vec::new();
+        for Operand { block, ty, .. } in &outputs {
+            if let Place::Arena(_) = self.places[*block] {
+                self.places[*block] = Place::Result(results.len());
+                self.lifetimes[*block].bytes = 0;
+                results.push(ty.clone());
+            }
+        }
+        let memory = MemoryPlan::new(&self.lifetimes);
+        for (place, planned) in self.places.iter_mut().zip(memory.offsets) {
+            if let Place::Arena(offset) = place {
+                *offset = planned;
+            }
+        }
+        let (steps, blocks) = (self.steps, self.places);
+        Schedule { steps, blocks, outputs, results, arena_bytes: memory.bytes }
+    }
+}
+
+impl Operand {
+    fn new(block: usize, ty: &TensorType, layout: &Layout) -> Self {
+        let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect();
+        let (shape, strides) = (signed(&ty.shape), signed(&layout.strides(&ty.shape)));
+        Self { block, ty: ty.clone(), shape, strides }
+    }
+}

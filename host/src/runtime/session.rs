@@ -1,0 +1,154 @@
+//! A model that is ready to run.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tenon_ir::{Graph, Node, Origin, Tensor, Type};
+
+use super::{Engine, Plan, Planner, Program, Reports, Result, order_inputs};
+use crate::files::open_model;
+use crate::partition::{Policy, Report};
+use crate::passes::PassContext;
+use crate::plugins::REFERENCE;
+
+/// How a model is planned. The default runs everything on `reference`.
+#[derive(Clone, Default)]
+pub struct SessionOptions {
+    /// Which backends may take which nodes.
+    pub policy: Policy,
+    /// How passes run.
+    pub passes: PassContext,
+}
+
+/// The time that one kernel took in one run.
+#[derive(Clone, Debug)]
+pub struct Timing {
+    /// The backend that ran it.
+    pub backend: String,
+    /// What the backend calls it.
+    pub kernel: String,
+    /// The model's node that it works for.
+    pub node: String,
+    /// Whether it computes, as opposed to only changing a layout or copying.
+    pub computes: bool,
+    /// How long it took.
+    pub time: Duration,
+}
+
+impl Timing {
+    pub(super) fn of_node(backend: &str, origin: &Origin, time: Duration) -> Self {
+        let (kernel, node) = (origin.op.to_string(), origin.name().into());
+        Self { backend: backend.into(), kernel, node, computes: true, time }
+    }
+}
+
+/// A model with its backends. The first run with some input shapes plans for them; later ones
+/// reuse the plan, and allocate no tensor memory. Several threads may run one session at once.
+pub struct Session {
+    program: Program<Compiled>,
+    planner: Planner,
+}
+
+struct Compiled {
+    plan: Plan,
+    report: Arc<Report>,
+}
+
+/// Tensors under a model's own names.
+type Named = Vec<(String, Tensor)>;
+
+impl Session {
+    /// Opens an ONNX file or a text graph.
+    pub fn open(path: impl AsRef<Path>, options: SessionOptions) -> Result<Self> {
+        Self::new(open_model(path.as_ref())?, options)
+    }
+
+    /// Takes a graph of either form.
+    pub fn new(mut graph: Graph, options: SessionOptions) -> Result<Self> {
+        tenon_ops::infer_types(&mut graph)?;
+        Ok(Self { planner: Planner::new(&graph, options), program: Program::new(graph) })
+    }
+
+    /// The name and declared type of each input.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &Type)> {
+        let graph = self.graph();
+        graph.inputs.iter().map(|&input| (&*graph[input].name, &graph[input].ty))
+    }
+
+    /// The model.
+    pub fn graph(&self) -> &Graph {
+        &self.program.graph
+    }
+
+    /// The model's outputs, in order and under their names.
+    pub fn run(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Named> {
+        self.run_with(&Runner::new(self), inputs)
+    }
+
+    /// Like [`run`](Self::run), and says where the nodes of this run were placed.
+    pub fn run_reporting(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<(Named, Report)> {
+        let runner = Runner { reports: Some(RefCell::default()), ..Runner::new(self) };
+        let outputs = self.run_with(&runner, inputs)?;
+        Ok((outputs, runner.reports.unwrap_or_default().into_inner().report))
+    }
+
+    /// Runs once, and gives the time of each kernel in order.
+    pub fn profile(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Vec<Timing>> {
+        let runner = Runner { timings: Some(RefCell::default()), ..Runner::new(self) };
+        self.run_with(&runner, inputs)?;
+        Ok(runner.timings.unwrap_or_default().into_inner())
+    }
+
+    fn run_with(&self, runner: &Runner, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Named> {
+        let outputs = self.program.run_model(runner, &order_inputs(self.graph(), inputs)?)?;
+        self.planner.check_rules()?;
+        Ok(self.graph().output_names.iter().map(|name| name.to_string()).zip(outputs).collect())
+    }
+}
+
+/// One run of a session, and what it is asked to record.
+struct Runner<'a> {
+    planner: &'a Planner,
+    timings: Option<RefCell<Vec<Timing>>>,
+    reports: Option<RefCell<Reports>>,
+}
+
+impl<'a> Runner<'a> {
+    fn new(session: &'a Session) -> Self {
+        Self { planner: &session.planner, timings: None, reports: None }
+    }
+}
+
+impl Engine for Runner<'_> {
+    type Plan = Compiled;
+
+    fn planner(&self) -> &Planner {
+        self.planner
+    }
+
+    fn plan(&self, graph: Graph) -> Result<Compiled> {
+        let (plan, partitioned) = self.planner.compile(&graph)?;
+        Ok(Compiled { plan, report: Arc::new(Report::of(&partitioned)) })
+    }
+
+    fn run(&self, compiled: &Compiled, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        if let Some(reports) = &self.reports {
+            reports.borrow_mut().add_stage(&compiled.report);
+        }
+        compiled.plan.run(inputs, self.timings.as_ref().map(RefCell::borrow_mut).as_deref_mut())
+    }
+
+    fn run_alone<T>(&self, node: &Node, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let start = Instant::now();
+        let results = work()?;
+        if let Some(timings) = &self.timings {
+            timings.borrow_mut().push(Timing::of_node(REFERENCE, &node.origin, start.elapsed()));
+        }
+        if let Some(reports) = &self.reports {
+            reports.borrow_mut().add_node(node, &self.planner.policy);
+        }
+        Ok(results)
+    }
+}

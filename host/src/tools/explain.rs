@@ -1,0 +1,62 @@
+//! Says where each node would run, without compiling anything.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use tenon_ir::{Graph, Node, Tensor};
+use tenon_ops::evaluate_graph;
+
+use crate::partition::Report;
+use crate::passes::{self, specialize};
+use crate::runtime::{Engine, Planner, Program, Reports, Result, SessionOptions, order_inputs};
+
+/// The placement of a model for these inputs. No backend needs its runtime for this.
+///
+/// A model with data-dependent shapes or loops is run on `reference` to learn its stages, and the
+/// report covers the path that this run takes.
+pub fn explain(
+    model: Graph,
+    inputs: &[(String, Tensor)],
+    options: SessionOptions,
+) -> Result<Report> {
+    let inputs = order_inputs(&model, inputs)?;
+    let planner = Planner::new(&model, options);
+    let report = match specialize(&model, &inputs) {
+        Err(passes::Error::DataDependent(_)) => {
+            let explainer = Explainer { planner: &planner, reports: RefCell::default() };
+            Program::new(model).run_model(&explainer, &inputs)?;
+            explainer.reports.into_inner().report
+        }
+        graph => Report::of(&planner.partition(planner.simplify(graph?)?)?),
+    };
+    planner.check_rules()?;
+    Ok(report)
+}
+
+struct Explainer<'a> {
+    planner: &'a Planner,
+    reports: RefCell<Reports>,
+}
+
+impl Engine for Explainer<'_> {
+    type Plan = Graph;
+
+    fn planner(&self) -> &Planner {
+        self.planner
+    }
+
+    fn plan(&self, graph: Graph) -> Result<Graph> {
+        let report = Report::of(&self.planner.partition(graph.clone())?);
+        self.reports.borrow_mut().add_stage(&Arc::new(report));
+        Ok(graph)
+    }
+
+    fn run(&self, graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(evaluate_graph(graph, inputs)?)
+    }
+
+    fn run_alone<T>(&self, node: &Node, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.reports.borrow_mut().add_node(node, &self.planner.policy);
+        work()
+    }
+}
