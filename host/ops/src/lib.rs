@@ -24,13 +24,17 @@
 #[macro_use]
 mod framework;
 
+mod attention;
 mod container;
 mod elementwise;
 mod generation;
 mod indexing;
+mod linear;
 mod movement;
+mod normalization;
 mod reduction;
 mod selection;
+mod window;
 
 pub use framework::{AnyOp, Export, Kind, Op, core_operators, decode};
 pub use framework::{Builder, View, ViewMut, elements, infer_types};

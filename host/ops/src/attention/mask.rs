@@ -1,0 +1,84 @@
+//! Turns all that hides keys from ONNX's Attention into one additive mask.
+
+use crate::framework::prelude::*;
+
+/// What decides which keys a query sees.
+pub struct Visibility {
+    /// The shape of the scores: batch, heads, queries and keys.
+    pub scores: [usize; 4],
+    /// The model's own mask, of bools or of numbers to add.
+    pub mask: Option<ValueId>,
+    /// How many keys come from the cache.
+    pub past: usize,
+    /// How many keys of each sample are not padding.
+    pub lengths: Option<ValueId>,
+    /// How far before and after its own position a query sees.
+    pub before: Option<usize>,
+    pub after: Option<usize>,
+}
+
+impl Visibility {
+    /// Whether a query may be left with no key.
+    pub fn may_hide_all(&self) -> bool {
+        self.mask.is_some() || self.lengths.is_some() || self.before.is_some()
+    }
+
+    /// What to add to the scores, in the type of `like`.
+    pub fn bias(&self, b: &mut Builder, like: ValueId) -> Result<Option<ValueId>> {
+        let mut conditions = self.conditions(b)?;
+        let mut bias = None;
+        if let Some(mask) = self.mask {
+            let is_bool = b.dtype(mask) == DType::BOOL;
+            let mask = if is_bool { mask } else { b.cast(mask, b.dtype(like))? };
+            let mask = self.padded(b, mask, if is_bool { 0. } else { f64::NEG_INFINITY })?;
+            if is_bool { conditions.push(mask) } else { bias = Some(mask) }
+        }
+        let Some((&first, rest)) = conditions.split_first() else { return Ok(bias) };
+        let visible = rest.iter().try_fold(first, |all, &next| b.apply(And, &[all, next]))?;
+        let bias = bias.map_or_else(|| b.scalar(0, like), Ok)?;
+        let hidden = b.scalar(f64::NEG_INFINITY, like)?;
+        b.apply(Where, &[visible, bias, hidden]).map(Some)
+    }
+
+    /// The model's mask, with `filler` for the keys past its end.
+    fn padded(&self, b: &mut Builder, mut mask: ValueId, filler: f64) -> Result<ValueId> {
+        let shape = b.shape(mask);
+        if let Some(&len) = shape.last().filter(|&&len| len < self.scores[3]) {
+            let mut pads = vec![0; 2 * shape.len()];
+            pads[2 * shape.len() - 1] = self.scores[3] - len;
+            let filler = b.scalar(filler, mask)?;
+            mask = b.apply(Pad { pads, mode: PadMode::Constant }, &[mask, filler])?;
+        }
+        shape::require_broadcast("the mask", &b.shape(mask), &self.scores)?;
+        Ok(mask)
+    }
+
+    /// The conditions on positions that a visible key meets.
+    fn conditions(&self, b: &mut Builder) -> Result<Vec<ValueId>> {
+        let ([batch, _, queries, keys], mut conditions) = (self.scores, Vec::new());
+        // The last query sees the last key, so one query alone needs no causal mask.
+        let after = self.after.filter(|_| self.lengths.is_some() || self.past + 1 < keys);
+        if (self.lengths, self.before, after) == (None, None, None) {
+            return Ok(conditions);
+        }
+        let (key, query) = (b.positions(keys, 1, 2)?, b.positions(queries, 0, 2)?);
+        let query = match self.lengths {
+            None => b.with_scalar(Add, query, self.past as f64)?,
+            Some(lengths) => {
+                let ty = b.ty(lengths);
+                ensure!(ty.shape == [batch], "nonpad_kv_seqlen is {ty}, but the batch is {batch}");
+                let lengths = b.reshape(lengths, [batch, 1, 1, 1])?;
+                conditions.push(b.apply(Less, &[key, lengths])?);
+                let from_end = b.with_scalar(Sub, query, queries as f64)?;
+                b.apply(Add, &[from_end, lengths])?
+            }
+        };
+        for (reach, from, to) in [(self.before, key, query), (after, query, key)] {
+            if let Some(reach) = reach {
+                let distance = b.apply(Sub, &[to, from])?;
+                conditions.push(b.with_scalar(LessOrEqual, distance, reach as f64)?);
+            }
+        }
+        Ok(conditions)
+    }
+}

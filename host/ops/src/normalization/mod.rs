@@ -1,0 +1,7 @@
+//! Normalisations.
+
+mod channel;
+mod layer;
+mod local;
+pub(crate) mod moments;
+pub(crate) mod softmax;
