@@ -25,4 +25,6 @@ operators! {
         /// Whether a probability that is NaN, as in a row that is masked whole, counts as zero.
         nan_to_zero: bool,
     }
+    /// The determinant of each square matrix in the last two axes.
+    Det;
 }

@@ -55,4 +55,18 @@ operators! {
         /// Whether the divisor counts taps on the padding too.
         count_include_pad: bool,
     }
+    /// The result of [`MaxPool`], and the i64 index in the flattened input of each of its elements.
+    /// Of equal elements the first wins. A window that meets only padding gives the index -1.
+    MaxPoolWithIndices {
+        /// The number of taps.
+        kernel_shape: Vec<usize>,
+        /// The window's step.
+        strides: Vec<usize>,
+        /// The distance between the window's taps.
+        dilations: Vec<usize>,
+        /// The padding around the input.
+        pads: Vec<usize>,
+        /// Whether an index runs fastest along the first spatial axis, not the last.
+        column_major as "storage_order": bool,
+    }
 }
