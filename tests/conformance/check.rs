@@ -1,0 +1,170 @@
+//! Runs one case in every way that was asked for.
+
+use std::collections::BTreeMap;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+
+use tenon::files::{open_model, read_npz};
+use tenon::partition::{Policy, Report, Rule};
+use tenon::passes::{self, Folder, PassContext, simplify, specialize};
+use tenon::plugins::{Backend, Need, REFERENCE, Registry, Services};
+use tenon::runtime::order_inputs;
+use tenon::{Session, SessionOptions};
+use tenon_ir::{Graph, Tensor};
+
+use crate::compare::Tolerance;
+use crate::{Outcome, Result, Verdict};
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The backends in order of priority [default: the available in-process ones]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    backends: Option<Vec<String>>,
+
+    /// Refuse a case rather than fall back to `reference`
+    #[arg(long)]
+    strict: bool,
+
+    /// Run each case at each of these optimisation levels
+    #[arg(long, value_name = "0,1,2", value_delimiter = ',', default_value = "2", value_parser = clap::value_parser!(u8).range(0..=2))]
+    opt_level: Vec<u8>,
+
+    /// Also run each case this many times with a random half of its nodes on `reference`
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "strict")]
+    scatter: usize,
+
+    /// Seeds --sample and --scatter
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+
+    /// How floats are compared
+    #[arg(long, value_enum, default_value_t = Tolerance::Element)]
+    tolerance: Tolerance,
+
+    /// Set one of a backend's options; may be repeated
+    #[arg(long, value_name = "BACKEND.KEY=VALUE")]
+    option: Vec<String>,
+
+    /// How many threads compute [default: one for each processor]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+
+    /// Also export each case that passes, as general.onnx and normal.onnx in its folder
+    #[arg(long)]
+    export: bool,
+}
+
+pub struct Checker<'a> {
+    settings: &'a Settings,
+    backends: Vec<Backend>,
+}
+
+struct Case {
+    graph: Graph,
+    inputs: Vec<(String, Tensor)>,
+    expected: Vec<(String, Tensor)>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(settings: &'a Settings) -> Result<Self> {
+        let mut names = settings.backends.clone();
+        names.iter_mut().for_each(|names| names.retain(|name| name != REFERENCE));
+        let services = Services::new(settings.threads.unwrap_or(0));
+        let registry = Registry::discover(&[])?;
+        let backends =
+            registry.backends(names.as_deref(), &settings.option, &services, Need::Run)?;
+        Ok(Self { settings, backends })
+    }
+
+    pub fn check(&self, folder: &Path) -> Outcome {
+        match panic::catch_unwind(AssertUnwindSafe(|| self.check_all(folder))) {
+            Ok(Ok(nodes)) => Outcome { verdict: Verdict::Passed, reason: String::new(), nodes },
+            Ok(Err(failure)) => failure,
+            Err(panic) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+                Outcome::failure(Verdict::Crashed, format!("panicked: {text}"))
+            }
+        }
+    }
+
+    fn check_all(&self, folder: &Path) -> Result<BTreeMap<String, usize>, Outcome> {
+        let case = Case {
+            graph: open_model(folder.join("model.onnx")).map_err(|error| refused(error.reason))?,
+            inputs: read_npz(folder.join("inputs.npz")).map_err(refused)?,
+            expected: read_npz(folder.join("expected.npz")).map_err(refused)?,
+        };
+        let mut nodes = BTreeMap::new();
+        let mut rng =
+            fastrand::Rng::with_seed(self.settings.seed ^ case.graph.nodes().len() as u64);
+        for &opt_level in &self.settings.opt_level {
+            let scatterings = if self.backends.is_empty() { 0 } else { self.settings.scatter };
+            let scattered = (0..scatterings).map(|_| scatter(&case.graph, &mut rng));
+            for rules in std::iter::once(Vec::new()).chain(scattered) {
+                let places: String =
+                    rules.iter().map(|rule| format!(" --place '{rule}'")).collect();
+                let report = self.run(&case, opt_level, rules).map_err(|failure| Outcome {
+                    reason: format!("{} (--opt-level {opt_level}{places})", failure.reason),
+                    ..failure
+                })?;
+                for region in report.regions {
+                    *nodes.entry(region.backend).or_default() += region.ops.len();
+                }
+            }
+        }
+        if self.settings.export {
+            export(&case, folder).map_err(refused)?;
+        }
+        Ok(nodes)
+    }
+
+    fn run(&self, case: &Case, opt_level: u8, rules: Vec<Rule>) -> Result<Report, Outcome> {
+        let strict = self.settings.strict && !self.backends.is_empty();
+        let policy = Policy { backends: self.backends.clone(), rules, strict };
+        let passes = PassContext { opt_level, verify: true, ..PassContext::default() };
+        let session =
+            Session::new(case.graph.clone(), SessionOptions { policy, passes }).map_err(refused)?;
+        let (first, report) = session.run_reporting(&case.inputs).map_err(refused)?;
+        // A failed `compile` is no error to the session, which plans again.
+        if let Some(declined) = report.declined.iter().find(|it| is_panic(&it.reason)) {
+            return Err(refused(&declined.reason));
+        }
+        let compare = |outputs: &[_]| self.settings.tolerance.compare(outputs, &case.expected);
+        compare(&first).map_err(|how| Outcome::failure(Verdict::Wrong, how))?;
+        // The second run finds its memory as the first left it.
+        drop(first);
+        compare(&session.run(&case.inputs).map_err(refused)?)
+            .map_err(|how| Outcome::failure(Verdict::Wrong, format!("in a second run, {how}")))?;
+        Ok(report)
+    }
+}
+
+/// A plugin's panic reaches the host as an error, but is still a crash.
+fn refused(error: impl ToString) -> Outcome {
+    let reason = error.to_string();
+    Outcome::failure(if is_panic(&reason) { Verdict::Crashed } else { Verdict::Refused }, reason)
+}
+
+fn is_panic(reason: &str) -> bool {
+    reason.contains("panicked")
+}
+
+/// Rules that send about half of the nodes to `reference`.
+fn scatter(graph: &Graph, rng: &mut fastrand::Rng) -> Vec<Rule> {
+    let chosen = graph.nodes().iter().filter(|_| rng.bool());
+    chosen.filter_map(|node| format!("{}={REFERENCE}", node.name()).parse().ok()).collect()
+}
+
+/// A model with several stages has no normal form.
+fn export(case: &Case, folder: &Path) -> Result {
+    tenon::onnx::export(&case.graph, folder.join("general.onnx"))?;
+    match specialize(&case.graph, &order_inputs(&case.graph, &case.inputs)?) {
+        Err(passes::Error::DataDependent(_)) => {}
+        normal => {
+            let mut normal = normal?;
+            simplify(&mut normal, &PassContext::default(), &Folder::default())?;
+            tenon::onnx::export(&normal, folder.join("normal.onnx"))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,16 @@
+"""Recipes: each adds a few valid nodes to a graph, and gives its last result."""
+
+from builder import Recipe
+
+from recipes import control, elementwise, indexing, layers, movement, reduction, spelled
+
+# A recipe is listed as often as it should be drawn.
+STRAIGHT: list[Recipe] = [
+    *elementwise.RECIPES,
+    *indexing.RECIPES,
+    *layers.RECIPES,
+    *movement.RECIPES,
+    *reduction.RECIPES,
+    *spelled.RECIPES,
+]
+RECIPES = STRAIGHT + control.recipes(STRAIGHT)
