@@ -22,8 +22,7 @@ pub(super) fn contract(
 ) -> Vec<Vec<usize>> {
     let mut sets = Sets::new(producers);
     for (vertex, producers) in producers.iter().enumerate() {
-        producers.iter().for_each(|&producer| sets.edges[producer][FORWARD].push(vertex));
-        sets.edges[vertex][BACKWARD].clone_from(producers);
+        producers.iter().for_each(|&producer| sets.add_edge(producer, vertex));
         for &producer in producers.iter().filter(|&&producer| alike(producer, vertex)) {
             sets.try_join(producer, vertex);
         }
@@ -84,6 +83,12 @@ impl Sets {
     fn rank_of(&mut self, vertex: usize) -> u64 {
         let set = self.find(vertex);
         self.order.rank(set)
+    }
+
+    fn add_edge(&mut self, producer: usize, user: usize) {
+        let ends = [self.find(producer), self.find(user)];
+        self.edges[ends[FORWARD]][FORWARD].push(user);
+        self.edges[ends[BACKWARD]][BACKWARD].push(producer);
     }
 
     fn try_join(&mut self, producer: usize, user: usize) {
