@@ -160,7 +160,7 @@ impl<'a> Inliner<'a> {
                 outside[own] = Some(output);
             } else {
                 let same = outside[own].get_or_insert_with(|| self.graph.copy_value(&body[own]));
-                self.aliases[output] = Some(*same);
+                self.alias(output, *same);
             }
         }
         for mut node in body.nodes().iter().cloned() {
@@ -169,6 +169,11 @@ impl<'a> Inliner<'a> {
             }
             self.graph.push(node);
         }
+    }
+
+    /// Makes later nodes read `value` in place of `replaced`, which nothing computes.
+    pub fn alias(&mut self, replaced: ValueId, value: ValueId) {
+        self.aliases[replaced] = Some(self.resolve(value));
     }
 
     /// Points the graph's outputs at the values that now stand for them.

@@ -85,14 +85,11 @@ impl Planner<'_> {
 
 /// Removes the copies that an earlier placement made.
 fn drop_layouts(graph: &mut Graph) {
-    let mut identity = Graph::normal();
-    let x = identity.add_input("", tenon_ir::Type::Unknown);
-    identity.add_output("", x);
     let nodes = graph.take_nodes(0);
     let mut inliner = Inliner::new(graph);
     for node in nodes {
         if node.is::<Reorder>() {
-            inliner.splice(&identity, &node.inputs, &node.outputs);
+            inliner.alias(node.outputs[0], node.inputs[0]);
         } else {
             inliner.push(node);
         }

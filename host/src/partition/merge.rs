@@ -1,12 +1,13 @@
 //! `merge-regions` grows the regions of each backend, and gives back those that are too small.
 
+use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Layout, NodeId, Table, ValueId};
 
+use super::Result;
 use super::annotate::Annotations;
 use super::contract::contract;
 use super::flatten::{Cause, Pins};
 use super::patterns::Unit;
-use super::place::cover;
 use super::planner::Planner;
 use super::policy::Target;
 
@@ -16,7 +17,7 @@ pub(super) struct Region {
     /// In an order that can be run.
     pub units: Vec<Unit>,
     /// The layout in which it sees an input. That may be another name for the value's own memory.
-    pub views: rustc_hash::FxHashMap<ValueId, Layout>,
+    pub views: FxHashMap<ValueId, Layout>,
 }
 
 impl Region {
@@ -39,7 +40,7 @@ impl Planner<'_> {
         units: Vec<Unit>,
         annotations: &mut Annotations,
         pins: &mut Pins,
-    ) -> Vec<Region> {
+    ) -> Result<Vec<Region>> {
         let mut regions = merge(graph, units);
         for (target, backend) in self.policy.targets().filter(|_| !self.policy.strict) {
             let least = backend.min_region_work();
@@ -59,10 +60,10 @@ impl Planner<'_> {
             if annotations.refusals.len() > refusals {
                 let is_struck = |it: &Unit| it.nodes.iter().any(|&id| too_small[id]);
                 annotations.candidates.retain(|unit| unit.target != target || !is_struck(unit));
-                regions = merge(graph, cover(graph, &annotations.candidates, pins));
+                regions = merge(graph, self.place(graph, annotations, pins)?);
             }
         }
-        regions
+        Ok(regions)
     }
 }
 

@@ -126,7 +126,7 @@ impl Planner<'_> {
             vec![Region::new(units)]
         } else if self.cx.is_enabled("merge-regions") {
             self.pass("merge-regions", graph, |graph| {
-                Ok(self.merge_regions(graph, units, &mut annotations, &mut pins))
+                self.merge_regions(graph, units, &mut annotations, &mut pins)
             })?
         } else {
             units.into_iter().map(|unit| Region::new(vec![unit])).collect()

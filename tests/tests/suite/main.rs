@@ -3,5 +3,6 @@
 mod bundled_plugins;
 mod discovery;
 mod faulty_plugin;
+mod partition;
 mod plugin_command;
 mod setup_command;
