@@ -176,3 +176,10 @@ def pad_from(x: relax.Expr, pads: list[list[int]], mode: str) -> relax.Expr:
             places = np.pad(np.arange(int(size)), pair, mode)  # type: ignore[call-overload]
             x = op.take(x, relax.const(places, "int64"), axis, mode="clip")
     return x
+
+
+def top_k(x: relax.Expr, k: int, axis: int, largest: bool) -> tuple[relax.Var, relax.Var]:
+    """The best elements and their indices, as two values."""
+    builder = relax.BlockBuilder.current()
+    both = builder.emit(op.topk(x, k, axis, largest=largest, dtype="int64"))
+    return builder.emit(both[0]), builder.emit(both[1])

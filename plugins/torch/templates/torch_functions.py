@@ -1,5 +1,7 @@
 """The operators that PyTorch has no single call for. A program gets only those that it uses."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -73,3 +75,71 @@ def top_k(x: torch.Tensor, k: int, dim: int, largest: bool) -> tuple[torch.Tenso
     """Unlike `torch.topk`, this keeps equal elements in order."""
     values, indices = x.sort(dim=dim, descending=largest, stable=True)
     return values.narrow(dim, 0, k), indices.narrow(dim, 0, k)
+
+
+def unroll(
+    cell: Callable[..., list[torch.Tensor]],
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor,
+    lengths: torch.Tensor,
+    initial: list[torch.Tensor],
+    reverse: list[bool],
+) -> tuple[torch.Tensor, ...]:
+    """Runs `cell(direction, gates, *states)` over time. Gives every output and the last states."""
+    outputs, finals = [], []
+    for direction, backwards in enumerate(reverse):
+        gates = F.linear(x, weight[direction], bias[direction].chunk(2)[0])
+        states, steps = [state[direction] for state in initial], {}
+        for time in sorted(range(len(x)), reverse=backwards):
+            is_live = (time < lengths).unsqueeze(-1)
+            pairs = zip(cell(direction, gates[time], *states), states, strict=True)
+            states = [torch.where(is_live, new, old) for new, old in pairs]
+            steps[time] = torch.where(is_live, states[0], 0)
+        outputs.append(torch.stack([steps[time] for time in range(len(x))]))
+        finals.append(torch.stack(states))
+    return torch.stack(outputs, dim=1), *torch.stack(finals, dim=1)
+
+
+def rnn(*operands: torch.Tensor, reverse: list[bool]) -> tuple[torch.Tensor, ...]:
+    """ONNX's RNN, with its operands."""
+    x, weight, recurrence, bias, lengths, initial = operands
+
+    def cell(way: int, gates: torch.Tensor, state: torch.Tensor) -> list[torch.Tensor]:
+        return [torch.tanh(gates + F.linear(state, recurrence[way], bias[way].chunk(2)[1]))]
+
+    return unroll(cell, x, weight, bias, lengths, [initial], reverse)
+
+
+def gru(
+    *operands: torch.Tensor, reverse: list[bool], linear_before_reset: bool
+) -> tuple[torch.Tensor, ...]:
+    """ONNX's GRU, with its operands."""
+    x, weight, recurrence, bias, lengths, initial = operands
+
+    def cell(way: int, gates: torch.Tensor, state: torch.Tensor) -> list[torch.Tensor]:
+        own = F.linear(state, recurrence[way], bias[way].chunk(2)[1])
+        update, reset, _ = torch.sigmoid(gates + own).chunk(3, dim=-1)
+        if linear_before_reset:
+            carried = reset * own.chunk(3, dim=-1)[2]
+        else:
+            carried = F.linear(reset * state, recurrence[way].chunk(3)[2], bias[way].chunk(6)[5])
+        return [torch.lerp(torch.tanh(gates.chunk(3, dim=-1)[2] + carried), state, update)]
+
+    return unroll(cell, x, weight, bias, lengths, [initial], reverse)
+
+
+def lstm(*operands: torch.Tensor, reverse: list[bool]) -> tuple[torch.Tensor, ...]:
+    """ONNX's LSTM, with its operands."""
+    x, weight, recurrence, bias, lengths, *initial = operands[:7]
+
+    def cell(way: int, gates: torch.Tensor, *states: torch.Tensor) -> list[torch.Tensor]:
+        state, memory = states
+        gates = gates + F.linear(state, recurrence[way], bias[way].chunk(2)[1])
+        write, read, keep, new = gates.chunk(4, dim=-1)
+        peeps = operands[7][way].chunk(3) if len(operands) > 7 else (0, 0, 0)
+        write, keep = (write + peeps[0] * memory).sigmoid(), (keep + peeps[2] * memory).sigmoid()
+        memory = keep * memory + write * new.tanh()
+        return [(read + peeps[1] * memory).sigmoid() * memory.tanh(), memory]
+
+    return unroll(cell, x, weight, bias, lengths, initial, reverse)

@@ -7,6 +7,7 @@ mod assemble;
 mod backend;
 mod framework;
 pub mod movement;
+mod resize;
 pub mod rules;
 mod script;
 mod syntax;
@@ -15,6 +16,7 @@ mod variables;
 
 pub use backend::PythonBackend;
 pub use framework::{Constant, Framework};
+pub use resize::ImageResize;
 pub use script::Script;
 pub use syntax::{list, literal, pad_pairs, scalar, tuple};
 pub use types::{Types, type_name};

@@ -86,8 +86,10 @@ pub fn slice(reverse: fn(&str, &[usize]) -> String) -> Rule<Slice> {
             let is_free = script.is_free(output, axis);
             parts.push(match span {
                 _ if span.is_whole && input.symbol(axis) == output.symbol(axis) => ":".into(),
-                Span { start: 0, step: 1, .. } if is_free => {
-                    format!(":{}", script.size(output, axis))
+                // The size is in proportion to the batch, so this is every n-th element to some end.
+                _ if is_free => {
+                    let (size, step) = (script.size(output, axis), op.steps[axis]);
+                    format!("{0} : {0} + {step} * {size} : {step}", op.starts[axis])
                 }
                 Span { start, end, step: 1, .. } => format!("{start}:{end}"),
                 Span { start, end, step, .. } => format!("{start}:{end}:{step}"),

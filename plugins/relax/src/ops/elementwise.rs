@@ -38,6 +38,14 @@ register!(
     map::<Atanh>(FLOATS, "libm(\"atanh\", $0)"),
     map::<IsNaN>(FLOATS, "op.isnan($0)"),
     map::<Not>(ALL, "op.logical_not($0)"),
+    elementwise(ALL, |op: &BitCast, node| {
+        match [node.input(0).dtype(), op.to].contains(&DType::BOOL) {
+            true => format!("op.astype($0, \"{}\")", type_name(op.to)),
+            false => {
+                format!("elementwise(lambda x: tirx.reinterpret(\"{}\", x), $0)", type_name(op.to))
+            }
+        }
+    }),
     map::<BitwiseNot>(INTEGERS, "op.bitwise_not($0)"),
     elementwise(ALL, |op: &Cast, node| match op.to == DType::BOOL {
         // TVM's own cast makes NaN false.

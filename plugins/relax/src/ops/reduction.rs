@@ -1,12 +1,14 @@
 //! Reductions and scans.
 
 use tenon_kit::python::rules::{axial, reduction};
-use tenon_kit::python::{Script, literal};
+use tenon_kit::python::{Script, Types, literal};
 use tenon_plugin_api::ops::*;
 use tenon_plugin_api::sdk::Node;
 use tenon_plugin_api::{DType, register};
 
 use super::{ALL, NUMBERS, SUMMED, WIDE_FLOATS};
+
+const RANKED: Types = Types(&[&[DType::F32, DType::F64, DType::I32, DType::I64]]);
 
 register!(
     Script,
@@ -20,6 +22,10 @@ register!(
     }),
     reduction(NUMBERS, |op: &ArgMin, node, axes| {
         arg("argmin", node.input(0).shape()[op.axis], axes[0], op.keepdims, op.select_last_index)
+    }),
+    axial(RANKED, |op: &TopK, _, layout| {
+        let (axis, largest) = (layout.position(op.axis), literal(&op.largest));
+        format!("top_k($0, {}, axis={axis}, largest={largest})", op.k)
     }),
     axial(SUMMED, |op: &CumSum, _, layout| {
         let (axis, exclusive) = (layout.position(op.axis), literal(&op.exclusive));

@@ -3,7 +3,7 @@
 use tenon_kit::python::rules::{arithmetic, elementwise, map};
 use tenon_kit::python::{Script, type_name};
 use tenon_plugin_api::ops::*;
-use tenon_plugin_api::register;
+use tenon_plugin_api::{DType, register};
 
 use super::{ALL, FLOATS, INTEGERS, NUMBERS, SIGNED, WIDE};
 
@@ -38,6 +38,12 @@ register!(
     map::<Not>(ALL, "~$0"),
     map::<BitwiseNot>(INTEGERS, "tf.bitwise.invert($0)"),
     elementwise(ALL, |op: &Cast, _| format!("tf.cast($0, tf.{})", type_name(op.to))),
+    elementwise(ALL, |op: &BitCast, node| {
+        match [node.input(0).dtype(), op.to].contains(&DType::BOOL) {
+            true => format!("tf.cast($0, tf.{})", type_name(op.to)),
+            false => format!("tf.bitcast($0, tf.{})", type_name(op.to)),
+        }
+    }),
 );
 
 register!(

@@ -2,7 +2,7 @@
 
 use tenon_kit::python::rules::{linear, plain};
 use tenon_kit::python::{Script, Types, literal};
-use tenon_plugin_api::ops::{Gemm, MatMul};
+use tenon_plugin_api::ops::{Det, Gemm, MatMul};
 use tenon_plugin_api::sdk::Node;
 use tenon_plugin_api::{DType, Layout, register};
 
@@ -19,6 +19,7 @@ register!(
     }),
     plain::<MatMul>(MULTIPLIED, |_, _| "tf.matmul($0, $1)".into()),
     plain(FLOATS, gemm),
+    plain::<Det>(Types::WIDE_FLOATS, |_, _| "tf.linalg.det($0)".into()),
 );
 
 fn gemm(op: &Gemm, node: Node) -> String {

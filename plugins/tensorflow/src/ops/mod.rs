@@ -7,6 +7,7 @@ mod linear;
 mod movement;
 mod normalization;
 mod reduction;
+mod sampling;
 mod window;
 
 use tenon_kit::python::Types;

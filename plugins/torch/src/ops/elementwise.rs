@@ -3,7 +3,7 @@
 use tenon_kit::python::rules::{arithmetic, elementwise, map};
 use tenon_kit::python::{Script, type_name};
 use tenon_plugin_api::ops::*;
-use tenon_plugin_api::register;
+use tenon_plugin_api::{DType, register};
 
 use super::{ALL, FLOATS, INTEGERS, NUMBERS, NUMBERS_AND_BOOL};
 
@@ -41,6 +41,10 @@ register!(
     map::<Not>(ALL, "~$0"),
     map::<BitwiseNot>(INTEGERS, "~$0"),
     elementwise(ALL, |op: &Cast, _| format!("$0.to(torch.{})", type_name(op.to))),
+    elementwise(ALL, |op: &BitCast, _| match op.to {
+        DType::BOOL => "$0 != 0".into(),
+        to => format!("$0.view(torch.{})", type_name(to)),
+    }),
 );
 
 register!(

@@ -1,8 +1,8 @@
 //! Matrix products. One with a constant weight becomes an `nn.Linear`.
 
 use tenon_kit::python::rules::{custom, linear, plain};
-use tenon_kit::python::{Script, literal};
-use tenon_plugin_api::ops::{Attention, Gemm, MatMul};
+use tenon_kit::python::{Script, Types, literal};
+use tenon_plugin_api::ops::{Attention, Det, Gemm, MatMul};
 use tenon_plugin_api::sdk::{Node, Value};
 use tenon_plugin_api::{Layout, Result, bail, register};
 
@@ -13,6 +13,7 @@ register!(
     linear(FLOATS, |script, product, bias| layer(script, product, false, Some(bias))),
     custom(NUMBERS, matmul),
     custom(FLOATS, gemm),
+    plain::<Det>(Types::WIDE_FLOATS, |_, _| "torch.linalg.det($0)".into()),
     plain(FLOATS, |op: &Attention, node| {
         let (mask, scale) = (optional(node, 3), literal(&op.scale));
         format!("F.scaled_dot_product_attention($0, $1, $2{mask}, scale={scale})")

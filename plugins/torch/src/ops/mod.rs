@@ -6,7 +6,10 @@ mod indexing;
 mod linear;
 mod movement;
 mod normalization;
+mod recurrent;
 mod reduction;
+mod sampling;
+mod signal;
 mod window;
 
 use tenon_kit::python::{Script, Types};
