@@ -13,3 +13,18 @@ onnx_ops! {
         contents => Ok(contents.clone()),
     },
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn an_optional_is_its_contents_or_nothing() {
+        let x = [counting(&[2])];
+        assert_eq!(newest("OptionalGetElement", &[newest("Optional", &x)]), x[0]);
+        assert_eq!(newest("OptionalHasElement", &x).bytes(), [1]);
+        assert_eq!(newest("OptionalHasElement", &[]).bytes(), [0]);
+        assert_refused(onnx("OptionalGetElement", 18, Attrs::new(), &[]), "the optional is empty");
+    }
+}

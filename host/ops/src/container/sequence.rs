@@ -92,3 +92,51 @@ onnx_ops! {
     "SplitToSequence" => lower_split,
     "ConcatFromSequence" => lower_concat,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    /// The tensors that an operator gives for the sequence of the scalars 1, 2 and 3.
+    fn on_three(op: &str, attrs: Attrs, others: &[i64]) -> Result<Vec<Tensor>> {
+        let sequence = Item::Sequence([1_i64, 2, 3].map(Tensor::scalar).into());
+        let others = others.iter().map(|&other| Item::Tensor(Tensor::scalar(other)));
+        run_on_items((op, 11), attrs, &[sequence].into_iter().chain(others).collect::<Vec<_>>(), 1)
+    }
+
+    #[test]
+    fn positions_may_count_from_the_end() {
+        for (op, others, y) in [
+            ("SequenceLength", &[][..], &[3_i64][..]),
+            ("SequenceAt", &[-3], &[1]),
+            ("SequenceInsert", &[9], &[1, 2, 3, 9]),
+            ("SequenceInsert", &[9, -1], &[1, 2, 9, 3]),
+            ("SequenceErase", &[], &[1, 2]),
+            ("SequenceErase", &[0], &[2, 3]),
+        ] {
+            let expected: Vec<_> = y.iter().copied().map(Tensor::scalar).collect();
+            assert_eq!(on_three(op, Attrs::new(), others).unwrap(), expected, "{op}");
+        }
+        let outside = on_three("SequenceAt", Attrs::new(), &[3]);
+        assert_refused(outside, "position 3 is out of range for a sequence of 3");
+    }
+
+    #[test]
+    fn scalars_stack_along_a_new_axis() {
+        let attrs = Attrs::new().with("axis", -1_i64).with("new_axis", true);
+        assert_eq!(on_three("ConcatFromSequence", attrs, &[]).unwrap(), [vector(&[1_i64, 2, 3])]);
+    }
+
+    #[test]
+    fn only_the_default_split_drops_its_axis() {
+        let split = |inputs: &[Tensor]| {
+            run_onnx(("SplitToSequence", 11), Attrs::new().with("keepdims", false), inputs, 1)
+                .unwrap()
+        };
+        let x = || vector(&[1, 2, 3]);
+        assert_eq!(split(&[x()]), [1, 2, 3].map(Tensor::scalar));
+        assert_eq!(split(&[x(), Tensor::scalar(2)]), [vector(&[1, 2]), vector(&[3])]);
+        assert_eq!(split(&[x(), vector(&[1, 2])]), [vector(&[1]), vector(&[2, 3])]);
+    }
+}

@@ -180,3 +180,46 @@ onnx_ops! {
     "GeGLU" => |cx| read_gelu(cx).and_then(|gelu| lower_gated(cx, gelu)),
     "SwiGLU" => |cx| read_swish(cx).and_then(|swish| lower_gated(cx, swish)),
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn known_values_hold_far_from_zero() {
+        let x = [vector(&[-200_f32, 1., 200.])];
+        for (op, y) in [
+            ("Sigmoid", [0_f32, 0.731_059, 1.]),
+            ("Swish", [0., 0.731_059, 200.]),
+            ("Gelu", [0., 0.841_345, 200.]),
+            ("Softplus", [0., 1.313_262, 200.]),
+            ("Mish", [0., 0.865_098, 200.]),
+            ("Softsign", [-200. / 201., 0.5, 200. / 201.]),
+        ] {
+            assert_close(&newest(op, &x), &vector(&y));
+        }
+        let tanh = onnx("Gelu", 20, Attrs::new().with("approximate", GeluApproximation::Tanh), &x);
+        assert_close(&tanh.unwrap(), &vector(&[0_f32, 0.841_192, 200.]));
+    }
+
+    #[test]
+    fn gated_units_do_not_broadcast() {
+        let x = [vector(&[1_f32]), vector(&[2_f32])];
+        assert_close(&newest("GeGLU", &x), &vector(&[2. * 0.841_345_f32]));
+        assert_close(&newest("SwiGLU", &x), &vector(&[2. * 0.731_059_f32]));
+        let result = onnx("SwiGLU", 28, Attrs::new(), &[varied(&[2]), varied(&[1])]);
+        assert_refused(result, "the gate is f32[2], but the value is f32[1]");
+    }
+
+    #[test]
+    fn decompositions_agree() {
+        let x = [vector(&[-200_f32, -2., 0., 0.5, 4., 200., f32::NAN])];
+        assert_decomposes(Sigmoid, &x);
+        assert_decomposes(Swish { alpha: 1.7 }, &x);
+        assert_decomposes(Gelu { approximate: GeluApproximation::None }, &x);
+        assert_decomposes(Gelu { approximate: GeluApproximation::Tanh }, &x);
+        assert_decomposes(Softplus, &x);
+        assert_decomposes(Mish, &x);
+    }
+}

@@ -73,6 +73,17 @@ mod tests {
     }
 
     #[test]
+    fn chains_take_any_number_of_operands() {
+        let x = [vector(&[1_f32, 8.]), Tensor::scalar(2_f32), vector(&[6_f32, 5.])];
+        for (op, y) in
+            [("Sum", [9_f32, 15.]), ("Mean", [3., 5.]), ("Min", [1., 2.]), ("Max", [6., 8.])]
+        {
+            assert_eq!(newest(op, &x), vector(&y), "{op}");
+            assert_eq!(newest(op, &x[..1]), x[0], "{op}");
+        }
+    }
+
+    #[test]
     fn narrow_integers_wrap() {
         let sum = onnx("Add", 14, Attrs::new(), &[tensor(&[], &[127i8]), tensor(&[], &[1i8])]);
         assert_eq!(sum.unwrap(), tensor(&[], &[-128i8]));

@@ -92,3 +92,31 @@ onnx_ops!("BitShift" => |cx| {
     let direction = cx.required_attr("direction")?;
     cx.forward(BitShift { direction })
 });
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn truth_tables() {
+        let x = [whole(DType::BOOL, &[2, 1], &[0, 1]), whole(DType::BOOL, &[2], &[0, 1])];
+        let bits = [vector(&[0b1100_i16]), vector(&[0b1010_i16])];
+        for (op, table, y) in
+            [("And", [0, 0, 0, 1], 8), ("Or", [0, 1, 1, 1], 14), ("Xor", [0, 1, 1, 0], 6_i16)]
+        {
+            assert_eq!(newest(op, &x), whole(DType::BOOL, &[2, 2], &table));
+            assert_eq!(newest(&format!("Bitwise{op}"), &bits), vector(&[y]));
+        }
+        assert_eq!(newest("Not", &x[1..]), whole(DType::BOOL, &[2], &[1, 0]));
+        assert_eq!(newest("BitwiseNot", &bits[..1]), vector(&[-13_i16]));
+    }
+
+    #[test]
+    fn a_count_out_of_range_shifts_everything_out() {
+        let x = [vector(&[-6_i8, -6, -6, 65, 65]), vector(&[1_i8, 8, -1, 1, 100])];
+        let shift = |direction| onnx("BitShift", 28, Attrs::new().with("direction", direction), &x);
+        assert_eq!(shift(ShiftDirection::Left).unwrap(), vector(&[-12_i8, 0, 0, -126, 0]));
+        assert_eq!(shift(ShiftDirection::Right).unwrap(), vector(&[-3_i8, -1, -1, 32, 0]));
+    }
+}

@@ -69,3 +69,36 @@ onnx_ops! {
         lower(cx, cx.dtype(like))
     },
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn every_type_converts_to_every_other() {
+        let numbers: Vec<_> = (0..BLOCK as i64 + 3).map(|i| i % 3 % 2).collect();
+        let of = |dtype| whole(dtype, &[numbers.len()], &numbers);
+        for &from in DType::ALL {
+            for &to in DType::ALL {
+                assert_eq!(newest("CastLike", &[of(from), whole(to, &[0], &[])]), of(to));
+            }
+        }
+    }
+
+    #[test]
+    fn fractions_are_dropped_and_integers_wrap() {
+        let cast = |to: DType, x| onnx("Cast", 13, Attrs::new().with("to", to), &[x]).unwrap();
+        assert_eq!(cast(DType::I32, vector(&[-1.9_f32, 1.9])), vector(&[-1, 1]));
+        assert_eq!(cast(DType::I8, vector(&[200_i16])), vector(&[-56_i8]));
+        assert_eq!(cast(DType::BOOL, vector(&[-0_f32, 0.1, f32::NAN])).bytes(), [0, 1, 1]);
+    }
+
+    #[test]
+    fn bits_are_read_as_a_type_of_their_size() {
+        let read = |to: DType, x| onnx("BitCast", 26, Attrs::new().with("to", to), &[x]);
+        assert_eq!(read(DType::U32, vector(&[1_f32])).unwrap(), vector(&[0x3f80_0000_u32]));
+        assert_eq!(read(DType::BOOL, vector(&[0_u8, 2])).unwrap().bytes(), [0, 1]);
+        assert_refused(read(DType::I64, vector(&[1_f32])), "f32 and i64 differ in size");
+    }
+}

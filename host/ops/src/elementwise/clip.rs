@@ -67,3 +67,38 @@ fn attribute(cx: &mut Lowering, bound: Option<ValueId>, default: f32) -> Result<
 
 core_ops!(Clip);
 onnx_ops!("Clip" => lower);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn the_upper_bound_wins_in_every_type() {
+        for dtype in [DType::F16, DType::F64, DType::I8, DType::U64] {
+            let clip = |min, max| {
+                let [min, max] = [min, max].map(|bound| whole(dtype, &[], &[bound]));
+                newest("Clip", &[whole(dtype, &[3], &[0, 3, 9]), min, max])
+            };
+            assert_eq!(clip(1, 5), whole(dtype, &[3], &[1, 3, 5]));
+            assert_eq!(clip(5, 1), whole(dtype, &[3], &[1, 1, 1]));
+        }
+    }
+
+    #[test]
+    fn an_f64_bound_is_not_rounded() {
+        assert_eq!(
+            newest("Clip", &[vector(&[0., 1e300]), Tensor::scalar(0.1)]),
+            vector(&[0.1, 1e300])
+        );
+    }
+
+    #[test]
+    fn old_bounds_are_attributes() {
+        let x = [vector(&[-1_f32, 7., f32::NAN])];
+        let y = onnx("Clip", 10, Attrs::new().with("max", 6_f32), &x).unwrap();
+        assert_close(&y, &vector(&[-1_f32, 6., f32::NAN]));
+        assert_decomposes(Clip { min: 0., max: 6. }, &x);
+        assert_exports(Clip { min: 0., max: f32::INFINITY }, &x);
+    }
+}

@@ -75,3 +75,42 @@ onnx_ops! {
     "IsNaN" => |cx| cx.forward(IsNaN),
     "IsInf" => lower_is_inf,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn nothing_compares_with_nan() {
+        let x = [vector(&[0_f32, 1., 2., f32::NAN]), Tensor::scalar(1_f32)];
+        for (op, y) in [
+            ("Equal", [0, 1, 0, 0]),
+            ("Less", [1, 0, 0, 0]),
+            ("LessOrEqual", [1, 1, 0, 0]),
+            ("Greater", [0, 0, 1, 0]),
+            ("GreaterOrEqual", [0, 1, 1, 0]),
+        ] {
+            assert_eq!(newest(op, &x), whole(DType::BOOL, &[4], &y), "{op}");
+        }
+        assert_eq!(newest("IsNaN", &x[..1]), whole(DType::BOOL, &[4], &[0, 0, 0, 1]));
+        assert_decomposes(IsNaN, &x[..1]);
+    }
+
+    #[test]
+    fn large_integers_compare_exactly() {
+        let y = newest("Less", &[vector(&[u64::MAX - 1, u64::MAX]), vector(&[u64::MAX])]);
+        assert_eq!(y, whole(DType::BOOL, &[2], &[1, 0]));
+    }
+
+    #[test]
+    fn each_infinity_is_detected_on_request() {
+        let x = [vector(&[f64::NEG_INFINITY, f64::INFINITY, f64::NAN])];
+        for (negative, positive) in [(0, 0), (0, 1), (1, 0), (1, 1_i64)] {
+            let attrs =
+                Attrs::new().with("detect_negative", negative).with("detect_positive", positive);
+            let expected = whole(DType::BOOL, &[3], &[negative, positive, 0]);
+            assert_eq!(onnx("IsInf", 20, attrs, &x).unwrap(), expected);
+        }
+    }
+}

@@ -83,3 +83,37 @@ onnx_ops! {
         cx.forward(Mod { fmod })
     },
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn integers_round_towards_zero_and_never_overflow() {
+        let x = [vector(&[7, -7, 7, i64::MIN]), vector(&[2, 2, -2, -1_i64])];
+        assert_eq!(newest("Div", &x), vector(&[3, -3, -3, i64::MIN]));
+        assert_eq!(newest("Mod", &x), vector(&[1, 1, -1, 0_i64]));
+        let c = onnx("Mod", 13, Attrs::new().with("fmod", true), &x);
+        assert_eq!(c.unwrap(), vector(&[1, -1, 1, 0_i64]));
+    }
+
+    #[test]
+    fn a_floored_remainder_has_the_sign_of_the_divisor() {
+        let x = [
+            vector(&[-5.5_f32, 5.5, 4., -1., 1.]),
+            vector(&[2_f32, -2., -2., f32::INFINITY, f32::INFINITY]),
+        ];
+        assert_eq!(newest("Mod", &x), vector(&[0.5_f32, -0.5, -0., f32::INFINITY, 1.]));
+        assert_decomposes(Mod { fmod: false }, &x);
+    }
+
+    #[test]
+    fn only_integers_cannot_be_divided_by_zero() {
+        for op in ["Div", "Mod"] {
+            let result = onnx(op, 14, Attrs::new(), &[vector(&[1_u8]), vector(&[1_u8, 0])]);
+            assert_refused(result, "integer division by zero: element 1 of the u8[2] divisor is 0");
+        }
+        assert_eq!(newest("Div", &[vector(&[1_f32]), vector(&[0_f32])]), vector(&[f32::INFINITY]));
+    }
+}

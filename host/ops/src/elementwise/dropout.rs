@@ -33,3 +33,27 @@ fn number(cx: &mut Lowering, operand: Option<ValueId>, default: f64) -> Result<f
 }
 
 onnx_ops!("Dropout" => lower);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn the_mask_keeps_everything() {
+        for (opset, dtype) in [(7, DType::F32), (10, DType::BOOL), (22, DType::BOOL)] {
+            let y = run_onnx(("Dropout", opset), Attrs::new(), &[varied(&[2])], 2).unwrap();
+            assert_eq!(y, [varied(&[2]), whole(dtype, &[2], &[1, 1])]);
+        }
+    }
+
+    #[test]
+    fn training_is_refused_unless_it_drops_nothing() {
+        let train = |ratio: f32| {
+            let inputs = [varied(&[2]), Tensor::scalar(ratio), whole(DType::BOOL, &[], &[1])];
+            onnx("Dropout", 22, Attrs::new(), &inputs)
+        };
+        assert_eq!(train(0.).unwrap(), varied(&[2]));
+        assert_refused(train(0.25), "training mode is not supported with a ratio of 0.25");
+    }
+}

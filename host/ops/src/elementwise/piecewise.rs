@@ -183,3 +183,50 @@ onnx_ops! {
     "ThresholdedRelu" => lower_thresholded_relu,
     "Shrink" => lower_shrink,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn defaults_give_the_known_values() {
+        let (x, curve) = ([vector(&[-2_f32, 0.25, 4.])], (-2_f32).exp() - 1.);
+        for (op, y) in [
+            ("Relu", [0., 0.25, 4.]),
+            ("LeakyRelu", [-0.02, 0.25, 4.]),
+            ("Elu", [curve, 0.25, 4.]),
+            ("Selu", [1.758_099 * curve, 0.262_675, 4.202_804]),
+            ("HardSigmoid", [0.1, 0.55, 1.]),
+            ("HardSwish", [-1. / 3., 3.25 / 24., 4.]),
+            ("ThresholdedRelu", [0., 0., 4.]),
+            ("Shrink", [-2., 0., 4.]),
+        ] {
+            assert_close(&newest(op, &x), &vector(&y));
+        }
+        let celu = onnx("Celu", 12, Attrs::new().with("alpha", 2_f32), &x).unwrap();
+        assert_close(&celu, &vector(&[2. * ((-1_f32).exp() - 1.), 0.25, 4.]));
+    }
+
+    #[test]
+    fn a_slope_broadcasts_one_way() {
+        let (x, slope) = (tensor(&[2, 2], &[-1, -2, 3, -4]), vector(&[2, 3]));
+        assert_eq!(
+            newest("PRelu", &[x.clone(), slope.clone()]),
+            tensor(&[2, 2], &[-2, -6, 3, -12])
+        );
+        let result = onnx("PRelu", 16, Attrs::new(), &[slope, x]);
+        assert_refused(result, "the slope has shape [2, 2], which does not broadcast to [2]");
+    }
+
+    #[test]
+    fn decompositions_agree() {
+        let x = [vector(&[-90_f32, -2., 0., 0.5, 4., 100., f32::NAN])];
+        assert_decomposes(Relu, &x);
+        assert_decomposes(LeakyRelu { alpha: 2. }, &x);
+        assert_decomposes(PRelu, &[x[0].clone(), varied(&[7])]);
+        assert_decomposes(Elu { alpha: 0.5 }, &x);
+        assert_decomposes(HardSigmoid { alpha: 0.3, beta: 0.1 }, &x);
+        assert_decomposes(HardSwish, &x);
+    }
+}

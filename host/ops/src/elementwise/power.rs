@@ -70,3 +70,24 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 
 core_ops!(Pow);
 onnx_ops!("Pow" => lower);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn the_result_has_the_type_of_the_base() {
+        assert_eq!(newest("Pow", &[vector(&[-2_f32]), vector(&[3_u64])]), vector(&[-8_f32]));
+        assert_eq!(newest("Pow", &[vector(&[9, 10]), vector(&[0.5_f32])]), vector(&[3, 3]));
+        assert_eq!(newest("Pow", &[vector(&[3_i64]), vector(&[39])]), vector(&[3_i64.pow(39)]));
+    }
+
+    #[test]
+    fn a_negative_exponent_divides() {
+        let y = newest("Pow", &[vector(&[1, -1, -1, 2]), vector(&[-3, -3, -2, -1])]);
+        assert_eq!(y, vector(&[1, -1, 1, 0]));
+        let zero = onnx("Pow", 15, Attrs::new(), &[vector(&[0]), vector(&[-2])]);
+        assert_refused(zero, "0 is raised to the power -2");
+    }
+}

@@ -34,3 +34,19 @@ fn select<B: Element>(inputs: &[View], output: &mut ViewMut) {
 
 core_ops!(Where);
 onnx_ops!("Where" => |cx| cx.forward(Where));
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn all_three_operands_broadcast() {
+        for &dtype in DType::ALL {
+            let condition = whole(DType::BOOL, &[2, 1], &[1, 0]);
+            let y =
+                newest("Where", &[condition, whole(dtype, &[2], &[0, 2]), whole(dtype, &[], &[3])]);
+            assert_eq!(y, whole(dtype, &[2, 2], &[0, 2, 3, 3]));
+        }
+    }
+}

@@ -81,17 +81,16 @@ unary! {
     }
 
     Log1p(on_floats, |x, y| with_float!(x.dtype, F => map(x, y, F::ln_1p))) {
-        /// `log(u) * x / (u - 1)` for `u = 1 + x`: the quotient undoes the rounding of `u`. It is
-        /// NaN or infinite just where the result is `x` itself.
+        /// `log(u) + (x - (u - 1)) / u` for `u = 1 + x`: the second term undoes the rounding of `u`.
+        /// Where it is NaN, the first needs no help.
         fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
-            let x = inputs[0];
-            let u = b.with_scalar(Add, x, 1)?;
+            let u = b.with_scalar(Add, inputs[0], 1)?;
             let (log, rounded) = (b.apply(Log, &[u])?, b.with_scalar(Sub, u, 1)?);
-            let correction = b.apply(Div, &[x, rounded])?;
-            let corrected = b.apply(Mul, &[log, correction])?;
-            let size = b.apply(Abs, &[correction])?;
-            let usable = b.with_scalar(Less, size, 4)?;
-            b.apply_all(Where, &[usable, corrected, x]).map(Some)
+            let lost = b.apply(Sub, &[inputs[0], rounded])?;
+            let correction = b.apply(Div, &[lost, u])?;
+            let corrected = b.apply(Add, &[log, correction])?;
+            let usable = b.apply(Equal, &[correction, correction])?;
+            b.apply_all(Where, &[usable, corrected, log]).map(Some)
         }
 
         fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {
@@ -107,5 +106,64 @@ fn sign<N: Number>(x: N) -> N {
         _ if x > N::zero() => N::one(),
         _ if x < N::zero() => N::zero().minus(N::one()),
         _ => x,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn functions_have_their_known_values() {
+        use std::f64::consts::{E, FRAC_PI_3, FRAC_PI_4, FRAC_PI_6, LN_2};
+        #[rustfmt::skip]
+        let cases = [
+            ("Abs", -2., 2.), ("Neg", 2., -2.), ("Sign", -3., -1.), ("Reciprocal", 4., 0.25),
+            ("Floor", -1.5, -2.), ("Ceil", -1.5, -1.), ("Round", 2.5, 2.), ("Round", -3.5, -4.),
+            ("Exp", 1., E), ("Expm1", LN_2, 1.), ("Log", 2., LN_2), ("Log1p", 1., LN_2),
+            ("Sqrt", 9., 3.), ("Erf", 1., 0.842_700_793),
+            ("Sin", FRAC_PI_6, 0.5), ("Cos", FRAC_PI_3, 0.5), ("Tan", FRAC_PI_4, 1.),
+            ("Asin", 0.5, FRAC_PI_6), ("Acos", 0.5, FRAC_PI_3), ("Atan", 1., FRAC_PI_4),
+            ("Sinh", LN_2, 0.75), ("Cosh", LN_2, 1.25), ("Tanh", LN_2, 0.6),
+            ("Asinh", 0.75, LN_2), ("Acosh", 1.25, LN_2), ("Atanh", 0.6, LN_2),
+        ];
+        for (op, x, y) in cases {
+            for dtype in [DType::F32, DType::F64] {
+                let [x, y] = [x, y]
+                    .map(|value| vec![value, f64::NAN])
+                    .map(|values| tabulate(TensorType::new(dtype, [2]), |i| values[i]).unwrap());
+                assert_close(&newest(op, &[x]), &y);
+            }
+        }
+    }
+
+    #[test]
+    fn integers_wrap_and_keep_their_type() {
+        let x = [vector(&[-128_i8, -3, 0, 5])];
+        assert_eq!(newest("Abs", &x), vector(&[-128_i8, 3, 0, 5]));
+        assert_eq!(newest("Neg", &x), vector(&[-128_i8, 3, 0, -5]));
+        assert_eq!(newest("Sign", &x), vector(&[-1_i8, -1, 0, 1]));
+        assert_refused(onnx("Exp", 13, Attrs::new(), &x), "expected floats, found i8[4]");
+    }
+
+    #[test]
+    fn decompositions_agree_at_the_extremes() {
+        let x = [vector(&[
+            f32::NEG_INFINITY,
+            -2.,
+            -1.,
+            -0.9,
+            -5e-8,
+            0.,
+            1e-20,
+            7e-8,
+            3.,
+            1e30,
+            f32::INFINITY,
+        ])];
+        assert_decomposes(Reciprocal, &x);
+        assert_decomposes(Expm1, &x);
+        assert_decomposes(Log1p, &x);
     }
 }

@@ -10,6 +10,8 @@ mod registry;
 mod builder;
 mod evaluate;
 mod export;
+#[cfg(test)]
+mod hostile;
 mod lowering;
 pub(crate) mod shape;
 mod temporary;

@@ -18,16 +18,26 @@ pub fn varied(shape: &[usize]) -> Tensor {
 
 /// The first `outputs` results of an ONNX node.
 pub fn run_onnx(
-    (op, opset): (&str, u32),
+    op: (&str, u32),
     attrs: Attrs,
     inputs: &[Tensor],
+    outputs: usize,
+) -> Result<Vec<Tensor>> {
+    let inputs: Vec<_> = inputs.iter().cloned().map(Item::Tensor).collect();
+    run_on_items(op, attrs, &inputs, outputs)
+}
+
+/// Like [`run_onnx`], for operands of any kind.
+pub fn run_on_items(
+    (op, opset): (&str, u32),
+    attrs: Attrs,
+    inputs: &[Item<Tensor>],
     outputs: usize,
 ) -> Result<Vec<Tensor>> {
     let placeholder = Graph::normal().add_value("", tenon_ir::Type::Unknown);
     let node = Node::new(op, [], vec![placeholder; outputs]);
     let node = Node { attrs, origin: Origin::new(op, "test"), ..node };
-    let inputs: Vec<_> = inputs.iter().cloned().map(Item::Tensor).collect();
-    let results = evaluate_onnx_node(&node, opset, &inputs)?;
+    let results = evaluate_onnx_node(&node, opset, inputs)?;
     Ok(results.iter().flat_map(Item::tensors).cloned().collect())
 }
 
@@ -60,4 +70,48 @@ pub fn assert_decomposes<O: Op>(op: O, inputs: &[Tensor]) {
     let results = evaluate_graph(&graph, inputs).unwrap();
     let (parts, whole) = results.split_at(results.len() / 2);
     parts.iter().zip(whole).for_each(|(part, whole)| assert_close(part, whole));
+}
+
+/// A tensor of rank 1.
+pub fn vector<T: Element>(elements: &[T]) -> Tensor {
+    tensor(&[elements.len()], elements)
+}
+
+/// An f32 tensor of 0, 1, 2 and so on.
+pub fn counting(shape: &[usize]) -> Tensor {
+    tabulate(TensorType::new(DType::F32, shape), |i| i as f32).unwrap()
+}
+
+/// A tensor of any element type with these whole numbers.
+pub fn whole(dtype: DType, shape: &[usize], numbers: &[i64]) -> Tensor {
+    assert_eq!(shape.iter().product::<usize>(), numbers.len());
+    tabulate(TensorType::new(dtype, shape), |i| numbers[i]).unwrap()
+}
+
+/// The first result of an ONNX node that has no attributes, in the newest opset.
+#[track_caller]
+pub fn newest(op: &str, inputs: &[Tensor]) -> Tensor {
+    onnx(op, *crate::OPSETS.end(), Attrs::new(), inputs).unwrap()
+}
+
+/// Checks that a node fails with a message that ends in `reason`.
+#[track_caller]
+pub fn assert_refused<T: std::fmt::Debug>(result: Result<T>, reason: &str) {
+    let error = result.unwrap_err();
+    assert!(error.message().ends_with(reason), "`{error}` does not end in `{reason}`");
+}
+
+/// Checks that the ONNX node which an operator exports gives what its kernel gives.
+#[track_caller]
+pub fn assert_exports<O: Op>(op: O, inputs: &[Tensor]) {
+    let node = Node { attrs: op.to_attrs(), ..Node::new(O::NAME, [], []) };
+    let expected = super::evaluate_node(&node, inputs).unwrap();
+    let types: Vec<_> = inputs.iter().map(Tensor::ty).collect();
+    let export = op.to_onnx(&types).unwrap().expect("an ONNX node");
+    let mut operands = inputs.to_vec();
+    for (position, constant) in export.constants {
+        operands.insert(position, constant.expect("no operand is left out"));
+    }
+    let got = run_onnx((export.op, Export::OPSET), export.attrs, &operands, expected.len());
+    assert_eq!(got.unwrap(), expected);
 }

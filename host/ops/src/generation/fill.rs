@@ -49,3 +49,35 @@ onnx_ops! {
     "ConstantOfShape" => lower_constant_of_shape,
     "Range" => lower_range,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    fn range<T: Element>(bounds: [T; 3]) -> Result<Tensor> {
+        onnx("Range", 11, Attrs::new(), &bounds.map(Tensor::scalar))
+    }
+
+    #[test]
+    fn a_range_stops_before_its_limit() {
+        assert_eq!(range([10, 4, -3]).unwrap(), vector(&[10, 7]));
+        assert_eq!(range([4, 10, -3]).unwrap(), vector::<i32>(&[]));
+        assert_eq!(range([1., 2.1, 0.5]).unwrap(), vector(&[1., 1.5, 2.]));
+        let (min, max) = (i64::MIN, i64::MAX);
+        assert_eq!(range([min, max, max]).unwrap(), vector(&[min, -1, max - 1]));
+    }
+
+    #[test]
+    fn a_range_must_end() {
+        assert_refused(range([0, 1, 0]), "cannot step from 0 to 1 by 0");
+        assert_refused(range([0., f32::INFINITY, 1.]), "a tensor may take up to 1 TiB");
+    }
+
+    #[test]
+    fn the_value_is_a_float_zero_by_default() {
+        assert_eq!(newest("ConstantOfShape", &[vector(&[2_i64])]), vector(&[0_f32, 0.]));
+        let scalar = newest("ConstantOfShape", &[vector::<i64>(&[]), vector(&[7_u8])]);
+        assert_eq!(scalar, Tensor::scalar(7_u8));
+    }
+}

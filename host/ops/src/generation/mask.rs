@@ -58,3 +58,36 @@ onnx_ops! {
     "Trilu" => lower_trilu,
     "OneHot" => lower_one_hot,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn diagonals_may_lie_outside_the_matrix() {
+        for (upper, k, y) in [
+            (true, 1, [0, 1, 2, 0, 0, 5]),
+            (false, 0, [0, 0, 0, 3, 4, 0]),
+            (true, i64::MIN, [0, 1, 2, 3, 4, 5]),
+        ] {
+            let inputs = [counting(&[1, 2, 3]), Tensor::scalar(k)];
+            let got = onnx("Trilu", 14, Attrs::new().with("upper", upper), &inputs);
+            assert_eq!(got.unwrap(), whole(DType::F32, &[1, 2, 3], &y));
+        }
+        let attrs = Attrs::new().with("k", -1_i64).with("dtype", DType::I32);
+        assert_eq!(
+            onnx("EyeLike", 9, attrs, &[counting(&[2, 2])]).unwrap(),
+            tensor(&[2, 2], &[0, 0, 1, 0])
+        );
+    }
+
+    #[test]
+    fn negative_classes_count_from_the_end_since_opset_11() {
+        let inputs = [vector(&[0.9_f32, -1., 2.]), Tensor::scalar(2), vector(&[5, 7])];
+        for (opset, y) in [(9, [7, 5, 5, 5, 5, 5]), (11, [7, 5, 5, 5, 7, 5])] {
+            let got = onnx("OneHot", opset, Attrs::new().with("axis", 0_i64), &inputs);
+            assert_eq!(got.unwrap(), tensor(&[2, 3], &y));
+        }
+    }
+}

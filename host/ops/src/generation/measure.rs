@@ -21,3 +21,21 @@ onnx_ops! {
         cx.tensor(&[], &[count])
     },
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn bounds_of_a_shape_are_clamped() {
+        let x = [counting(&[2, 3, 4])];
+        for (start, end, sizes) in
+            [(-2, i64::MAX, &[3_i64, 4][..]), (i64::MIN, 1, &[2]), (2, 1, &[])]
+        {
+            let attrs = Attrs::new().with("start", start).with("end", end);
+            assert_eq!(onnx("Shape", 15, attrs, &x).unwrap(), vector(sizes));
+        }
+        assert_eq!(newest("Size", &x), Tensor::scalar(24_i64));
+    }
+}

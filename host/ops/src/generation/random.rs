@@ -76,3 +76,42 @@ onnx_ops! { Random:
     "Bernoulli" => lower_bernoulli,
     "Multinomial" => lower_multinomial,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    const DRAWS: usize = 10_000;
+
+    #[test]
+    fn draws_have_the_mean_and_deviation_of_their_distribution() {
+        let seeded = || Attrs::new().with("seed", 1_f32);
+        let shaped = || seeded().with("shape", vec![DRAWS]);
+        let chances = [vector(&[0.2_f32; DRAWS])];
+        let logits = [tensor(&[1, 3], &[1000. + 4_f64.ln(), f64::NEG_INFINITY, 1000.])];
+        for (op, attrs, inputs, mean, deviation) in [
+            ("RandomUniform", shaped().with("low", -3_f32), &[][..], -1., 4. / 12_f64.sqrt()),
+            ("RandomUniformLike", seeded(), &chances, 0.5, 1. / 12_f64.sqrt()),
+            ("RandomNormal", shaped().with("mean", 5_f32).with("scale", 2_f32), &[], 5., 2.),
+            ("RandomNormalLike", seeded(), &chances, 0., 1.),
+            ("Bernoulli", seeded(), &chances, 0.2, 0.4),
+            ("Multinomial", seeded().with("sample_size", DRAWS), &logits, 0.4, 0.8),
+        ] {
+            let draws = elements::<f64>(&onnx(op, 22, attrs, inputs).unwrap());
+            let moment = |n| draws.iter().map(|x| ((x - mean) / deviation).powi(n)).sum::<f64>();
+            let (first, second) = (moment(1) / DRAWS as f64, moment(2) / DRAWS as f64);
+            assert!(first.abs() < 0.05 && (second - 1.).abs() < 0.08, "{op}: {first}, {second}");
+        }
+    }
+
+    #[test]
+    fn only_a_seed_repeats() {
+        let draw =
+            |attrs: Attrs| onnx("RandomNormal", 22, attrs.with("shape", vec![8_i64]), &[]).unwrap();
+        let seeded = |seed: f32| draw(Attrs::new().with("seed", seed));
+        assert_eq!(seeded(1.), seeded(1.));
+        assert_ne!(seeded(1.), seeded(2.));
+        assert_ne!(draw(Attrs::new()), draw(Attrs::new()));
+    }
+}

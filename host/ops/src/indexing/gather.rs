@@ -105,3 +105,50 @@ onnx_ops! {
     "GatherElements" => |cx| read_axis(cx).and_then(|axis| cx.forward(GatherElements { axis })),
     "GatherND" => lower_gather_nd,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn the_shape_of_the_indices_replaces_the_axis() {
+        for &dtype in DType::ALL {
+            let x = whole(dtype, &[2, 3], &[0, 1, 2, 3, 4, 0]);
+            assert_eq!(
+                newest("Gather", &[x.clone(), Tensor::scalar(-1)]),
+                whole(dtype, &[3], &[3, 4, 0])
+            );
+            let inputs = [x, tensor(&[1, 2], &[2_i64, 0])];
+            let y = onnx("Gather", 13, Attrs::new().with("axis", 1_i64), &inputs).unwrap();
+            assert_eq!(y, whole(dtype, &[2, 1, 2], &[2, 0, 0, 3]));
+        }
+    }
+
+    #[test]
+    fn indices_of_elements_may_be_narrower_than_the_data() {
+        let y =
+            newest("GatherElements", &[counting(&[2, 3]), tensor(&[3, 2], &[1, 0, 0, -1, 1, 1])]);
+        assert_eq!(y, whole(DType::F32, &[3, 2], &[3, 1, 0, 4, 3, 4]));
+    }
+
+    #[test]
+    fn tuples_stay_within_their_batch() {
+        let inputs = [counting(&[2, 2, 2]), tensor(&[2, 1], &[1_i64, -2])];
+        let y = onnx("GatherND", 13, Attrs::new().with("batch_dims", 1_i64), &inputs).unwrap();
+        assert_eq!(y, whole(DType::F32, &[2, 2], &[2, 3, 4, 5]));
+    }
+
+    #[test]
+    fn an_index_out_of_range_is_named() {
+        for op in ["Gather", "GatherElements", "GatherND"] {
+            for index in [3, -4, i64::MIN] {
+                let result = onnx(op, 13, Attrs::new(), &[counting(&[3]), vector(&[index])]);
+                assert_refused(
+                    result,
+                    &format!("index {index} is out of range for axis 0 of f32[3]"),
+                );
+            }
+        }
+    }
+}

@@ -23,3 +23,21 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 onnx_ops!("ReverseSequence" => lower);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn each_sequence_has_its_own_length() {
+        let reverse = |lengths: [i64; 2]| {
+            onnx("ReverseSequence", 10, Attrs::new(), &[counting(&[3, 2]), vector(&lengths)])
+        };
+        assert_eq!(reverse([2, 3]).unwrap(), whole(DType::F32, &[3, 2], &[2, 5, 0, 3, 4, 1]));
+        assert_eq!(reverse([0, 1]).unwrap(), counting(&[3, 2]));
+        for lengths in [[4, 1], [1, -1]] {
+            assert_refused(reverse(lengths), "is out of range for axis 0 of f32[3, 2]");
+        }
+    }
+}

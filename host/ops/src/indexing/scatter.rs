@@ -131,3 +131,42 @@ onnx_ops! {
     "ScatterND" => lower_nd,
     "TensorScatter" => lower_tensor_scatter,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn updates_of_one_place_combine_in_order() {
+        use ScatterReduction::*;
+        for (reduction, y) in [(None, 2), (Add, 10), (Mul, 30), (Max, 5), (Min, 2_i16)] {
+            for (op, shape) in [("ScatterElements", &[2][..]), ("ScatterND", &[2, 1])] {
+                let inputs =
+                    [vector(&[7_i16, 3]), tensor(shape, &[1_i64, -1]), vector(&[5_i16, 2])];
+                let got = onnx(op, 18, Attrs::new().with("reduction", reduction), &inputs);
+                assert_eq!(got.unwrap(), vector(&[7, y]), "{op} with {reduction:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn updates_must_fit_the_slices() {
+        let scatter = |updates| {
+            onnx("ScatterND", 13, Attrs::new(), &[counting(&[2, 2]), vector(&[1_i64]), updates])
+        };
+        assert_eq!(scatter(counting(&[2])).unwrap(), whole(DType::F32, &[2, 2], &[0, 1, 0, 1]));
+        assert_refused(scatter(counting(&[3])), "the updates must be f32[2], but are f32[3]");
+    }
+
+    #[test]
+    fn only_a_circular_cache_wraps_around() {
+        let update = whole(DType::F32, &[2, 2, 1], &[10, 11, 12, 13]);
+        let inputs = [counting(&[2, 3, 1]), update, vector(&[0_i64, 2])];
+        let y =
+            onnx("TensorScatter", 24, Attrs::new().with("mode", "circular".to_owned()), &inputs);
+        assert_eq!(y.unwrap(), whole(DType::F32, &[2, 3, 1], &[10, 11, 2, 13, 4, 12]));
+        let linear = onnx("TensorScatter", 24, Attrs::new(), &inputs);
+        assert_refused(linear, "index 3 is out of range for axis 1 of f32[2, 3, 1]");
+    }
+}

@@ -117,3 +117,44 @@ onnx_ops! {
     "Concat" => lower_concat,
     "Split" => lower_split,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn splitting_undoes_joining() {
+        for &dtype in DType::ALL {
+            let parts = [
+                whole(dtype, &[2, 1], &[0, 3]),
+                whole(dtype, &[2, 0], &[]),
+                whole(dtype, &[2, 2], &[1, 2, 0, 5]),
+            ];
+            let attrs = Attrs::new().with("axis", -1_i64);
+            let joined = onnx("Concat", 13, attrs.clone(), &parts).unwrap();
+            assert_eq!(joined, whole(dtype, &[2, 3], &[0, 1, 2, 3, 0, 5]));
+            let inputs = [joined, vector(&[1_i64, 0, 2])];
+            assert_eq!(run_onnx(("Split", 13), attrs, &inputs, 3).unwrap(), parts);
+        }
+        let (op, x) = (Split { axis: 1, split: vec![1, 0, 2] }, [counting(&[2, 3, 2])]);
+        assert_decomposes(op.clone(), &x);
+        assert_exports(op, &x);
+    }
+
+    #[test]
+    fn only_num_outputs_allows_a_short_last_part() {
+        let x = [vector(&[1, 2, 3])];
+        let parts = run_onnx(("Split", 18), Attrs::new().with("num_outputs", 2_i64), &x, 2);
+        assert_eq!(parts.unwrap(), [vector(&[1, 2]), vector(&[3])]);
+        let uneven = run_onnx(("Split", 13), Attrs::new(), &x, 2);
+        assert_refused(uneven, "axis 0 of i32[3] cannot be cut into 2 outputs");
+    }
+
+    #[test]
+    fn the_other_axes_must_agree() {
+        let attrs = Attrs::new().with("axis", 0_i64);
+        let result = onnx("Concat", 13, attrs, &[counting(&[1, 2]), counting(&[1, 3])]);
+        assert_refused(result, "f32[1, 2] and f32[1, 3] cannot be joined along axis 0");
+    }
+}

@@ -93,3 +93,34 @@ onnx_ops! {
     "Expand" => lower_expand,
     "Tile" => lower_tile,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn the_input_and_the_shape_broadcast_together() {
+        for &dtype in DType::ALL {
+            let y = newest("Expand", &[whole(dtype, &[2, 1], &[0, 1]), vector(&[1_i64, 1, 2])]);
+            assert_eq!(y, whole(dtype, &[1, 2, 2], &[0, 0, 1, 1]));
+        }
+        assert_exports(Expand { shape: vec![2, 0, 3] }, &[counting(&[1, 3])]);
+    }
+
+    #[test]
+    fn tiles_repeat_the_whole_tensor() {
+        let y = newest("Tile", &[counting(&[2, 2]), vector(&[1_i64, 2])]);
+        assert_eq!(y, whole(DType::F32, &[2, 4], &[0, 1, 0, 1, 2, 3, 2, 3]));
+        for repeats in [vec![2, 1, 3], vec![1, 0, 2]] {
+            assert_decomposes(Tile { repeats: repeats.clone() }, &[counting(&[2, 3, 2])]);
+            assert_exports(Tile { repeats }, &[counting(&[2, 3, 2])]);
+        }
+    }
+
+    #[test]
+    fn a_huge_result_is_refused() {
+        let result = onnx("Tile", 13, Attrs::new(), &[counting(&[4]), vector(&[i64::MAX])]);
+        assert_refused(result, "is too large: a tensor may take up to 1 TiB");
+    }
+}

@@ -119,3 +119,38 @@ onnx_ops! {
     "Pack" => lower_pack,
     "Unpack" => lower_unpack,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    /// The examples are those of ONNX's specification, and one along the first axis.
+    #[test]
+    fn unpacking_undoes_packing() {
+        let bits = |bits: i64| Attrs::new().with("bits", bits);
+        let ternary = Attrs::new().with("radix", 3_i64).with("group_size", 5_i64);
+        for (attrs, count, codes, words) in [
+            (bits(3), 8, vector(&[0_u8, 1, 2, 3, 4, 5, 6, 7]), vector(&[136_u8, 198, 250])),
+            (bits(5), 3, vector(&[1_u8, 2, 3]), vector(&[3137_u32])),
+            (ternary, 7, vector(&[0_u8, 1, 2, 0, 1, 1, 2]), vector(&[102_u8, 7])),
+            (
+                bits(4).with("axis", 0_i64),
+                2_i64,
+                tensor(&[2, 2], &[1_u8, 2, 3, 4]),
+                tensor(&[1, 2], &[0x31_u8, 0x42]),
+            ),
+        ] {
+            let packing = attrs.clone().with("output_type", words.dtype());
+            assert_eq!(onnx("Pack", 29, packing, std::slice::from_ref(&codes)).unwrap(), words);
+            assert_eq!(onnx("Unpack", 29, attrs, &[words, Tensor::scalar(count)]).unwrap(), codes);
+        }
+    }
+
+    #[test]
+    fn the_count_must_fit_the_words() {
+        let inputs = [vector(&[0_u8]), Tensor::scalar(3_i64)];
+        let result = onnx("Unpack", 29, Attrs::new().with("bits", 4_i64), &inputs);
+        assert_refused(result, "3 codes take 2 words, but axis 0 has 1");
+    }
+}

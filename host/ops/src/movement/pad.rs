@@ -136,3 +136,59 @@ onnx_ops! {
     "Pad" => lower_pad,
     "CenterCropPad" => lower_center_crop_pad,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    fn pad(mode: PadMode, x: Tensor, pads: &[i64]) -> Result<Tensor> {
+        onnx("Pad", 19, Attrs::new().with("mode", mode), &[x, vector(pads)])
+    }
+
+    #[test]
+    fn margins_may_be_longer_than_the_axis() {
+        for (mode, y) in [
+            (PadMode::Constant, [0, 0, 0, 0, 1, 2, 3, 0]),
+            (PadMode::Edge, [1, 1, 1, 1, 1, 2, 3, 3]),
+            (PadMode::Reflect, [1, 2, 3, 2, 1, 2, 3, 2]),
+            (PadMode::Wrap, [3, 1, 2, 3, 1, 2, 3, 1]),
+        ] {
+            assert_eq!(pad(mode, vector(&[1, 2, 3]), &[4, 1]).unwrap(), vector(&y));
+        }
+    }
+
+    #[test]
+    fn corners_follow_both_axes() {
+        let y = pad(PadMode::Wrap, counting(&[2, 2]), &[1, 0, 0, 1]).unwrap();
+        assert_eq!(y, whole(DType::F32, &[3, 3], &[2, 3, 2, 0, 1, 0, 2, 3, 2]));
+    }
+
+    #[test]
+    fn negative_pads_crop() {
+        let pad = |mode, pads| pad(mode, vector(&[1, 2, 3]), pads);
+        assert_eq!(pad(PadMode::Edge, &[-1, 1]).unwrap(), vector(&[2, 3, 3]));
+        assert_eq!(pad(PadMode::Constant, &[-5, 4]).unwrap(), vector(&[0, 0]));
+        assert_refused(pad(PadMode::Edge, &[-3, 1]), "axis 0 of i32[0] has nothing to copy");
+        assert_refused(pad(PadMode::Edge, &[-2, -2]), "do not fit axis 0, which has size 3");
+    }
+
+    #[test]
+    fn the_value_is_an_attribute_or_an_operand() {
+        let (x, nine, y) =
+            (counting(&[1, 2]), Tensor::scalar(9_f32), tensor(&[1, 3], &[9_f32, 0., 1.]));
+        let attrs = Attrs::new().with("pads", vec![0_i64, 1, 0, 0]).with("value", 9_f32);
+        assert_eq!(onnx("Pad", 10, attrs, &[counting(&[1, 2])]).unwrap(), y);
+        assert_eq!(
+            newest("Pad", &[x.clone(), vector(&[1_i64, 0]), nine.clone(), vector(&[-1])]),
+            y
+        );
+        assert_exports(Pad { pads: vec![0, 1, 2, 0], mode: PadMode::Constant }, &[x, nine]);
+    }
+
+    #[test]
+    fn an_odd_margin_is_larger_at_the_end() {
+        let y = newest("CenterCropPad", &[counting(&[4, 2]), vector(&[1_i64, 5])]);
+        assert_eq!(y, whole(DType::F32, &[1, 5], &[0, 2, 3, 0, 0]));
+    }
+}

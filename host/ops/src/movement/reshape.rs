@@ -129,3 +129,56 @@ onnx_ops! {
         flatten(cx, x, axis)
     },
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    fn reshape(from: &[usize], to: &[i64], allowzero: bool) -> Result<Tensor> {
+        onnx(
+            "Reshape",
+            14,
+            Attrs::new().with("allowzero", allowzero),
+            &[counting(from), vector(to)],
+        )
+    }
+
+    #[test]
+    fn sizes_are_copied_and_inferred() {
+        assert_eq!(reshape(&[2, 3, 4], &[0, -1, 2], false).unwrap(), counting(&[2, 6, 2]));
+        assert_eq!(reshape(&[0, 3, 4], &[0, -1], false).unwrap(), counting(&[0, 12]));
+        assert_eq!(reshape(&[3, 0], &[0, 5], true).unwrap(), counting(&[0, 5]));
+        assert_eq!(reshape(&[1], &[], false).unwrap(), counting(&[]));
+        assert_exports(Reshape { shape: vec![0, 5] }, &[counting(&[3, 0])]);
+    }
+
+    #[test]
+    fn a_shape_must_hold_the_elements() {
+        for to in [&[4, -1][..], &[-1, -1], &[-2, -3], &[6, 0], &[7], &[i64::MAX, i64::MAX, -1]] {
+            assert_refused(
+                reshape(&[6], to, false),
+                &format!("f32[6] cannot be reshaped to {to:?}"),
+            );
+        }
+    }
+
+    #[test]
+    fn axes_of_size_one_come_and_go() {
+        let (x, ends) = (counting(&[1, 3, 1]), vector(&[-1_i64, 0]));
+        assert_eq!(newest("Unsqueeze", &[counting(&[3]), ends]), x);
+        assert_eq!(newest("Squeeze", &[counting(&[1, 3, 1])]), counting(&[3]));
+        let x = [x];
+        let squeeze = |axis: i64| onnx("Squeeze", 11, Attrs::new().with("axes", vec![axis]), &x);
+        assert_eq!(squeeze(-1).unwrap(), counting(&[1, 3]));
+        assert_refused(squeeze(1), "axis 1 of f32[1, 3, 1] cannot be squeezed");
+    }
+
+    #[test]
+    fn flattening_takes_either_end() {
+        for (axis, shape) in [(0_i64, [1, 6]), (-1, [2, 3]), (2, [6, 1])] {
+            let y = onnx("Flatten", 13, Attrs::new().with("axis", axis), &[counting(&[2, 3])]);
+            assert_eq!(y.unwrap(), counting(&shape));
+        }
+    }
+}

@@ -97,3 +97,43 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 
 core_ops!(Slice);
 onnx_ops!("Slice" => lower);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn bounds_are_clamped_for_steps_of_either_sign() {
+        let (min, max) = (i64::MIN, i64::MAX);
+        for ([start, end, step], y) in [
+            ([1, -1, 1], &[1, 2, 3][..]),
+            ([min, max, 2], &[0, 2, 4]),
+            ([max, min, -2], &[4, 2, 0]),
+            ([3, -1, -1], &[]),
+            ([3, 1, 1], &[]),
+            ([9, max, 1], &[]),
+            ([1, max, max], &[1]),
+            ([-2, min, min], &[3]),
+        ] {
+            let [start, end, axis, step] = [start, end, -1, step].map(|value| vector(&[value]));
+            let got = newest("Slice", &[counting(&[1, 5]), start, end, axis, step]);
+            assert_eq!(got, whole(DType::F32, &[1, y.len()], y));
+        }
+    }
+
+    #[test]
+    fn old_bounds_are_attributes() {
+        let attrs = Attrs::new().with("starts", vec![1_i64]).with("ends", vec![9_i64]);
+        let y = onnx("Slice", 9, attrs, &[counting(&[2, 2])]);
+        assert_eq!(y.unwrap(), tensor(&[1, 2], &[2_f32, 3.]));
+    }
+
+    #[test]
+    fn a_backward_slice_exports_down_to_the_first_element() {
+        let op = Slice { starts: vec![2, 1], steps: vec![-1, i64::MAX], sizes: vec![3, 1] };
+        assert_exports(op.clone(), &[counting(&[3, 2])]);
+        let outside = op.infer(&[counting(&[2, 2]).ty()]);
+        assert_refused(outside, "do not lie in f32[2, 2]");
+    }
+}

@@ -104,3 +104,39 @@ onnx_ops! {
     "DepthToSpace" => lower_depth_to_space,
     "SpaceToDepth" => lower_space_to_depth,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn axes_reverse_by_default_across_strips() {
+        let rows = STRIP + 5;
+        let numbers: Vec<_> = (0..3 * rows).map(|i| (i % rows * 3 + i / rows) as f32).collect();
+        assert_eq!(
+            newest("Transpose", &[counting(&[1, rows, 3])]),
+            tensor(&[3, rows, 1], &numbers)
+        );
+    }
+
+    #[test]
+    fn only_a_permutation_is_taken() {
+        let result =
+            onnx("Transpose", 13, Attrs::new().with("perm", vec![0_i64]), &[counting(&[2, 3])]);
+        assert_refused(result, "[0] is not a permutation of the axes of f32[2, 3]");
+    }
+
+    #[test]
+    fn depth_and_space_are_inverses_in_both_modes() {
+        for (mode, numbers) in
+            [("DCR", [0, 2, 4, 6, 1, 3, 5, 7]), ("CRD", [0, 1, 2, 3, 4, 5, 6, 7])]
+        {
+            let attrs = Attrs::new().with("blocksize", 2_i64).with("mode", mode.to_owned());
+            let (deep, wide) =
+                ([counting(&[1, 8, 1, 1])], [whole(DType::F32, &[1, 2, 2, 2], &numbers)]);
+            assert_eq!(onnx("DepthToSpace", 13, attrs.clone(), &deep).unwrap(), wide[0]);
+            assert_eq!(onnx("SpaceToDepth", 28, attrs, &wide).unwrap(), deep[0]);
+        }
+    }
+}

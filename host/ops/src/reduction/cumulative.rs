@@ -100,3 +100,33 @@ onnx_ops! {
     "CumProd" => lower_product,
     "LogCumSumExp" => lower_log_sum_exp,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn totals_run_either_way_with_or_without_their_element() {
+        let x = [tensor(&[3, 1], &[2, 3, 4]), Tensor::scalar(-2)];
+        for (exclusive, reverse, sums, products) in [
+            (false, false, [2, 5, 9], [2, 6, 24]),
+            (true, false, [0, 2, 5], [1, 2, 6]),
+            (false, true, [9, 7, 4], [24, 12, 4]),
+            (true, true, [7, 4, 0], [12, 4, 1]),
+        ] {
+            let attrs = Attrs::new().with("exclusive", exclusive).with("reverse", reverse);
+            assert_eq!(onnx("CumSum", 14, attrs.clone(), &x).unwrap(), tensor(&[3, 1], &sums));
+            assert_eq!(onnx("CumProd", 26, attrs, &x).unwrap(), tensor(&[3, 1], &products));
+            assert_exports(CumSum { axis: 1, exclusive, reverse }, &[varied(&[2, 3, 2])]);
+        }
+    }
+
+    #[test]
+    fn logarithms_of_sums_pass_through_infinities() {
+        let (inf, ln_2) = (f32::INFINITY, std::f32::consts::LN_2);
+        let y =
+            newest("LogCumSumExp", &[vector(&[-inf, -inf, 500., 500., inf, inf, f32::NAN, 0.])]);
+        assert_close(&y, &vector(&[-inf, -inf, 500., 500. + ln_2, inf, inf, f32::NAN, f32::NAN]));
+    }
+}

@@ -163,3 +163,48 @@ onnx_ops! {
     "TopK" => lower_top_k,
     "Hardmax" => lower_hardmax,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn ties_go_to_the_first_or_the_last() {
+        let x = [tensor(&[3, 2], &[5_f32, 1., 0., f32::NAN, 5., 1.])];
+        for (op, last, y) in
+            [("ArgMax", false, [0_i64, 1]), ("ArgMax", true, [2, 1]), ("ArgMin", false, [1, 1])]
+        {
+            let attrs = Attrs::new().with("select_last_index", last).with("keepdims", false);
+            assert_eq!(onnx(op, 13, attrs, &x).unwrap(), vector(&y));
+        }
+        assert_refused(
+            onnx("ArgMax", 13, Attrs::new(), &[counting(&[0])]),
+            "axis 0 of f32[0] is empty",
+        );
+    }
+
+    #[test]
+    fn the_earlier_of_equal_elements_ranks_first() {
+        let top = |largest: bool, k: i64| {
+            let attrs = Attrs::new().with("largest", largest).with("axis", 0_i64);
+            let x = tensor(&[3, 2], &[2_u8, 9, 7, 1, 2, 9]);
+            run_onnx(("TopK", 11), attrs, &[x, vector(&[k])], 2)
+        };
+        let expected = |values: [u8; 4], indices: [i64; 4]| {
+            [tensor(&[2, 2], &values), tensor(&[2, 2], &indices)]
+        };
+        assert_eq!(top(true, 2).unwrap(), expected([7, 9, 2, 9], [1, 0, 0, 2]));
+        assert_eq!(top(false, 2).unwrap(), expected([2, 1, 2, 9], [0, 1, 2, 0]));
+        assert_refused(top(true, 4), "axis 0 of u8[3, 2] has fewer than 4 elements");
+        assert_exports(TopK { axis: 1, k: 2, largest: false }, &[varied(&[2, 5])]);
+    }
+
+    #[test]
+    fn old_hardmax_flattens_from_its_axis_on() {
+        for (opset, y) in [(11, [0, 0, 0, 1]), (13, [0, 1, 0, 1])] {
+            let got = onnx("Hardmax", opset, Attrs::new(), &[counting(&[1, 2, 2])]);
+            assert_eq!(got.unwrap(), whole(DType::F32, &[1, 2, 2], &y));
+        }
+    }
+}

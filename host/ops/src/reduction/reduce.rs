@@ -183,3 +183,63 @@ onnx_ops! {
         b.apply(Log, &[sum])
     }),
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn each_formula_has_its_known_value() {
+        let x = [tensor(&[2, 1], &[3_f32, 4.])];
+        for (op, y) in [
+            ("ReduceSum", 7_f32),
+            ("ReduceMean", 3.5),
+            ("ReduceProd", 12.),
+            ("ReduceMax", 4.),
+            ("ReduceMin", 3.),
+            ("ReduceL1", 7.),
+            ("ReduceL2", 5.),
+            ("ReduceSumSquare", 25.),
+            ("ReduceLogSum", 7_f32.ln()),
+            ("ReduceLogSumExp", (3_f32.exp() + 4_f32.exp()).ln()),
+        ] {
+            assert_close(&newest(op, &x), &tensor(&[1, 1], &[y]));
+            let attrs = Attrs::new().with("axes", vec![-2_i64]).with("keepdims", false);
+            assert_close(&onnx(op, 11, attrs, &x).unwrap(), &vector(&[y]));
+        }
+    }
+
+    #[test]
+    fn axes_need_not_be_neighbours() {
+        let y = newest("ReduceSum", &[counting(&[2, 2, 20]), vector(&[2_i64, 0])]);
+        assert_eq!(y, tensor(&[1, 2, 1], &[190_f32 + 990., 590. + 1390.]));
+        assert_exports(ReduceMin { axes: vec![0, 2], keepdims: false }, &[varied(&[2, 3, 4])]);
+    }
+
+    #[test]
+    fn an_empty_set_gives_the_identity_of_its_type() {
+        for (op, y) in
+            [("ReduceSum", 0), ("ReduceProd", 1), ("ReduceMax", -128), ("ReduceMin", 127)]
+        {
+            assert_eq!(newest(op, &[vector::<i8>(&[])]), vector::<i8>(&[y]), "{op}");
+        }
+        assert_eq!(newest("ReduceMin", &[whole(DType::BOOL, &[0], &[])]).bytes(), [1]);
+        assert_eq!(newest("ReduceLogSumExp", &[counting(&[0])]), vector(&[f32::NEG_INFINITY]));
+        assert_refused(onnx("ReduceMean", 18, Attrs::new(), &[vector::<i8>(&[])]), "has no mean");
+    }
+
+    #[test]
+    fn without_axes_the_formula_still_applies() {
+        let attrs = Attrs::new().with("noop_with_empty_axes", true);
+        assert_eq!(onnx("ReduceL1", 18, attrs, &[vector(&[-1, 2])]).unwrap(), vector(&[1, 2]));
+    }
+
+    #[test]
+    fn large_values_lose_nothing() {
+        assert_eq!(newest("ReduceSum", &[vector(&[1e8_f32, 1., -1e8])]), vector(&[1_f32]));
+        let y = newest("ReduceLogSumExp", &[vector(&[1000_f32, 1000.])]);
+        assert_close(&y, &vector(&[1000. + std::f32::consts::LN_2]));
+        assert_close(&newest("ReduceMax", &[vector(&[1., f32::NAN, 2.])]), &vector(&[f32::NAN]));
+    }
+}

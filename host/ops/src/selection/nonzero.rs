@@ -42,3 +42,26 @@ onnx_ops! { DataDependent:
     "NonZero" => lower_non_zero,
     "Compress" => lower_compress,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn coordinates_come_in_row_major_order() {
+        let x = tensor(&[2, 2], &[-0_f32, 3., f32::NAN, 0.5]);
+        assert_eq!(newest("NonZero", &[x]), tensor(&[2, 3], &[0_i64, 1, 1, 1, 0, 1]));
+        assert_eq!(newest("NonZero", &[Tensor::scalar(1)]).shape(), [0, 1]);
+        assert_eq!(newest("NonZero", &[counting(&[2, 0])]).shape(), [2, 0]);
+    }
+
+    #[test]
+    fn a_condition_may_be_short() {
+        let inputs = [counting(&[2, 3]), whole(DType::BOOL, &[3], &[1, 0, 1])];
+        assert_eq!(newest("Compress", &inputs), vector(&[0_f32, 2.]));
+        let along = |axis: i64| onnx("Compress", 11, Attrs::new().with("axis", axis), &inputs);
+        assert_eq!(along(-1).unwrap(), whole(DType::F32, &[2, 2], &[0, 2, 3, 5]));
+        assert_refused(along(0), "the condition selects slice 2 along axis 0 of f32[2, 3]");
+    }
+}

@@ -44,3 +44,27 @@ fn classify(b: &mut Builder, count: usize, sorted: bool, compare: Compare) -> Re
 }
 
 onnx_ops!(DataDependent: "Unique" => lower);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn unsorted_results_follow_first_appearance() {
+        let x = [vector(&[2, 1, 1, 3, 4, 3])];
+        let got = run_onnx(("Unique", 11), Attrs::new().with("sorted", false), &x, 4).unwrap();
+        assert_eq!(got[0], vector(&[2, 1, 3, 4]));
+        assert_eq!(
+            got[1..],
+            [&[0_i64, 1, 3, 4][..], &[0, 1, 1, 2, 3, 2], &[1, 2, 2, 1]].map(vector)
+        );
+    }
+
+    #[test]
+    fn slices_sort_like_words() {
+        let x = [tensor(&[2, 4], &[1, 0, 1, 1, 5, 9, 2, 5])];
+        let y = onnx("Unique", 11, Attrs::new().with("axis", -1_i64), &x).unwrap();
+        assert_eq!(y, tensor(&[2, 3], &[0, 1, 1, 9, 2, 5]));
+    }
+}
