@@ -17,7 +17,7 @@ BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64 = map(
     np.dtype, ["?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
 )
 # A type is listed as often as it should be drawn.
-FLOATS = (F32,) * 8 + (F16, F64)
+FLOATS: tuple[DType, ...] = (F32,) * 8 + (F16, F64)
 SIGNED = (I32, I64, I64, I8, I16)
 UNSIGNED = (U8, U8, U16, U32, U64)
 INTEGERS = SIGNED + UNSIGNED
