@@ -2,6 +2,11 @@
 
 mod bundled_plugins;
 mod discovery;
+mod dnnl_case;
+mod dnnl_emit;
+mod dnnl_operators;
+mod dnnl_random;
+mod dnnl_session;
 mod faulty_plugin;
 mod partition;
 mod plugin_command;

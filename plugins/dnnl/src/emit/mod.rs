@@ -42,7 +42,7 @@ pub fn emit(region: Region, program: &Program, runtime_dir: &Path) -> Result<Pro
     let runtime = runtime.to_str().ok_or_else(|| error!("{runtime:?} is not UTF-8"))?;
     let (include, lib) = (format!("{runtime}/include"), format!("{runtime}/lib"));
     let compile =
-        ["g++", "-std=c++17", "-O1", "-Wall", "-Wextra", "-pthread", "-isystem", &include];
+        ["g++", "-std=c++17", "-Wall", "-Wextra", "-pthread", "-isystem", &include];
     let link = [&format!("{lib}/libdnnl.so"), "-Xlinker", "-rpath", "-Xlinker", &lib];
     Ok(project.build_command(&[&compile[..], &["main.cpp", "-o", "model"], &link].concat()))
 }
