@@ -81,8 +81,8 @@ unary! {
     }
 
     Log1p(on_floats, |x, y| with_float!(x.dtype, F => map(x, y, F::ln_1p))) {
-        /// `log(u) + (x - (u - 1)) / u` for `u = 1 + x`: the second term undoes the rounding of `u`.
-        /// Where it is NaN, the first needs no help.
+        /// `log(u) + (x - (u - 1)) / u` for `u = 1 + x`: the second term undoes the rounding of
+        /// `u`. Where it is NaN, the first needs no help.
         fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
             let u = b.with_scalar(Add, inputs[0], 1)?;
             let (log, rounded) = (b.apply(Log, &[u])?, b.with_scalar(Sub, u, 1)?);

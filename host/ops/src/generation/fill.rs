@@ -32,7 +32,9 @@ fn lower_range(cx: &mut Lowering) -> Result<ValueId> {
 
 fn real_range(bounds: &[Tensor; 3]) -> Result<Tensor> {
     let [start, limit, delta] = bounds.each_ref().map(|bound| elements::<f64>(bound)[0]);
-    let count = ((limit - start) / delta).ceil();
+    // ONNX subtracts in f32, where 1.1 - 0.1 is no more than 1.
+    let span = with_float!(bounds[0].dtype(), F => (F::of(limit) - F::of(start)).as_f64());
+    let count = (span / delta).ceil();
     ensure!(delta != 0. && !count.is_nan(), "cannot step from {start} to {limit} by {delta}");
     tabulate(bounds[0].ty().with_shape([count as usize]), |i| start + i as f64 * delta)
 }
@@ -64,6 +66,7 @@ mod tests {
         assert_eq!(range([10, 4, -3]).unwrap(), vector(&[10, 7]));
         assert_eq!(range([4, 10, -3]).unwrap(), vector::<i32>(&[]));
         assert_eq!(range([1., 2.1, 0.5]).unwrap(), vector(&[1., 1.5, 2.]));
+        assert_close(&range([0.1_f32, 1.1, 0.5]).unwrap(), &vector(&[0.1_f32, 0.6]));
         let (min, max) = (i64::MIN, i64::MAX);
         assert_eq!(range([min, max, max]).unwrap(), vector(&[min, -1, max - 1]));
     }

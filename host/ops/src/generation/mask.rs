@@ -13,6 +13,9 @@ fn lower_eye_like(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
     let [rows, columns] = cx.shape(x)[..] else { bail!("{} is not a matrix", cx.ty(x)) };
     let (dtype, k) = (cx.attr("dtype", cx.dtype(x))?, cx.attr("k", 0_i64)?);
+    if rows * columns == 0 {
+        return cx.cast(x, dtype);
+    }
     let (diagonals, k) = (diagonals(cx, rows, columns)?, cx.tensor(&[], &[k])?);
     let eye = cx.apply(Equal, &[diagonals, k])?;
     cx.cast(eye, dtype)
@@ -25,6 +28,9 @@ fn lower_trilu(cx: &mut Lowering) -> Result<ValueId> {
         Some(k) => cx.reshape(k, [])?,
         None => cx.tensor(&[], &[0_i64])?,
     };
+    if cx.ty(x).elements() == 0 {
+        return Ok(x);
+    }
     let diagonals = diagonals(cx, rows, columns)?;
     let kept = cx.apply(LessOrEqual, &if upper { [k, diagonals] } else { [diagonals, k] })?;
     let zero = cx.scalar(0, x)?;
@@ -42,6 +48,9 @@ fn lower_one_hot(cx: &mut Lowering) -> Result<ValueId> {
     let mut ty = cx.ty(indices).with_dtype(cx.dtype(values));
     ty.shape[axis] = depth as usize;
     ty.check_limits()?;
+    if ty.elements() == 0 {
+        return Ok(cx.constant(Tensor::zeros(ty)?));
+    }
     if cx.opset >= 11 {
         let from_end = cx.with_scalar(Less, indices, 0)?;
         let wrapped = cx.with_scalar(Add, indices, depth)?;
@@ -80,6 +89,15 @@ mod tests {
             onnx("EyeLike", 9, attrs, &[counting(&[2, 2])]).unwrap(),
             tensor(&[2, 2], &[0, 0, 1, 0])
         );
+    }
+
+    #[test]
+    fn the_long_axis_of_an_empty_result_costs_nothing() {
+        let x = [counting(&[0, 1 << 37])];
+        assert_eq!(newest("Trilu", &x), x[0]);
+        assert_eq!(newest("EyeLike", &x), x[0]);
+        let inputs = [counting(&[0]), Tensor::scalar(1_i64 << 37), counting(&[2])];
+        assert_eq!(newest("OneHot", &inputs), x[0]);
     }
 
     #[test]

@@ -9,6 +9,9 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
     let (time, batch) = (axes[0], axes[1]);
     let (found, needed) = (cx.ty(lengths), TensorType::new(DType::I64, [shape[batch]]));
     ensure!(*found == needed, "the lengths must be {needed}, but are {found}");
+    if shape.contains(&0) {
+        return Ok(x);
+    }
     let lengths = cx.reshape(lengths, shape::along(shape[batch], batch, shape.len()))?;
     let steps = cx.positions(shape[time], time, shape.len())?;
     let last = cx.with_scalar(Sub, lengths, 1)?;

@@ -100,6 +100,14 @@ fn lower_nd(cx: &mut Lowering) -> Result<ValueId> {
     cx.apply(ScatterND { reduction }, &[data, indices, updates])
 }
 
+fn read_circular(cx: &mut Lowering) -> Result<bool> {
+    match cx.optional_attr::<String>("mode")?.as_deref() {
+        None | Some("linear") => Ok(false),
+        Some("circular") => Ok(true),
+        Some(other) => bail!("mode `{other}` is neither linear nor circular"),
+    }
+}
+
 /// The write indices stay operands, so that one plan serves every step of a decoder.
 fn lower_tensor_scatter(cx: &mut Lowering) -> Result<ValueId> {
     let (cache, update) = (cx.input(0)?, cx.input(1)?);
@@ -109,15 +117,17 @@ fn lower_tensor_scatter(cx: &mut Lowering) -> Result<ValueId> {
     shape[axis] = cx.ty(update).shape.get(axis).map_or(0, |&len| len.min(capacity));
     let (given, room) = (cx.ty(update), cx.ty(cache));
     ensure!(given.shape == shape, "the update {given} does not fit {room} along axis {axis}");
+    let (starts, circular) = (cx.optional(2)?, read_circular(cx)?);
+    if shape.contains(&0) {
+        return Ok(cache);
+    }
     let mut places = cx.positions(shape[axis], axis, rank)?;
-    if let Some(starts) = cx.optional(2)? {
+    if let Some(starts) = starts {
         let starts = cx.reshape(starts, shape::along(shape[0], 0, rank))?;
         places = cx.apply(Add, &[starts, places])?;
     }
-    match cx.attr("mode", "linear".to_owned())?.as_str() {
-        "linear" => {}
-        "circular" => places = cx.with_scalar(Mod { fmod: false }, places, capacity as f64)?,
-        other => bail!("mode `{other}` is neither linear nor circular"),
+    if circular {
+        places = cx.with_scalar(Mod { fmod: false }, places, capacity as f64)?;
     }
     let indices = cx.expand(places, shape)?;
     cx.apply(ScatterElements { axis, reduction: ScatterReduction::None }, &[cache, indices, update])

@@ -10,7 +10,8 @@ impl Op for CumSum {
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        with_number!(inputs[0].dtype, N => outputs[0].write(|y| running_sums::<N>(self, inputs[0], y)))
+        let x = inputs[0];
+        with_number!(x.dtype, N => outputs[0].write(|y| running_sums::<N>(self, x, y)))
     }
 
     fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {

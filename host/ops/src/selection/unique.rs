@@ -19,7 +19,8 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
         let numbers = View::new(&rows).numbers::<N>()?;
         classify(cx, count, sorted, &|i, j| {
             let pairs = numbers[i * len..][..len].iter().zip(&numbers[j * len..]);
-            pairs.map(|(&a, &b)| ascending(a, b)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+            let mut orders = pairs.map(|(&a, &b)| ascending(a, b));
+            orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         })?
     });
     Ok(vec![cx.apply(Gather { axis }, &[x, firsts])?, firsts, inverse, counts])
