@@ -47,7 +47,8 @@ impl<'a, N: Number> Matrix<'a, N> {
         let data = &self.data[top * self.row_step + left * self.column_step..];
         let height = W.min(self.rows - top);
         if height == W && self.row_step == 1 {
-            let columns = panel.iter_mut().zip(data.chunks(self.column_step));
+            // A matrix of one column may have any column step.
+            let columns = panel.iter_mut().zip(data.chunks(self.column_step.max(W)));
             return columns.for_each(|(packed, column)| packed.copy_from_slice(&column[..W]));
         }
         if height < W {
