@@ -148,9 +148,7 @@ def main(scratch: Path) -> int:
                 failed += 1
                 break
     print(*(f"{backend} ran {count} nodes" for backend, count in nodes.items()), sep="\n")
-    print(
-        f"{compared} graphs up to seed {seed}: {compared - failed} agree, {failed} differ"
-    )
+    print(f"{compared} graphs up to seed {seed}: {compared - failed} agree, {failed} differ")
     return int(failed > 0)
 
 

@@ -88,7 +88,11 @@ fn inputs_that_do_not_fit_name_the_input_or_the_node() {
         write_npz(sandbox.path("in.npz"), &inputs).unwrap();
         assert_refused(&sandbox, "model.onnx --inputs in.npz", reason);
     }
-    assert_refused(&sandbox, "model.onnx --inputs model.txt", "model.txt: is cut short, or not from");
+    assert_refused(
+        &sandbox,
+        "model.onnx --inputs model.txt",
+        "model.txt: is cut short, or not from",
+    );
     let output = "model.onnx --inputs inputs.npz --outputs none/out.npz";
     assert_refused(&sandbox, output, "none/out.npz: there is no folder");
 }
@@ -103,7 +107,11 @@ fn a_shape_too_large_to_allocate_names_its_node() {
           return y
         }";
     sandbox.write("model.txt", model);
-    assert_refused(&sandbox, "model.txt", "Expand `grow`: f32[4294967296, 4294967296] is too large");
+    assert_refused(
+        &sandbox,
+        "model.txt",
+        "Expand `grow`: f32[4294967296, 4294967296] is too large",
+    );
 }
 
 fn mutate(bytes: &mut Vec<u8>, rng: &mut fastrand::Rng) {

@@ -68,7 +68,8 @@ fn random_graphs_and_their_exports_agree_with_onnx_runtime() {
     let failures = Path::new(env!("CARGO_TARGET_TMPDIR")).join("differential");
     let mut run = python("differential/run.py");
     run.args(["--runner", RUNNER, "--count=200", "--export", "--backends=reference"]);
-    let report = stdout(run.arg("--backends=dnnl").arg("--failures").arg(failures).assert().success());
+    let report =
+        stdout(run.arg("--backends=dnnl").arg("--failures").arg(failures).assert().success());
     let on_dnnl = report.lines().find_map(|line| line.strip_prefix("dnnl ran ")?.split(' ').next());
     assert!(on_dnnl.unwrap().parse::<usize>().unwrap() > 1000, "{report}");
 }
@@ -80,7 +81,10 @@ fn odd_files_work_and_bad_ones_are_refused_by_name() {
     python("conformance/make_odd_files.py").arg(sandbox.path("")).assert().success();
     sandbox.command(Path::new(RUNNER)).args(["ordinary", "--at-least=14"]).assert().success();
     for (name, reason) in [
-        ("unknown_operators", "Rectify (opset 17) at `relu`\n  com.example::MatMul (opset 3) at `dense`"),
+        (
+            "unknown_operators",
+            "Rectify (opset 17) at `relu`\n  com.example::MatMul (opset 3) at `dense`",
+        ),
         ("unknown_attribute", "Relu `relu`: attribute `k` is not understood"),
         ("cycle", "Relu `relu` is in a cycle"),
         ("short_data", "initialiser `w`: f32[3, 4, 2] takes 96 bytes, but the data has 48"),

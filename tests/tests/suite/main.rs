@@ -1,6 +1,8 @@
 //! Tests across the host and its plugins. They are one program, because linking is slow.
 
+mod bad_files;
 mod bundled_plugins;
+mod conformance;
 mod discovery;
 mod dnnl_case;
 mod dnnl_emit;
