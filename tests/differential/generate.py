@@ -1,5 +1,6 @@
 """Makes one random valid model from a seed."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,8 @@ class Case:
         oracle.check(self.model)
         names = [output.name for output in self.model.graph.output]
         expected = dict(zip(names, oracle.load(self.model)(self.inputs), strict=True))
-        folder.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
         onnx.save(self.model, folder / "model.onnx")
         np.savez(folder / "inputs.npz", allow_pickle=False, **self.inputs)
         np.savez(folder / "expected.npz", allow_pickle=False, **expected)

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -136,7 +135,6 @@ def main(scratch: Path) -> int:
     nodes = Counter[str]()
     while compared < arguments.count:
         seed, folder = seed + 1, scratch / "case"
-        shutil.rmtree(folder, ignore_errors=True)
         if isolated(write_random_case, seed, folder):
             continue
         compared += 1
