@@ -5,14 +5,13 @@ use crate::framework::prelude::*;
 fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let x = cx.input(0)?;
     if cx.opset < 12 {
-        let training = cx.opset < 7 && !cx.attr("is_test", false)?;
-        let ratio = cx.attr("ratio", 0.5_f32)?;
-        refuse_training(if training { ratio.into() } else { 0. })?;
+        cx.ignore_attr("ratio");
     } else {
         cx.ignore_attr("seed");
         let (ratio, training) = (cx.optional(1)?, cx.optional(2)?);
         if number(cx, training, 0.)? != 0. {
-            refuse_training(number(cx, ratio, 0.5)?)?;
+            let ratio = number(cx, ratio, 0.5)?;
+            ensure!(ratio == 0., "training mode is not supported with a ratio of {ratio}");
         }
     }
     if cx.outputs < 2 {
@@ -21,11 +20,6 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let kept = scalar(1., if cx.opset < 10 { cx.dtype(x) } else { DType::BOOL })?;
     let (kept, shape) = (cx.constant(kept), cx.shape(x));
     Ok(vec![x, cx.expand(kept, shape)?])
-}
-
-fn refuse_training(ratio: f64) -> Result<()> {
-    ensure!(ratio == 0., "training mode is not supported with a ratio of {ratio}");
-    Ok(())
 }
 
 fn number(cx: &mut Lowering, operand: Option<ValueId>, default: f64) -> Result<f64> {

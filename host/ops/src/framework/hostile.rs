@@ -22,7 +22,7 @@ const REALS: &[&str] = &["alpha", "beta", "high", "max", "min", "value"];
 const TEXTS: &[(&str, &[&str])] = &[
     ("direction", &["LEFT", "RIGHT"]),
     ("mode", &["reflect", "edge", "wrap", "circular", "CRD"]),
-    ("reduction", &["add", "max"]),
+    ("reduction", &["add", "max", "mean"]),
 ];
 
 fn pick<T: Copy>(rng: &mut Rng, options: &[T]) -> T {

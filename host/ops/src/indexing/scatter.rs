@@ -1,5 +1,8 @@
 //! Operators that write the places which indices name.
 
+use tenon_plugin_api::attrs::{Attr, AttrValue};
+
+use super::mean;
 use super::places::{self, Visit};
 use crate::framework::prelude::*;
 
@@ -82,22 +85,34 @@ fn replace(
     })
 }
 
-fn read_reduction(cx: &mut Lowering) -> Result<ScatterReduction> {
-    let default = ScatterReduction::None;
-    if cx.opset < 16 { Ok(default) } else { cx.attr("reduction", default) }
-}
-
 fn lower_elements(cx: &mut Lowering) -> Result<ValueId> {
-    let data = cx.input(0)?;
-    let (axis, reduction) = (cx.axis(data, 0)?, read_reduction(cx)?);
-    cx.forward(ScatterElements { axis, reduction })
+    let (data, indices, updates) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
+    let axis = cx.axis(data, 0)?;
+    lower_reduction(cx, [data, updates], &|b, [data, updates], reduction| {
+        b.apply(ScatterElements { axis, reduction }, &[data, indices, updates])
+    })
 }
 
 fn lower_nd(cx: &mut Lowering) -> Result<ValueId> {
     let (data, indices, updates) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     places::require_indices(cx.ty(indices))?;
-    let (indices, reduction) = (cx.cast(indices, DType::I64)?, read_reduction(cx)?);
-    cx.apply(ScatterND { reduction }, &[data, indices, updates])
+    let indices = cx.cast(indices, DType::I64)?;
+    lower_reduction(cx, [data, updates], &|b, [data, updates], reduction| {
+        b.apply(ScatterND { reduction }, &[data, indices, updates])
+    })
+}
+
+/// Appends a scatter of the given data and updates, at the places that its node names.
+type Scatter<'a> = &'a dyn Fn(&mut Builder, [ValueId; 2], ScatterReduction) -> Result<ValueId>;
+
+fn lower_reduction(cx: &mut Lowering, operands: [ValueId; 2], scatter: Scatter) -> Result<ValueId> {
+    match if cx.opset < 16 { None } else { cx.optional_attr("reduction")? } {
+        None => scatter(cx, operands, ScatterReduction::None),
+        Some(Attr::Text(name)) if name == "mean" && cx.opset >= 29 => {
+            mean::lower(cx, operands, &|b, operands| scatter(b, operands, ScatterReduction::Add))
+        }
+        Some(name) => scatter(cx, operands, ScatterReduction::from_attr(&name)?),
+    }
 }
 
 fn read_circular(cx: &mut Lowering) -> Result<bool> {

@@ -52,7 +52,7 @@ impl Op for Reshape {
 fn lower_reshape(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
     let allow_zero = cx.opset >= 14 && cx.attr("allowzero", false)?;
-    let wanted = cx.attr_or_ints("shape", 5, 1)?.ok_or_else(|| error!("the shape is missing"))?;
+    let wanted = cx.ints(1)?;
     let ty = cx.ty(x);
     let misfit = || error!("{ty} cannot be reshaped to {wanted:?}");
     let free = wanted.iter().position(|&size| size == -1);
