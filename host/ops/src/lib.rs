@@ -32,8 +32,13 @@ mod indexing;
 mod linear;
 mod movement;
 mod normalization;
+mod quantization;
+mod recurrent;
 mod reduction;
+mod sampling;
 mod selection;
+mod signal;
+mod statistics;
 mod window;
 
 pub use framework::{AnyOp, Export, Kind, Op, core_operators, decode};

@@ -3,7 +3,7 @@
 //! With `D` directions and `G` gates of size `H`, the operands are `x` `[T, N, I]`, the weights
 //! `[D, G*H, I]` and `[D, G*H, H]`, the bias `[D, 2*G*H]`, each sample's i32 length `[N]` and the
 //! initial state `[D, N, H]`. The results are every state `[T, D, N, H]`, which is zero past a
-//! sample's length, and the last state `[D, N, H]`.
+//! sample's length, and the last state `[D, N, H]`, which is zero if the length is.
 //!
 //! `activations` has ONNX's names for every direction in turn. `activation_alpha` and
 //! `activation_beta` have one item for each of them that takes that parameter.

@@ -1,5 +1,7 @@
 //! Attention and position embeddings.
 
 mod dot_product;
+mod linear;
 mod mask;
 mod multi_head;
+mod rotary;

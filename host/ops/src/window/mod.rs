@@ -3,5 +3,7 @@
 pub(crate) mod attributes;
 pub(crate) mod conv;
 mod conv_transpose;
+mod fold;
 pub(crate) mod geometry;
 mod pool;
+mod pool_indices;

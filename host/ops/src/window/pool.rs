@@ -135,8 +135,12 @@ fn read_window(cx: &mut Lowering, x: ValueId) -> Result<(Window, Window)> {
 fn lower_max(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let x = cx.input(0)?;
     let (_, window) = read_window(cx, x)?;
-    cx.ignore_attr("storage_order");
-    cx.apply_all(max_pool(window), &[x])
+    let column_major = cx.attr("storage_order", false)?;
+    if cx.outputs == 1 {
+        return cx.apply_all(max_pool(window), &[x]);
+    }
+    let Window { kernel: kernel_shape, strides, dilations, pads } = window;
+    cx.apply_all(MaxPoolWithIndices { kernel_shape, strides, dilations, pads, column_major }, &[x])
 }
 
 fn lower_average(cx: &mut Lowering) -> Result<ValueId> {

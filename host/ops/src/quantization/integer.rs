@@ -1,0 +1,250 @@
+//! Exact products of 8-bit integers, and the QLinear operators that requantise them.
+//!
+//! The kernels sum in f64, which holds every such sum exactly and is faster than i64.
+
+use super::affine::{read_scale, read_zero_point, single};
+use crate::framework::prelude::*;
+use crate::linear::matmul::{multiply, product_shape, with_vectors};
+use crate::window::conv::{add_convolution, conv_shape, read_conv, require_bias};
+
+impl Op for MatMulInteger {
+    const ARITY: std::ops::RangeInclusive<usize> = 4..=4;
+    const KIND: Kind = Kind::Anchor;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        require_bytes(inputs)?;
+        let shape = product_shape(inputs[0], inputs[1])?;
+        for i in 0..2 {
+            let mut widest = inputs[i].shape.clone();
+            widest[inputs[i].rank() - 1 - i] = 1;
+            shape::require_broadcast("a zero point", &inputs[i + 2].shape, &widest)?;
+        }
+        Ok(vec![TensorType::new(DType::I32, shape)])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let [a, b] = [0, 1].map(|i| centered(inputs[i], inputs[i + 2], &inputs[i + 2].shape));
+        multiply((&a?, &inputs[0].shape), (&b?, &inputs[1].shape), &mut outputs[0])
+    }
+
+    fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+        let left = subtract_as(b, inputs[0], inputs[2], DType::I32)?;
+        let right = subtract_as(b, inputs[1], inputs[3], DType::I32)?;
+        Ok(Some(vec![b.apply(MatMul, &[left, right])?]))
+    }
+
+    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+        MatMul.work(inputs, outputs)
+    }
+}
+
+impl Op for ConvInteger {
+    const ARITY: std::ops::RangeInclusive<usize> = 4..=4;
+    const KIND: Kind = Kind::Anchor;
+
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        require_bytes(inputs)?;
+        let shape = conv_shape(&plain(self), inputs[0], inputs[1])?;
+        ensure!(inputs[2].rank() == 0, "the input's zero point is {}, not a scalar", inputs[2]);
+        require_per_filter("zero point", inputs[3], shape[1])?;
+        Ok(vec![TensorType::new(DType::I32, shape)])
+    }
+
+    fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
+        let x = centered(inputs[0], inputs[2], &[])?;
+        let along_filters = shape::along(inputs[3].elements(), 0, inputs[1].rank());
+        let w = centered(inputs[1], inputs[3], &along_filters)?;
+        let types = [inputs[0].ty, inputs[1].ty, outputs[0].ty];
+        outputs[0].write(|y: &mut [f64]| {
+            y.fill(0.);
+            add_convolution(&plain(self), types, &x, &w, y)
+        })
+    }
+
+    fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+        let along_filters = shape::along(b.ty(inputs[3]).elements(), 0, b.rank(inputs[1]));
+        let w_zero_point = b.reshape(inputs[3], along_filters)?;
+        let x = subtract_as(b, inputs[0], inputs[2], DType::F64)?;
+        let w = subtract_as(b, inputs[1], w_zero_point, DType::F64)?;
+        let y = b.apply(plain(self), &[x, w])?;
+        Ok(Some(vec![b.cast(y, DType::I32)?]))
+    }
+
+    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+        plain(self).work(inputs, outputs)
+    }
+}
+
+core_ops!(MatMulInteger, ConvInteger);
+
+fn plain(op: &ConvInteger) -> Conv {
+    let ConvInteger { strides, dilations, pads, group } = op.clone();
+    Conv { strides, dilations, pads, group }
+}
+
+/// Fails unless the two tensors hold 8-bit integers, each of the type of its zero point.
+fn require_bytes(inputs: &[&TensorType]) -> Result<()> {
+    for i in 0..2 {
+        let dtype = shape::same_dtype(&[inputs[i], inputs[i + 2]])?;
+        ensure!(matches!(dtype, DType::I8 | DType::U8), "expected i8 or u8, found {}", inputs[i]);
+    }
+    Ok(())
+}
+
+fn require_per_filter(what: &str, ty: &TensorType, filters: usize) -> Result<()> {
+    let fits = ty.rank() == 0 || ty.shape == [filters];
+    ensure!(fits, "the weight's {what} is {ty}, but there are {filters} filters");
+    Ok(())
+}
+
+/// `x` less a zero point, which broadcasts to it from `shape`.
+fn centered(x: View, zero_point: View, shape: &[usize]) -> Result<Temporary<f64>> {
+    let (mut numbers, zero_point) = (Temporary::zeros(x.elements())?, zero_point.numbers::<f64>()?);
+    f64::widen(x.dtype, x.bytes, &mut numbers);
+    let strides = [shape::strides(&x.shape), shape::broadcast_strides(shape, x.rank())];
+    for_each_row(&x.shape, [&strides[0], &strides[1]], &mut |[i, j], [_, step], len| {
+        let (row, zero_point) = (&mut numbers[i as usize..][..len], &zero_point[j as usize..]);
+        match step {
+            0 => row.iter_mut().for_each(|x| *x -= zero_point[0]),
+            _ => row.iter_mut().zip(zero_point).for_each(|(x, zero_point)| *x -= zero_point),
+        }
+    });
+    Ok(numbers)
+}
+
+fn subtract_as(b: &mut Builder, x: ValueId, zero_point: ValueId, dtype: DType) -> Result<ValueId> {
+    let operands = [b.cast(x, dtype)?, b.cast(zero_point, dtype)?];
+    b.apply(Sub, &operands)
+}
+
+/// The two tensors and their zero points, which are the operands at `indices`.
+fn read_operands(cx: &mut Lowering, indices: [usize; 4]) -> Result<[ValueId; 4]> {
+    let (a, b) = (cx.input(indices[0])?, cx.input(indices[1])?);
+    let mut zero_point = |x, index| {
+        let dtype = cx.dtype(x);
+        read_zero_point(cx, index, dtype).and_then(|zero_point| single(cx, zero_point))
+    };
+    Ok([a, b, zero_point(a, indices[2])?, zero_point(b, indices[3])?])
+}
+
+/// A parameter of a left matrix, in which a vector has one element for each row.
+fn along_rows(b: &mut Builder, parameter: ValueId) -> Result<ValueId> {
+    match b.shape(parameter)[..] {
+        [rows] => b.reshape(parameter, [rows, 1]),
+        _ => Ok(parameter),
+    }
+}
+
+fn lower_matmul(cx: &mut Lowering) -> Result<ValueId> {
+    let [a, b, a_zero_point, b_zero_point] = read_operands(cx, [0, 1, 2, 3])?;
+    let a_zero_point = along_rows(cx, a_zero_point)?;
+    with_vectors(cx, [a, b], |cx, [a, b]| {
+        cx.apply(MatMulInteger, &[a, b, a_zero_point, b_zero_point])
+    })
+}
+
+fn convolve(cx: &mut Lowering, indices: [usize; 4]) -> Result<ValueId> {
+    let operands = read_operands(cx, indices)?;
+    let Conv { strides, dilations, pads, group } = read_conv(cx, operands[0], operands[1])?;
+    cx.apply(ConvInteger { strides, dilations, pads, group }, &operands)
+}
+
+/// The scales of a QLinear operator's two operands and of its result.
+fn read_scales(cx: &mut Lowering) -> Result<[ValueId; 3]> {
+    let mut read = |index| read_scale(cx, index).and_then(|scale| single(cx, scale));
+    Ok([read(1)?, read(4)?, read(6)?])
+}
+
+/// Integer sums in the scale and zero point of the result. They are rounded once.
+fn requantize(
+    b: &mut Builder,
+    sums: ValueId,
+    scales: [ValueId; 3],
+    zero_point: ValueId,
+) -> Result<ValueId> {
+    let product = b.apply(Mul, &scales[..2])?;
+    let factor = b.apply(Div, &[product, scales[2]])?;
+    shape::require_broadcast("a scale", &b.shape(factor), &b.shape(sums))?;
+    let operands = [b.cast(sums, DType::F32)?, b.cast(factor, DType::F32)?];
+    let steps = b.apply(Mul, &operands)?;
+    let operands = [steps, b.scalar(1, steps)?, single(b, zero_point)?];
+    b.apply(QuantizeLinear { axis: 0, block_size: 0 }, &operands)
+}
+
+fn lower_qlinear_matmul(cx: &mut Lowering) -> Result<ValueId> {
+    let [a, b, a_zero_point, b_zero_point] = read_operands(cx, [0, 3, 2, 5])?;
+    let (mut scales, zero_point) = (read_scales(cx)?, cx.input(7)?);
+    scales[0] = along_rows(cx, scales[0])?;
+    let a_zero_point = along_rows(cx, a_zero_point)?;
+    with_vectors(cx, [a, b], |cx, [a, b]| {
+        let sums = cx.apply(MatMulInteger, &[a, b, a_zero_point, b_zero_point])?;
+        requantize(cx, sums, scales, zero_point)
+    })
+}
+
+fn lower_qlinear_conv(cx: &mut Lowering) -> Result<ValueId> {
+    let mut sums = convolve(cx, [0, 3, 2, 5])?;
+    let (mut scales, zero_point) = (read_scales(cx)?, cx.input(7)?);
+    let (filters, rank) = (cx.shape(sums)[1], cx.rank(sums));
+    for scale in [scales[0], scales[2]].map(|scale| cx.ty(scale)) {
+        ensure!(scale.rank() == 0, "the scale of the input or the result is {scale}, not a scalar");
+    }
+    require_per_filter("scale", cx.ty(scales[1]), filters)?;
+    if cx.rank(scales[1]) == 1 {
+        scales[1] = cx.reshape(scales[1], shape::along(filters, 1, rank))?;
+    }
+    if let Some(bias) = cx.optional(8)? {
+        require_bias(Some(cx.ty(bias)), filters)?;
+        let bias = cx.reshape(bias, shape::along(filters, 1, rank))?;
+        sums = cx.apply(Add, &[sums, bias])?;
+    }
+    requantize(cx, sums, scales, zero_point)
+}
+
+onnx_ops! {
+    "MatMulInteger" => lower_matmul,
+    "ConvInteger" => |cx| convolve(cx, [0, 1, 2, 3]),
+    "QLinearMatMul" => lower_qlinear_matmul,
+    "QLinearConv" => lower_qlinear_conv,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    #[test]
+    fn sums_beyond_the_precision_of_f32_are_exact() {
+        let inputs = [tensor(&[1001], &[255u8; 1001]), tensor(&[1001], &[-127i8; 1001])];
+        let y = onnx("MatMulInteger", 10, Attrs::new(), &inputs);
+        assert_eq!(y, Ok(Tensor::scalar(-255 * 127 * 1001)));
+    }
+
+    #[test]
+    fn padding_holds_the_zero_point_and_each_filter_has_its_scale() {
+        let inputs = [
+            tensor(&[1, 1, 1], &[13u8]),
+            Tensor::scalar(0.5f32),
+            Tensor::scalar(10u8),
+            tensor(&[2, 1, 2], &[100i8, 2, 100, -3]),
+            tensor(&[2], &[1f32, 4.]),
+            tensor(&[2], &[0i8, 1]),
+            Tensor::scalar(2f32),
+            Tensor::scalar(20u8),
+            tensor(&[2], &[4, 0]),
+        ];
+        let y = onnx("QLinearConv", 10, Attrs::new().with("pads", vec![1i64, 0]), &inputs);
+        assert_eq!(y, Ok(tensor(&[1, 2, 1], &[22u8, 8])));
+    }
+
+    #[test]
+    fn decompositions_agree() {
+        let (a, b) =
+            (tensor(&[2, 1, 2], &[0u8, 255, 7, 9]), tensor(&[2, 1, 2], &[-128i8, 127, 3, 5]));
+        let per_filter = tensor(&[2], &[-1i8, 4]);
+        let op = ConvInteger { strides: vec![1], dilations: vec![1], pads: vec![1, 1], group: 1 };
+        assert_decomposes(op, &[a.clone(), b.clone(), Tensor::scalar(3u8), per_filter.clone()]);
+        let (a, b) = (a.reshaped([2, 2]).unwrap(), b.reshaped([2, 2]).unwrap());
+        assert_decomposes(MatMulInteger, &[a, b, tensor(&[2, 1], &[1u8, 200]), per_filter]);
+    }
+}

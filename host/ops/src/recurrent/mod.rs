@@ -1,0 +1,5 @@
+//! Recurrent layers.
+
+mod activation;
+mod kernel;
+mod layers;

@@ -1,0 +1,9 @@
+//! Operators that read a tensor at positions between its elements.
+
+mod deform;
+mod filter;
+mod grid;
+mod regions;
+mod resize;
+mod resize_onnx;
+mod suppression;

@@ -1,0 +1,186 @@
+//! Lowers all versions of Resize and Upsample.
+
+use crate::framework::prelude::*;
+
+/// The operand at `index`, unless it is left out or empty.
+fn given(cx: &mut Lowering, index: usize) -> Result<Option<Tensor>> {
+    let value = cx.optional(index)?.filter(|&value| cx.ty(value).elements() > 0);
+    value.map(|value| cx.known(value)).transpose()
+}
+
+/// `defaults`, with `values` in place of the items at `axes`.
+fn placed<T: Copy + std::fmt::Debug>(
+    values: &[T],
+    axes: &[usize],
+    mut defaults: Vec<T>,
+) -> Result<Vec<T>> {
+    ensure!(values.len() == axes.len(), "{values:?} must have {} items", axes.len());
+    axes.iter().zip(values).for_each(|(&axis, &value)| defaults[axis] = value);
+    Ok(defaults)
+}
+
+/// Resizes by `scales`, and otherwise as the versions before opset 11 do.
+fn by_scales(shape: &[usize], scales: Vec<f32>, mode: Interpolation) -> Result<Resize> {
+    ensure!(scales.len() == shape.len(), "scales {scales:?} do not fit shape {shape:?}");
+    let valid = scales.iter().all(|&scale| scale > 0. && scale.is_finite());
+    ensure!(valid, "scales {scales:?} must be positive and finite");
+    // The product is rounded to f32, so that 0.7 of 10 is 7.
+    let size = |(&size, &scale): (&usize, &f32)| match scale {
+        1. => size,
+        _ => (scale * size as f32) as usize,
+    };
+    Ok(Resize {
+        sizes: shape.iter().zip(&scales).map(size).collect(),
+        scales,
+        mode,
+        coordinate_transformation_mode: Coordinates::Asymmetric,
+        nearest_mode: Nearest::Floor,
+        cubic_coeff_a: -0.75,
+        exclude_outside: false,
+        antialias: false,
+        roi: Vec::new(),
+        extrapolation_value: 0.,
+    })
+}
+
+/// Applies `op`, without its scales if they say no more than its sizes.
+fn apply(b: &mut Builder, mut op: Resize, x: ValueId) -> Result<ValueId> {
+    let shape = b.shape(x);
+    let mut axes = op.scales.iter().zip(&shape).zip(&op.sizes);
+    if axes.all(|((&scale, &x), &y)| scale == (y as f64 / x as f64) as f32) {
+        op.scales.clear();
+    }
+    let stays = op.sizes == shape && op.scales.is_empty() && op.roi.is_empty();
+    if stays { Ok(x) } else { b.apply(op, &[x]) }
+}
+
+fn lower_early(cx: &mut Lowering) -> Result<ValueId> {
+    let (mut x, mode) = (cx.input(0)?, cx.attr("mode", Interpolation::Nearest)?);
+    let mut scales: Vec<f32> = match cx.opset {
+        ..9 => cx.required_attr("scales")?,
+        _ => given(cx, 1)?.map_or_else(Vec::new, |scales| elements(&scales)),
+    };
+    // ONNX leaves the rounding open. Like ONNX Runtime, round up along an axis that shrinks.
+    if mode == Interpolation::Nearest && scales.iter().any(|&scale| scale < 1.) {
+        let shrinking = scales.iter_mut().map(|scale| std::mem::replace(scale, scale.max(1.)));
+        let op =
+            by_scales(&cx.shape(x), shrinking.map(|scale| scale.clamp(0., 1.)).collect(), mode)?;
+        x = apply(cx, Resize { nearest_mode: Nearest::Ceil, ..op }, x)?;
+    }
+    let op = by_scales(&cx.shape(x), scales, mode)?;
+    apply(cx, op, x)
+}
+
+/// Resizes `axes` to `wanted`, or as near as their aspect ratio allows under `policy`.
+fn by_sizes(
+    shape: &[usize],
+    axes: &[usize],
+    wanted: &[usize],
+    policy: &str,
+    op: &mut Resize,
+) -> Result<()> {
+    op.sizes = placed(wanted, axes, shape.into())?;
+    let ratios = axes.iter().map(|&axis| op.sizes[axis] as f64 / shape[axis] as f64);
+    let scale = match policy {
+        "stretch" => {
+            op.scales.clear();
+            return Ok(());
+        }
+        "not_larger" => ratios.fold(f64::INFINITY, f64::min),
+        "not_smaller" => ratios.fold(0., f64::max),
+        _ => bail!("keep_aspect_ratio_policy `{policy}` is not stretch, not_larger or not_smaller"),
+    };
+    for &axis in axes {
+        (op.sizes[axis], op.scales[axis]) =
+            ((scale * shape[axis] as f64).round() as usize, scale as f32);
+    }
+    Ok(())
+}
+
+fn lower(cx: &mut Lowering) -> Result<ValueId> {
+    if cx.opset < 11 {
+        return lower_early(cx);
+    }
+    let (x, mode) = (cx.input(0)?, cx.attr("mode", Interpolation::Nearest)?);
+    let (shape, rank) = (cx.shape(x), cx.rank(x));
+    let (mut axes, mut policy, mut antialias) = (None, "stretch".to_owned(), false);
+    if cx.opset >= 18 {
+        axes = cx.optional_attr("axes")?.filter(|axes: &Vec<i64>| !axes.is_empty());
+        policy = cx.attr("keep_aspect_ratio_policy", policy)?;
+        antialias = cx.attr("antialias", false)?;
+    }
+    let axes = shape::axes_or_leading(axes, rank, rank)?;
+    let mut op = by_scales(&shape, vec![1.; rank], mode)?;
+    match (given(cx, 2)?, given(cx, 3)?) {
+        (Some(scales), None) => {
+            op = by_scales(&shape, placed(&elements(&scales), &axes, op.scales)?, mode)?
+        }
+        (None, Some(sizes)) => {
+            by_sizes(&shape, &axes, &shape::sizes(&elements(&sizes))?, &policy, &mut op)?
+        }
+        _ => bail!("exactly one of scales and sizes must be given"),
+    }
+    op.coordinate_transformation_mode =
+        cx.attr("coordinate_transformation_mode", Coordinates::HalfPixel)?;
+    op.nearest_mode = cx.attr("nearest_mode", Nearest::RoundPreferFloor)?;
+    op.cubic_coeff_a = cx.attr("cubic_coeff_a", -0.75)?;
+    op.exclude_outside = cx.attr("exclude_outside", false)?;
+    op.extrapolation_value = cx.attr("extrapolation_value", 0.)?;
+    op.antialias = antialias && mode != Interpolation::Nearest;
+    if op.coordinate_transformation_mode == Coordinates::TfCropAndResize {
+        let roi = given(cx, 1)?.ok_or_else(|| error!("tf_crop_and_resize needs a roi"))?;
+        let bounds: Vec<_> =
+            axes.iter().copied().chain(axes.iter().map(|axis| rank + axis)).collect();
+        op.roi = placed(&elements(&roi), &bounds, [vec![0.; rank], vec![1.; rank]].concat())?;
+    }
+    apply(cx, op, x)
+}
+
+onnx_ops! {
+    "Resize" => lower,
+    "Upsample" => lower_early,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::testing::*;
+
+    fn resize(opset: u32, attrs: &[(&str, &str)], scale: f32) -> Result<Tensor> {
+        let attrs =
+            attrs.iter().fold(Attrs::new(), |all, &(name, text)| all.with(name, text.to_owned()));
+        let mut inputs = vec![tensor(&[3], &[0f32, 4., 8.]), tensor(&[1], &[scale])];
+        if opset > 10 {
+            inputs.insert(1, varied(&[0]));
+        }
+        onnx("Resize", opset, attrs, &inputs)
+    }
+
+    #[test]
+    fn each_version_has_its_own_coordinates() {
+        let (linear, coordinates) = (("mode", "linear"), "coordinate_transformation_mode");
+        for (opset, attrs, scale, expected) in [
+            (10, &[][..], 2., &[0f32, 0., 4., 4., 8., 8.][..]),
+            (10, &[], 0.7, &[0., 8.]),
+            (10, &[linear], 2., &[0., 2., 4., 6., 8., 8.]),
+            (13, &[], 0.5, &[0.]),
+            (13, &[linear], 2., &[0., 1., 3., 5., 7., 8.]),
+            (13, &[linear], 0.5, &[2.]),
+            (13, &[linear, (coordinates, "pytorch_half_pixel")], 0.5, &[0.]),
+            (13, &[linear, (coordinates, "align_corners")], 1.7, &[0., 2., 4., 6., 8.]),
+            (19, &[linear, (coordinates, "half_pixel_symmetric")], 0.5, &[4.]),
+        ] {
+            assert_close(
+                &resize(opset, attrs, scale).unwrap(),
+                &tensor(&[expected.len()], expected),
+            );
+        }
+    }
+
+    #[test]
+    fn hostile_scales_are_errors() {
+        for scale in [0., -1., f32::NAN, 1e30] {
+            assert!(resize(13, &[], scale).is_err(), "{scale}");
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Signal processing.
+
+mod dft;
+mod fft;
+mod windows;

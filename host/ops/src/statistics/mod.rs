@@ -1,0 +1,4 @@
+//! Losses and counts.
+
+mod loss;
+mod ngrams;
