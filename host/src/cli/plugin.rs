@@ -104,7 +104,7 @@ fn info(plugin: &Plugin, out: &mut dyn Write) -> Result {
     } else if identity.kind == Kind::Backend {
         field("used", "only when --backends names it")?;
     }
-    let packages = [&runtime.pip[..], &runtime.conda].concat().join(", ");
+    let packages = runtime.packages().join(", ");
     let runtime = match plugin.runtime_state()? {
         RuntimeState::NotNeeded => "none needed".into(),
         RuntimeState::Missing => format!("{packages}; run `tenon setup {}`", identity.name),

@@ -1,9 +1,11 @@
-"""Installs a plugin's pip and conda-forge packages into an empty folder, for `tenon setup`."""
+"""Installs a plugin's pip, conda-forge and Cargo packages into an empty folder, for `tenon setup`."""
 
 import argparse
 import asyncio
 import hashlib
+import json
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -92,6 +94,33 @@ def conda_process(prefix: Path, specs: list[str], work: Path) -> NoReturn:
     os._exit(0)
 
 
+def copy_crates(folder: Path, crates: list[str], work: Path) -> None:
+    """Copies each crate's source to `folder/NAME`. Cargo fetches it, and builds nothing."""
+    if shutil.which("cargo") is None:
+        sys.exit(f"cannot fetch {', '.join(crates)}: `cargo` is not on the PATH")
+    versions = dict(crate.split() for crate in crates)
+    lines = ["[workspace]", "[package]", 'name = "fetch"', 'edition = "2021"']
+    lines += ["[lib]", 'path = "unused.rs"', "[dependencies]"]
+    for name, version in versions.items():
+        lines.append(f'{name} = {{ version = "={version}", default-features = false }}')
+    (work / "Cargo.toml").write_text("\n".join(lines))
+    listing = subprocess.check_output(["cargo", "metadata", "-q", "--format-version=1"], cwd=work)
+    for package in json.loads(listing)["packages"]:
+        if versions.get(package["name"]) == package["version"].partition("+")[0]:
+            shutil.copytree(Path(package["manifest_path"]).parent, folder / package["name"])
+
+
+def make_links(prefix: Path, links: dict[str, str]) -> None:
+    """Gives fixed names to paths that vary, such as those with Python's version in them."""
+    for name, pattern in links.items():
+        targets = list(prefix.glob(pattern))
+        if len(targets) != 1:
+            sys.exit(f"cannot link {name}: {pattern} matches {len(targets)} paths, not one")
+        link = prefix / name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.relpath(targets[0], link.parent))
+
+
 def main() -> None:
     """Installs what the command line lists."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -99,6 +128,8 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="a folder that is removed afterwards")
     parser.add_argument("--pip", nargs="*", default=[])
     parser.add_argument("--conda", nargs="*", default=[])
+    parser.add_argument("--crates", nargs="*", default=[])
+    parser.add_argument("--links", type=json.loads, default={}, help="a JSON object")
     parser.add_argument("--have-tools", action="store_true", help="this Python has CONDA_TOOLS")
     args = parser.parse_args()
 
@@ -109,6 +140,9 @@ def main() -> None:
         subprocess.run([python, "-I", *sys.argv, "--have-tools"], check=True)
     if args.pip:
         make_venv(args.prefix, args.pip, args.work)
+    if args.crates:
+        copy_crates(args.prefix / "crates", args.crates, args.work)
+    make_links(args.prefix, args.links)
 
 
 if __name__ == "__main__":

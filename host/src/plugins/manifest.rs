@@ -112,12 +112,23 @@ pub struct Runtime {
     /// conda-forge packages, for their libraries and headers.
     #[serde(deserialize_with = "packages")]
     pub conda: Vec<String>,
+    /// Crates as `NAME VERSION`, for the files in their source. Nothing in them is built or run.
+    #[serde(deserialize_with = "crates")]
+    pub crates: Vec<String>,
+    /// Links to make in the runtime, each to the one path in it that a pattern matches.
+    #[serde(deserialize_with = "links")]
+    pub links: BTreeMap<String, String>,
 }
 
 impl Runtime {
     /// Whether there is nothing to install.
     pub fn is_empty(&self) -> bool {
-        self.pip.is_empty() && self.conda.is_empty()
+        self.packages().is_empty()
+    }
+
+    /// The packages of every kind.
+    pub fn packages(&self) -> Vec<String> {
+        [&self.pip[..], &self.conda, &self.crates].concat()
     }
 }
 
@@ -220,6 +231,28 @@ fn packages<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error>
     }
 }
 
+fn crates<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let crates = Vec::<String>::deserialize(from)?;
+    for text in &crates {
+        let parts = text.split_once(' ').filter(|(_, rest)| semver::Version::parse(rest).is_ok());
+        let Some((name, _)) = parts else {
+            return Err(de::Error::custom(format_args!("{text:?} is not like \"name 1.2.3\"")));
+        };
+        checked_name(name.into())?;
+    }
+    Ok(crates)
+}
+
+/// Both ends of a link stay inside the runtime's folder.
+fn links<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let links = BTreeMap::<String, String>::deserialize(from)?;
+    let leaves = |path: &&String| path.split('/').any(|part| ["", ".", ".."].contains(&part));
+    match links.keys().chain(links.values()).find(leaves) {
+        Some(path) => Err(de::Error::custom(format_args!("{path:?} is not inside the runtime"))),
+        None => Ok(links),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -255,6 +288,8 @@ mod tests {
             ("library = '../evil'", "line 6: \"../evil\" is not a name"),
             ("[runtime]\npip = ['--index-url=x']", "line 7: \"--index-url=x\" is not a package"),
             ("[runtime]\nconda = ['other::zlib']", "line 7: \"other::zlib\" is not a package"),
+            ("[runtime]\ncrates = ['zlib']", "line 7: \"zlib\" is not like"),
+            ("[runtime.links]\na = '../b'", "line 6: \"../b\" is not inside the runtime"),
             ("[options.n]\ntype = 'int'", "line 6: missing key `default`"),
             ("[options.n]\ntype = 'int'\ndefault = 1.5", "line 6: the default: `1.5` is not"),
             ("[options.n]\ntype = 'bool'\ndefault = true\nmin = 0", "line 6: only an int has"),

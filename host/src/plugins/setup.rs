@@ -126,7 +126,9 @@ fn run_installer(packages: &Runtime, prefix: &Path, work: &Path) -> io::Result<(
     let mut installer = Command::new(&python);
     installer.arg("-I").arg(script).arg(prefix).arg(work);
     installer.arg("--pip").args(&packages.pip).arg("--conda").args(&packages.conda);
-    tracing::info!("installing {}", [&packages.pip[..], &packages.conda].concat().join(", "));
+    installer.arg("--crates").args(&packages.crates);
+    installer.arg("--links").arg(serde_json::to_string(&packages.links)?);
+    tracing::info!("installing {}", packages.packages().join(", "));
     let status = installer.stdin(Stdio::null()).stdout(io::stderr()).status().map_err(|error| {
         let python = python.display();
         io::Error::other(format!("cannot run `{python}` (TENON_PYTHON names another): {error}"))
