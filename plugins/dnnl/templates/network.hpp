@@ -109,21 +109,13 @@ public:
     }
 
     Arrays run(const Arrays& given) {
-        for (const auto& [name, x] : inputs) {
-            auto found = given.find(name);
-            require(found != given.end(), "the input `" + name + "` is missing");
-            const Array& array = found->second;
-            require(array.shape == x.shape, "the input `" + name + "` has the shape " +
-                                                shape_text(array.shape) + ", not " +
-                                                shape_text(x.shape));
-            fill(x, array.bytes);
-        }
+        for (const auto& [name, x] : inputs) fill(x, find_input(given, name, "f4", x.shape).bytes);
         for (const auto& [primitive, arguments] : steps) primitive.execute(stream, arguments);
         stream.wait();
         Arrays results;
         for (const auto& [name, y] : outputs) {
             const char* first = static_cast<const char*>(y.memory.get_data_handle());
-            results[name] = {y.shape, std::string(first, y.desc().get_size())};
+            results[name] = {"f4", y.shape, std::string(first, y.desc().get_size())};
         }
         return results;
     }

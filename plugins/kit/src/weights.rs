@@ -13,6 +13,9 @@ use crate::source::{Language, Names};
 /// The name of the weights in an emitted folder.
 pub const FILE_NAME: &str = "weights.safetensors";
 
+/// The name and text of a C++ header that reads the weights, and reads and writes `.npz` files.
+pub const CPP_READER: (&str, &str) = ("files.hpp", include_str!("../templates/files.hpp"));
+
 /// The tensors that generated code loads. It shares the constants' bytes until it is written.
 pub struct Weights {
     tensors: HashMap<String, Tensor>,

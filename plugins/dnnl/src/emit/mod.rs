@@ -22,7 +22,7 @@ macro_rules! template {
 /// The files that are the same for every model.
 const FIXED: [(&str, &str); 6] = [
     template!("README.md"),
-    template!("files.hpp"),
+    weights::CPP_READER,
     template!("main.cpp"),
     template!("network.hpp"),
     template!("operations.hpp"),
@@ -41,8 +41,7 @@ pub fn emit(region: Region, program: &Program, runtime_dir: &Path) -> Result<Pro
     let runtime = std::path::absolute(runtime_dir)?;
     let runtime = runtime.to_str().ok_or_else(|| error!("{runtime:?} is not UTF-8"))?;
     let (include, lib) = (format!("{runtime}/include"), format!("{runtime}/lib"));
-    let compile =
-        ["g++", "-std=c++17", "-Wall", "-Wextra", "-pthread", "-isystem", &include];
+    let compile = ["g++", "-std=c++17", "-Wall", "-Wextra", "-pthread", "-isystem", &include];
     let link = [&format!("{lib}/libdnnl.so"), "-Xlinker", "-rpath", "-Xlinker", &lib];
     Ok(project.build_command(&[&compile[..], &["main.cpp", "-o", "model"], &link].concat()))
 }

@@ -1,7 +1,9 @@
-// Float32 tensors in files: NumPy's uncompressed .npz, and the weights in safetensors.
+// Tensors in files: NumPy's uncompressed .npz, and the weights in safetensors.
 // Both formats are little-endian, as the processor must be.
-#pragma once
+#ifndef TENON_FILES_HPP
+#define TENON_FILES_HPP
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
@@ -10,10 +12,13 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
-// The elements' bytes in row-major order.
+// The elements' bytes in row-major order. The type is NumPy's code without the byte order, such as
+// "f4". NumPy saves bfloat16 as two opaque bytes: "V2".
 struct Array {
+    std::string type;
     std::vector<int64_t> shape;
     std::string bytes;
 };
@@ -53,6 +58,8 @@ public:
         return value;
     }
 
+    std::string rest() { return bytes(size - std::min(position, size)); }
+
     const std::string path;
     uint64_t position = 0;
 
@@ -60,6 +67,15 @@ private:
     std::ifstream file;
     uint64_t size;
 };
+
+// Replaces a file whole or not at all.
+inline void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+    std::string partial = path + ".partial";
+    std::ofstream file(partial, std::ios::binary);
+    for (auto part : parts) file << part;
+    file.close();
+    require(file && std::rename(partial.c_str(), path.c_str()) == 0, "cannot write " + path);
+}
 
 // The numbers in the list that `opening` starts, in a header of either format.
 inline std::vector<int64_t> numbers_after(const std::string& header, const std::string& opening) {
@@ -103,14 +119,30 @@ inline Array read_npy(Reader& file, const std::string& what) {
     require(file.bytes(NPY_MAGIC.size()) == NPY_MAGIC, what + " is not a NumPy array");
     bool is_version_1 = file.bytes(2)[0] == 1;
     std::string header = file.bytes(file.number(is_version_1 ? 2 : 4));
-    require(header.find("'<f4'") != std::string::npos, what + " is not float32");
+    size_t code = header.find("'descr': '");
+    std::string type = code == std::string::npos ? "" : header.substr(code + 10, 4);
+    bool is_plain = type.size() == 4 && type[0] != '>' && std::strchr("1248", type[2]) && type[3] == '\'';
+    require(is_plain, what + " does not hold little-endian numbers");
     require(header.find("True") == std::string::npos, what + " is in Fortran order");
-    Array array{numbers_after(header, "'shape': ("), {}};
-    uint64_t bytes = sizeof(float);
+    Array array{type.substr(1, 2), numbers_after(header, "'shape': ("), {}};
+    uint64_t bytes = type[2] - '0';
     for (int64_t size : array.shape) {
         require(size >= 0 && !__builtin_mul_overflow(bytes, size, &bytes), what + " is too large");
     }
     array.bytes = file.bytes(bytes);
+    return array;
+}
+
+// The array for one of a model's inputs, which must have this type and shape.
+inline const Array& find_input(const Arrays& given, const std::string& name, const std::string& type,
+                               const std::vector<int64_t>& shape) {
+    auto found = given.find(name);
+    std::string input = "the input `" + name + "`";
+    require(found != given.end(), input + " is missing");
+    const Array& array = found->second;
+    require(array.type == type, input + " has the type " + array.type + ", not " + type);
+    require(array.shape == shape,
+            input + " has the shape " + shape_text(array.shape) + ", not " + shape_text(shape));
     return array;
 }
 
@@ -147,7 +179,7 @@ inline uint32_t crc32(const std::string& bytes) {
 }
 
 inline std::string npy(const Array& array) {
-    std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': ";
+    std::string header = "{'descr': '<" + array.type + "', 'fortran_order': False, 'shape': ";
     header += shape_text(array.shape) + ", }";
     // The elements start at a multiple of 64 bytes.
     header += std::string(63 - (10 + header.size()) % 64, ' ') + '\n';
@@ -166,10 +198,9 @@ inline void write_npz(const std::string& path, const Arrays& arrays) {
         listing += ZIP_LISTING + version + facts + no_attributes + field(entries.size(), 4) + name;
         entries += ZIP_ENTRY + facts + name + data;
     }
-    std::string count = field(arrays.size(), 2), partial = path + ".partial";
-    std::ofstream file(partial, std::ios::binary);
-    file << entries << listing << ZIP_END << field(0, 4) << count << count
-         << field(listing.size(), 4) << field(entries.size(), 4) << field(0, 2);
-    file.close();
-    require(file && std::rename(partial.c_str(), path.c_str()) == 0, "cannot write " + path);
+    std::string count = field(arrays.size(), 2);
+    write_file(path, {entries, listing, ZIP_END, field(0, 4), count, count, field(listing.size(), 4),
+                      field(entries.size(), 4), field(0, 2)});
 }
+
+#endif
