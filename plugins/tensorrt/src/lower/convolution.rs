@@ -1,0 +1,92 @@
+//! Convolutions and their transposes, with a bias of their own or one that is added after.
+
+use tenon_plugin_api::sdk::{Chain, Group, Node, Operand, PatternRule, Value};
+use tenon_plugin_api::{Operator, Result, ensure, ops, register};
+
+use super::builder::arguments;
+use super::layers::FLOATS;
+use super::pooling::window;
+use super::values::with_rank;
+use super::{Builder, rule};
+use crate::network::{Argument, Tensor};
+use crate::nvinfer::{ElementWiseOperation as Binary, SampleMode};
+
+register!(
+    Builder,
+    rule(|net, op: &ops::Conv, node| forward(net, op, node, node.optional_input(2))),
+    rule(|net, op: &ops::ConvTranspose, node| transposed(net, op, node, node.optional_input(2))),
+    PatternRule::new(
+        Chain::new("conv_bias", &[ops::Conv::NAME, ops::ConvTranspose::NAME])
+            .then(&[ops::Add::NAME], &[Operand::CONSTANT])
+            .patterns(),
+        with_added_bias,
+    ),
+);
+
+fn forward(net: &Builder, op: &ops::Conv, node: Node, bias: Option<Value>) -> Result<Tensor> {
+    let window = window(&node.input(1).shape()[2..], &op.strides, &op.pads)?;
+    Ok(convolve(net, "convolution", node, bias, arguments![window, &op.dilations[..], op.group]))
+}
+
+fn transposed(
+    net: &Builder,
+    op: &ops::ConvTranspose,
+    node: Node,
+    bias: Option<Value>,
+) -> Result<Tensor> {
+    // The layer has no output padding, but can cut that much less from the end.
+    let (starts, ends) = op.pads.split_at(op.strides.len());
+    let shortened =
+        ends.iter().zip(&op.output_padding).map(|(end, &extra)| end.saturating_sub(extra));
+    let pads: Vec<_> = starts.iter().copied().chain(shortened).collect();
+    let window = window(&node.input(1).shape()[2..], &op.strides, &pads)?;
+    let geometry = arguments![window, &op.dilations[..], op.group];
+    if ends.iter().zip(&op.output_padding).all(|(end, extra)| extra <= end) {
+        return Ok(convolve(net, "deconvolution", node, bias, geometry));
+    }
+    // What lies beyond the last window holds only the bias.
+    let (y, shape) = (convolve(net, "deconvolution", node, None, geometry), node.output(0).shape());
+    let zero = net.scalar(0.0, Tensor { rank: 0, ..y });
+    let y = net.pad(SampleMode::Fill, y, &vec![0; y.rank], shape, Some(zero));
+    Ok(bias
+        .map_or(y, |bias| net.binary(Binary::Sum, y, net.view(bias, y.dtype, &per_channel(shape)))))
+}
+
+fn convolve(
+    net: &Builder,
+    function: &'static str,
+    node: Node,
+    bias: Option<Value>,
+    geometry: Vec<Argument>,
+) -> Tensor {
+    let x = net.view(node.input(0), net.product_type(node), node.input(0).shape());
+    net.require(format_args!("Convolution"), x, FLOATS);
+    let parameter = |value: Value| match value.is_constant() {
+        true => net.weights(value, x.dtype),
+        false => net.view(value, x.dtype, value.shape()).into(),
+    };
+    let (kernel, bias) = (parameter(node.input(1)), bias.map_or(Argument::Absent, parameter));
+    let channels = node.output(0).shape()[1];
+    net.layer(function, [arguments![x, kernel, bias, channels], geometry].concat(), x)
+}
+
+fn with_added_bias(net: &mut Builder, group: Group) -> Result<()> {
+    let (conv, add) = (group.first(), group.root());
+    add.decode::<ops::Add>()?;
+    ensure!(conv.optional_input(2).is_none(), "the convolution has a bias already");
+    let (bias, shape) =
+        (add.input(usize::from(group.computes(add.input(0)))), conv.output(0).shape());
+    let is_bias = with_rank(bias.shape(), shape.len()) == per_channel(shape);
+    ensure!(is_bias, "{:?} is not a bias for each channel", bias.shape());
+    let y = match conv.is::<ops::Conv>() {
+        true => forward(net, &conv.decode()?, conv, Some(bias))?,
+        false => transposed(net, &conv.decode()?, conv, Some(bias))?,
+    };
+    net.set(add.output(0), y);
+    Ok(())
+}
+
+/// The shape in which one number for each channel broadcasts against `shape`.
+fn per_channel(shape: &[usize]) -> Vec<usize> {
+    [&[1, shape[1]], &vec![1; shape.len() - 2][..]].concat()
+}

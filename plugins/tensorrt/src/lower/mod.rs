@@ -1,0 +1,89 @@
+//! Lowers operators to a [`Network`]. Apart from `builder`, `edge`, `layers` and `values`, each
+//! file registers the rules of one family of operators. A rule's error is the reason for declining.
+
+mod activation;
+mod attention;
+mod binary;
+mod builder;
+mod convolution;
+mod edge;
+mod indexing;
+mod layers;
+mod matmul;
+mod movement;
+mod normalization;
+mod pooling;
+mod reduction;
+mod sampling;
+mod unary;
+mod values;
+
+use tenon_plugin_api::sdk::{Group, Node, OpRule, Pattern, Region, Rules, Value};
+use tenon_plugin_api::{Operator, Result, ensure};
+
+use self::builder::{Builder, MAX_RANK, MAX_SIZE};
+use self::edge::Edge;
+use crate::network::{Network, Tensor};
+use crate::nvinfer::DataType;
+use crate::options::Precision;
+
+/// The rules, and the option that they follow.
+pub struct Lowerer {
+    rules: Rules<Builder>,
+    precision: Precision,
+}
+
+impl Lowerer {
+    pub fn new(precision: Precision) -> Self {
+        Self { rules: Rules::collect(), precision }
+    }
+
+    pub fn patterns(&self) -> Vec<Pattern> {
+        self.rules.patterns()
+    }
+
+    /// Lowers a group on trial.
+    pub fn check(&self, group: Group) -> Result<()> {
+        self.rules.check(group)?;
+        group
+            .nodes()
+            .flat_map(|node| node.inputs().chain(node.outputs()))
+            .try_for_each(check_value)?;
+        let (mut net, mut edge) = (Builder::new(self.precision), Edge::default());
+        for input in group.inputs().filter(|input| !input.is_constant()) {
+            edge.input(&net, input);
+        }
+        self.rules.rehearse(&mut net, group)?;
+        net.finish().map(drop)
+    }
+
+    pub fn lower(&self, region: Region) -> Result<Network> {
+        let (mut net, mut edge) = (Builder::new(self.precision), Edge::default());
+        let inputs = region.inputs().map(|input| edge.input(&net, input)).collect();
+        for group in region.groups() {
+            net.node(group.first().name());
+            self.rules.generate_group(&mut net, group)?;
+        }
+        let outputs = region.outputs().map(|output| edge.output(&net, output)).collect();
+        Ok(Network { inputs, outputs, ..net.finish()? })
+    }
+}
+
+/// The rule for an operator with one result, which `lower` gives.
+fn rule<O: Operator>(
+    lower: impl Fn(&Builder, &O, Node) -> Result<Tensor> + Send + Sync + 'static,
+) -> OpRule<Builder, O> {
+    OpRule::new(move |net: &mut Builder, op: &O, node: Node| {
+        net.set(node.output(0), lower(net, op, node)?);
+        Ok(())
+    })
+}
+
+fn check_value(value: Value) -> Result<()> {
+    let (dtype, shape) = (value.dtype(), value.shape());
+    ensure!(DataType::of(dtype).is_some(), "TensorRT has no type {dtype}");
+    ensure!(value.elements() > 0, "empty tensors are not supported, and one is {shape:?}");
+    ensure!(value.rank() <= MAX_RANK, "{shape:?} has more than TensorRT's {MAX_RANK} axes");
+    ensure!(value.elements() <= MAX_SIZE, "{shape:?} has more than {MAX_SIZE} elements");
+    Ok(())
+}

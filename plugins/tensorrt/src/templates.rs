@@ -1,0 +1,27 @@
+//! The fixed text of emitted projects, as pairs of a file's name and its contents.
+
+macro_rules! template {
+    ($name:literal) => {
+        ($name, include_str!(concat!("../templates/", $name)))
+    };
+}
+
+/// The classes over TensorRT's API, which the bridge is compiled from too.
+pub const CLASSES: [(&str, &str); 4] = [
+    template!("engine.hpp"),
+    template!("layers.hpp"),
+    template!("log.hpp"),
+    template!("network.hpp"),
+];
+
+/// What makes a program of those.
+pub const PROGRAM: [(&str, &str); 5] = [
+    template!("CMakeLists.txt"),
+    template!("README.md"),
+    template!("command.hpp"),
+    template!("main.cpp"),
+    tenon_kit::weights::CPP_READER,
+];
+
+/// The one file with gaps to fill.
+pub const MODEL: (&str, &str) = template!("model.hpp");

@@ -1,0 +1,20 @@
+// The model as TensorRT layers, written by Tenon.
+
+#include "command.hpp"
+
+class Model : public StoredLayers {
+public:
+    using StoredLayers::StoredLayers;
+
+    static constexpr BuildOptions options{
+        {{ tf32 }},  // TF32
+        {{ workspace_bytes }},  // The workspace in bytes, or 0 for TensorRT's own limit
+        {{ opt_level }},  // The optimisation level
+    };
+
+    static inline const Renamed renamed{{ renamed }};
+
+    void define() {
+{{ body }}
+    }
+};
