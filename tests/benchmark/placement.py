@@ -8,7 +8,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -49,15 +48,21 @@ def text(node: Callable[[int], str], nodes: int) -> str:
     return "\n".join(["tenon 1", "graph(v0: f32[4]) {", *lines, f"return {outputs}", "}"])
 
 
+def child_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def seconds(tenon: str, model: Path) -> float:
-    """The fastest of a few runs."""
+    """The least processor time of a few runs."""
     command = [tenon, "explain", str(model), "--backends", "example", "--opt-level", "0"]
+    command += ["--pass-option", "verify=false"]
     env = {**os.environ, "TENON_PLUGIN_PATH": str(MANIFESTS)}
     times = []
     for _ in range(RUNS):
-        start = time.perf_counter()
+        start = child_seconds()
         subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=True)
-        times.append(time.perf_counter() - start)
+        times.append(child_seconds() - start)
     return min(times)
 
 

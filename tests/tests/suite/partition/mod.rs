@@ -46,7 +46,9 @@ fn split(graph: &Graph, policy: &Policy) -> Partitioned {
 }
 
 fn split_under(graph: &Graph, policy: &Policy, cx: &PassContext) -> Partitioned {
-    run(graph, policy, cx);
+    // A test backend that is not given what it asked for fails to compile, which a run survives.
+    let report = run(graph, policy, cx);
+    assert!(report.declined.iter().all(|it| !it.reason.contains("`compile`")), "{report}");
     partition::partition(graph.clone(), policy, &Bans::default(), cx).unwrap()
 }
 
