@@ -8,7 +8,8 @@
 //! use tenon::passes::PassContext;
 //!
 //! let graph = tenon_ir::text::parse("tenon 1 graph(x: f32[2]) { y: f32[2] = Relu(x) return y }")?;
-//! let partitioned = partition(graph, &Policy::default(), &Bans::default(), &PassContext::default())?;
+//! let (policy, bans) = (Policy::default(), Bans::default());
+//! let partitioned = partition(graph, &policy, &bans, &PassContext::default())?;
 //! assert_eq!(Report::of(&partitioned).regions[0].backend, "reference");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
