@@ -7,7 +7,10 @@
 //! use tenon::partition::{Bans, Policy, Report, partition};
 //! use tenon::passes::PassContext;
 //!
-//! let graph = tenon_ir::text::parse("tenon 1 graph(x: f32[2]) { y: f32[2] = Relu(x) return y }")?;
+//! let graph = tenon_ir::text::parse(
+//!     "tenon 1
+//!      graph(x: f32[2]) { y: f32[2] = Relu(x); return y }",
+//! )?;
 //! let (policy, bans) = (Policy::default(), Bans::default());
 //! let partitioned = partition(graph, &policy, &bans, &PassContext::default())?;
 //! assert_eq!(Report::of(&partitioned).regions[0].backend, "reference");
