@@ -2,10 +2,12 @@
 
 mod built;
 mod interpreter;
+mod models;
 mod region;
 mod sandbox;
 
 pub use built::{libraries, library, repository, tenon_binary, test_python};
 pub use interpreter::Interpreter;
+pub use models::{model, zoo_model};
 pub use region::RegionBuilder;
 pub use sandbox::{Sandbox, bundled_registry, tenon};

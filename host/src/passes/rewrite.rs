@@ -1,6 +1,6 @@
 //! The driver of local rewrites. Each is named, counted, and refused if it would change a type.
 
-use tenon_ir::{Def, Graph, Node, Origin, Table, ValueId};
+use tenon_ir::{Def, Graph, Node, Origin, Table, Type, ValueId};
 use tenon_ops::Builder;
 
 use super::fold::Folder;
@@ -82,6 +82,10 @@ impl<'a> Rewriter<'a> {
             self.replaced[old] = Some(new);
             if self.graph[new].name.is_empty() {
                 self.graph[new].name = self.graph[old].name.clone();
+            }
+            // In the general form only outputs have a type, which export needs.
+            if self.graph[new].ty == Type::Unknown {
+                self.graph[new].ty = self.graph[old].ty.clone();
             }
         }
         let names = self.release(node);

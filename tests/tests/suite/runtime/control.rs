@@ -1,0 +1,88 @@
+//! `If`, `Loop` and `Scan`, with bodies that are split between backends.
+
+use tenon::{Session, SessionOptions, Tensor};
+use tenon_tests::model;
+
+use super::{floats, run, session};
+
+#[test]
+fn an_if_follows_a_computed_condition_from_run_to_run() {
+    let body = "zero: f32[] = 0; s = ReduceSum(x); c = Greater(s, zero)
+                y = If(c, x) then_branch(| x) { n = Neg(x); return n } else_branch(| x) {
+                    i = NonZero(x); f = Cast(i, to=f32); return f
+                }
+                return y";
+    let session = session("x: f32[2]", body, &["Neg"]);
+    for (x, y) in [([1., 2.], &[-1., -2.][..]), ([0., -1.], &[1.]), ([3., 0.], &[-3., 0.])] {
+        assert_eq!(run(&session, &[("x", floats(&x))]), [y]);
+    }
+}
+
+const DOUBLING: &str = "go: bool[] = true; limit: f32[] = 20
+    y, trace = Loop(n, go, x, limit) body(i, c, v, | limit) {
+        d = Add(v, v); more = Less(d, limit); seen: f32[1] = Neg(d); return more, d, seen
+    }
+    return y, trace";
+
+#[test]
+fn a_loop_ends_at_its_count_or_its_condition_and_its_body_is_partitioned() {
+    let session = session("n: i64[], x: f32[1]", DOUBLING, &["Add"]);
+    let inputs = |turns: i64| [("n", Tensor::scalar(turns)), ("x", floats(&[3.]))];
+    assert_eq!(run(&session, &inputs(2)), [&[12.][..], &[-6., -12.]]);
+    assert_eq!(run(&session, &inputs(9)), [&[24.][..], &[-6., -12., -24.]]);
+    assert_eq!(session.run(&inputs(0)).unwrap()[1].1.shape(), [0, 1]);
+    let (_, report) = session.run_reporting(&inputs(9)).unwrap();
+    let on_test = report.regions.iter().filter(|region| region.backend == "test");
+    assert_eq!(on_test.map(|region| &region.ops[..]).collect::<Vec<_>>(), [["Add"]]);
+}
+
+#[test]
+fn a_loop_may_grow_its_state_but_not_what_it_stacks() {
+    let growing = |outputs, results| {
+        let body = format!("body(i, c, v) {{ w = Concat(v, v, axis=0); return {results} }}");
+        session(
+            "x: f32[1]",
+            &format!("n: i64[] = 2; {outputs} = Loop(n, _, x) {body}; return {outputs}"),
+            &[],
+        )
+    };
+    let x = [("x", floats(&[5.]))];
+    assert_eq!(run(&growing("y", "c, w"), &x), [[5.; 4]]);
+    let error = growing("y, z", "c, w, w").run(&x).unwrap_err().to_string();
+    assert_eq!(error, "Loop `y`: turn 1 gives f32[4], but turn 0 gave f32[2]");
+}
+
+#[test]
+fn a_scan_keeps_to_its_axes_and_directions() {
+    let body = "start: f32[2] = 0
+        y, sums = Scan(start, x, num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
+                       scan_output_axes=[-1]) body(total, column) { s = Add(total, column); return s, s }
+        return y, sums";
+    let x = Tensor::new([2, 3], &[1f32, 2., 3., 10., 20., 30.]).unwrap();
+    let outputs = run(&session("x: f32[2, 3]", body, &["Add"]), &[("x", x)]);
+    assert_eq!(outputs, [&[6., 60.][..], &[3., 5., 6., 30., 50., 60.]]);
+}
+
+#[test]
+fn the_first_scan_has_a_batch_with_lengths() {
+    let body = "start: f32[2] = 0; lengths: i64[2] = [3, 1]
+        y, sums = Scan(lengths, start, x, num_scan_inputs=1) body(total, item) {
+            s = Add(total, item); return s, s
+        }
+        return y, sums";
+    let mut graph = model("x: f32[2, 3]", body);
+    graph.opset = Some(8);
+    let x = Tensor::new([2, 3], &[1f32, 2., 3., 10., 20., 30.]).unwrap();
+    let outputs = run(&Session::new(graph, SessionOptions::default()).unwrap(), &[("x", x)]);
+    assert_eq!(outputs, [&[6., 10.][..], &[1., 3., 6., 10., 0., 0.]]);
+}
+
+#[test]
+fn sequences_pass_through_bodies() {
+    let body = "n: i64[] = 2; empty = SequenceEmpty()
+        built = Loop(n, _, empty, x) body(i, c, s, | x) { t = SequenceInsert(s, x); return c, t }
+        negated = SequenceMap(built) body(item) { m = Neg(item); return m }
+        y = ConcatFromSequence(negated, axis=0); return y";
+    let outputs = run(&session("x: f32[2]", body, &["Neg"]), &[("x", floats(&[1., 2.]))]);
+    assert_eq!(outputs, [[-1., -2., -1., -2.]]);
+}

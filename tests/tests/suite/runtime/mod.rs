@@ -1,0 +1,28 @@
+//! Sessions: their plans, stages, control flow and memory.
+
+mod control;
+mod memory;
+mod plans;
+
+use tenon::{Session, SessionOptions, Tensor};
+use tenon_tests::{Interpreter, model};
+
+/// A session in which the backend `test` takes these operators.
+fn session(inputs: &str, body: &str, taken: &[&str]) -> Session {
+    Session::new(model(inputs, body), options(taken)).unwrap()
+}
+
+fn options(taken: &[&str]) -> SessionOptions {
+    let mut options = SessionOptions::default();
+    options.policy.backends.push(Interpreter::taking(taken).named("test"));
+    options
+}
+
+fn floats(values: &[f32]) -> Tensor {
+    Tensor::new([values.len()], values).unwrap()
+}
+
+/// The elements of each output.
+fn run(session: &Session, inputs: &[(&str, Tensor)]) -> Vec<Vec<f64>> {
+    session.run(inputs).unwrap().iter().map(|(_, tensor)| tenon_ops::elements(tensor)).collect()
+}
