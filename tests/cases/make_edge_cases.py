@@ -135,6 +135,10 @@ def elementwise() -> Iterator[Case]:
         yield single("Where", dtype, edges("?")[:, None], x, x[::-1].copy())
         yield single("Cast", f"{dtype}_to_bool", x, to=onnx.TensorProto.BOOL)
         yield single("Cast", f"{dtype}_to_f2", noise([5], dtype), to=onnx.TensorProto.FLOAT16)
+    for op in ["Less", "GreaterOrEqual", "Equal"]:
+        case = Case(f"Not_{op}")
+        case.node("Not", case.node(op, edges("f4")[:, None], edges("f4")))
+        yield case
     for dtype in FLOATS:
         case = Case(f"Clip_{dtype}")
         bounds = [case.constant(np.array(bound, dtype)) for bound in (-1, 2)]

@@ -96,3 +96,20 @@ def top_k(x: tf.Tensor, k: int, axis: int, largest: bool) -> tuple[tf.Tensor, tf
     flip = tf.identity if largest else tf.negative if x.dtype.is_floating else tf.bitwise.invert
     values, indices = tf.math.top_k(flip(rows), k, index_type=tf.int64)
     return tf.transpose(flip(values), swap), tf.transpose(indices, swap)
+
+
+def dilate(kernel: tf.Tensor, dilations: list[int]) -> tf.Tensor:
+    """Puts zeros between a kernel's taps, for the convolutions that take no dilations."""
+    for axis, dilation in enumerate(dilations):
+        parts = tf.unstack(kernel, axis=axis)
+        gap = [tf.zeros_like(parts[0])] * (dilation - 1)
+        kernel = tf.stack([parts[0], *(one for part in parts[1:] for one in [*gap, part])], axis)
+    return kernel
+
+
+def grouped(
+    convolve: Callable[..., tf.Tensor], groups: int, x: tf.Tensor, kernel: tf.Tensor, *rest: object
+) -> tf.Tensor:
+    """Convolves each group of channels by itself, for the convolutions that take no groups."""
+    pairs = zip(tf.split(x, groups, axis=-1), tf.split(kernel, groups, axis=-1), strict=True)
+    return tf.concat([convolve(*pair, *rest) for pair in pairs], axis=-1)

@@ -1,7 +1,8 @@
 //! Turns a region into the text of `model.py`.
 
-use tenon_plugin_api::Result;
+use tenon_plugin_api::ops::Reorder;
 use tenon_plugin_api::sdk::{Region, Rules, Value};
+use tenon_plugin_api::{DType, Result};
 
 use super::script::{Script, describe};
 use super::syntax::{joined, list, literal};
@@ -29,7 +30,9 @@ pub(super) fn assemble(
         let start = script.body.line_count();
         script.variables.release(index, &group.inputs().collect::<Vec<_>>());
         rules.generate_group(&mut script, group)?;
-        nodes.push((start..script.body.line_count(), describe(group.first())));
+        if !group.first().is::<Reorder>() {
+            nodes.push((start..script.body.line_count(), describe(group.first())));
+        }
     }
 
     let source = fill_template(&script, region, &functions)?;
@@ -50,7 +53,7 @@ fn fill_template(script: &Script, region: Region, functions: &[(&str, &str)]) ->
     let body = [body.text(), script.body.text()].concat();
     let variable = |value: Value| script.variables.get(value.id());
     let mut boundary = region.inputs().chain(region.outputs());
-    let has_bf16 = boundary.any(|value| value.dtype() == tenon_plugin_api::DType::BF16);
+    let has_bf16 = boundary.any(|value| value.dtype() == DType::BF16);
     render(
         &[framework.template, "\n\n", COMMAND_LINE].concat(),
         &[

@@ -38,9 +38,12 @@ impl Source {
         if self.fits(&statement[start..end]) {
             self.push(&statement[start..end]);
         } else {
+            let ends_with_comma = self.language == Language::Python
+                && marks.len() > 2
+                && !statement.contains(" for ");
             for pair in marks.windows(2) {
-                let comma = if pair[1] == end { "" } else { "," };
-                self.push(&format!("{}{comma}", statement[pair[0] + 1..pair[1]].trim()));
+                let comma = if pair[1] < end || ends_with_comma { "," } else { "" };
+                self.line(format_args!("{}{comma}", statement[pair[0] + 1..pair[1]].trim()));
             }
         }
         self.depth -= 1;
@@ -151,7 +154,7 @@ mod tests {
             (format!("\"{}\\\", )\"", "a".repeat(60)), format!("g({}, 1)", "b".repeat(60)));
         let mut source = Source::new(Language::Python);
         source.line(format_args!("y = f({a}, {b})"));
-        assert_eq!(source.text(), format!("y = f(\n    {a},\n    {b}\n)\n"));
+        assert_eq!(source.text(), format!("y = f(\n    {a},\n    {b},\n)\n"));
         assert_eq!(source.line_count(), 4);
     }
 }

@@ -12,8 +12,9 @@ register!(
     Script,
     map::<Abs>(NUMBERS, "op.abs($0)"),
     map::<Neg>(NUMBERS, "op.negative($0)"),
-    elementwise(NUMBERS, |_: &Sign, node| {
-        by_kind(node, "op.where(op.isnan($0), $0, op.sign($0))", "op.sign($0)")
+    elementwise(NUMBERS, |_: &Sign, node| match node.input(0).dtype().is_unsigned() {
+        true => "op.minimum($0, relax.const(1, $type))".into(),
+        false => by_kind(node, "op.where(op.isnan($0), $0, op.sign($0))", "op.sign($0)"),
     }),
     map::<Floor>(FLOATS, "op.floor($0)"),
     map::<Ceil>(FLOATS, "op.ceil($0)"),
@@ -37,7 +38,8 @@ register!(
     map::<Acosh>(FLOATS, "libm(\"acosh\", $0)"),
     map::<Atanh>(FLOATS, "libm(\"atanh\", $0)"),
     map::<IsNaN>(FLOATS, "op.isnan($0)"),
-    map::<Not>(ALL, "op.logical_not($0)"),
+    // TVM would turn `not a < b` into `a >= b`, which differs for NaN.
+    map::<Not>(ALL, "op.logical_xor($0, relax.const(True))"),
     elementwise(ALL, |op: &BitCast, node| {
         match [node.input(0).dtype(), op.to].contains(&DType::BOOL) {
             true => format!("op.astype($0, \"{}\")", type_name(op.to)),
@@ -50,7 +52,7 @@ register!(
     elementwise(ALL, |op: &Cast, node| match op.to == DType::BOOL {
         // TVM's own cast makes NaN false.
         true if node.input(0).dtype().is_float() =>
-            "op.logical_not(op.equal($0, op.zeros_like($0)))".into(),
+            "op.logical_or(op.astype($0, \"bool\"), op.isnan($0))".into(),
         _ => format!("op.astype($0, \"{}\")", type_name(op.to)),
     }),
 );

@@ -1,12 +1,15 @@
 //! Operators that move elements to fixed places.
 
 use tenon_kit::python::rules::{axial, plain};
-use tenon_kit::python::{Script, literal, movement, pad_pairs};
+use tenon_kit::python::{Script, Types, literal, movement, pad_pairs};
 use tenon_plugin_api::ops::{Concat, Expand, Pad, PadMode, Split, Tile};
 use tenon_plugin_api::sdk::Node;
-use tenon_plugin_api::{Layout, register};
+use tenon_plugin_api::{DType, Layout, register};
 
 use super::ALL;
+
+const TILED: Types =
+    Types(&[Types::FLOAT, Types::SIGNED, &[DType::U8, DType::U32, DType::U64, DType::BOOL]]);
 
 register!(
     Script,
@@ -16,7 +19,7 @@ register!(
     movement::transpose(true),
     movement::slice(|x, axes| format!("tf.reverse({x}, {})", literal(axes))),
     plain::<Expand>(ALL, |_, _| "tf.broadcast_to($0, $shape)".into()),
-    axial(ALL, |op: &Tile, _, layout| format!(
+    axial(TILED, |op: &Tile, _, layout| format!(
         "tf.tile($0, {})",
         literal(&layout.permute(&op.repeats))
     )),

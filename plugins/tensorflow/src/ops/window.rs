@@ -11,16 +11,8 @@ use super::{FLOATS, WIDE_FLOATS};
 
 register!(
     Script,
-    channels_last(FLOATS, conv).check(require_image).check(|op, node| {
-        let is_simple = op.group == 1 && is_dense(&op.dilations);
-        ensure!(
-            node.input(0).rank() == 4 || is_simple,
-            "3-D with groups or dilations is not supported"
-        );
-        Ok(())
-    }),
+    channels_last(FLOATS, conv).check(require_image),
     channels_last(WIDE_FLOATS, conv_transpose).check(require_image).check(|op, _| {
-        ensure!(op.group == 1 && is_dense(&op.dilations), "groups and dilations are not supported");
         let fits = op.output_padding.iter().zip(&op.strides).all(|(extra, stride)| extra < stride);
         ensure!(fits, "output padding {:?} is not below the stride", op.output_padding);
         Ok(())
@@ -37,20 +29,27 @@ fn require_image<O>(op: &O, node: Node) -> Result<()> {
 
 fn conv(script: &mut Script, op: &Conv, node: Node, x: &str) -> Result<String> {
     let (weight, channels) = (filter(script, node)?, node.input(0).shape()[1]);
-    let strides = with_ends(1, &op.strides);
-    let padding = if is_padded(&op.pads) { pads(&op.pads) } else { "\"VALID\"".into() };
-    let is_depthwise = op.group > 1 && op.group == channels;
-    let call = if op.strides.len() == 3 {
-        format!("tf.nn.conv3d({}, {weight}, {strides}, \"VALID\")", padded(x, &op.pads, ""))
-    } else if is_depthwise && op.strides[0] == op.strides[1] && is_dense(&op.dilations) {
-        let [outputs, _, height, width] = *node.input(1).shape() else { unreachable!("it is 2-D") };
-        let shape = literal(&[height, width, channels, outputs / channels]);
-        format!("tf.nn.depthwise_conv2d({x}, tf.reshape({weight}, {shape}), {strides}, {padding})")
-    } else if is_dense(&op.dilations) {
-        format!("tf.nn.conv2d({x}, {weight}, {}, {padding})", literal(&op.strides))
-    } else {
-        let (strides, dilations) = (literal(&op.strides), literal(&op.dilations));
-        format!("tf.nn.conv2d({x}, {weight}, {strides}, {padding}, dilations={dilations})")
+    let (strides, whole) = (with_ends(1, &op.strides), padded(x, &op.pads, ""));
+    let is_depthwise = op.group > 1 && op.group == channels && is_dense(&op.dilations);
+    let call = match *node.input(1).shape() {
+        [outputs, _, height, width] if is_depthwise && op.strides[0] == op.strides[1] => {
+            let shape = literal(&[height, width, channels, outputs / channels]);
+            format!(
+                "tf.nn.depthwise_conv2d({whole}, tf.reshape({weight}, {shape}), {strides}, \"VALID\")"
+            )
+        }
+        [_, _, _, _] => {
+            let padding = if is_padded(&op.pads) { pads(&op.pads) } else { "\"VALID\"".into() };
+            let mut options = format!("{}, {padding}", literal(&op.strides));
+            if !is_dense(&op.dilations) {
+                options += &format!(", dilations={}", literal(&op.dilations));
+            }
+            format!("tf.nn.conv2d({x}, {weight}, {options})")
+        }
+        _ => {
+            let arguments = format!("{whole}, {}, {strides}", dilated(weight, &op.dilations));
+            by_group("conv3d", op.group, &arguments)
+        }
     };
     with_bias(script, node, call)
 }
@@ -60,18 +59,27 @@ fn conv_transpose(script: &mut Script, op: &ConvTranspose, node: Node, x: &str) 
     let (output, pairs) = (node.output(0), pad_pairs(&op.pads));
     let sizes = pairs.iter().zip(&output.shape()[2..]);
     let whole = sizes.clone().map(|([start, end], size)| (start + size + end).to_string());
-    let shape =
-        list([script.size(output, 0)].into_iter().chain(whole).chain([script.size(output, 1)]));
-    let (weight, strides) = (filter(script, node)?, literal(&op.strides));
-    let mut call = format!(
-        "tf.nn.conv{}d_transpose({x}, {weight}, {shape}, {strides}, \"VALID\")",
-        pairs.len()
-    );
+    let channels = (output.shape()[1] / op.group).to_string();
+    let shape = list([script.size(output, 0)].into_iter().chain(whole).chain([channels]));
+    let weight = dilated(filter(script, node)?, &op.dilations);
+    let arguments = format!("{x}, {weight}, {shape}, {}", literal(&op.strides));
+    let mut call = by_group(&format!("conv{}d_transpose", pairs.len()), op.group, &arguments);
     if is_padded(&op.pads) {
         let cuts = sizes.map(|([start, _], size)| format!("{start}:{}", start + size));
         call += &list([":".into()].into_iter().chain(cuts));
     }
     with_bias(script, node, call)
+}
+
+fn by_group(function: &str, groups: usize, arguments: &str) -> String {
+    match groups {
+        1 => format!("tf.nn.{function}({arguments}, \"VALID\")"),
+        _ => format!("grouped(tf.nn.{function}, {groups}, {arguments}, \"VALID\")"),
+    }
+}
+
+fn dilated(weight: String, dilations: &[usize]) -> String {
+    if is_dense(dilations) { weight } else { format!("dilate({weight}, {})", literal(dilations)) }
 }
 
 fn max_pool(_: &mut Script, op: &MaxPool, node: Node, x: &str) -> Result<String> {
