@@ -92,6 +92,7 @@ macro_rules! choice {
 mod activation;
 mod elementwise;
 mod indexing;
+mod integer;
 mod linear;
 mod movement;
 mod normalization;
@@ -105,6 +106,7 @@ mod window;
 pub use activation::*;
 pub use elementwise::*;
 pub use indexing::*;
+pub use integer::*;
 pub use linear::*;
 pub use movement::*;
 pub use normalization::*;
