@@ -13,6 +13,7 @@ use tenon::{Session, SessionOptions};
 use tenon_ir::{Graph, Tensor};
 
 use crate::compare::Tolerance;
+use crate::decoy::decoys;
 use crate::{Outcome, Result, Verdict};
 
 #[derive(clap::Args)]
@@ -32,6 +33,10 @@ pub struct Settings {
     /// Also run each case this many times with a random half of its nodes on `reference`
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "strict")]
     scatter: usize,
+
+    /// Give each session other contents and sizes first, and ignore what it makes of them
+    #[arg(long)]
+    decoys: bool,
 
     /// Seeds --sample and --scatter
     #[arg(long, default_value_t = 0)]
@@ -124,6 +129,13 @@ impl<'a> Checker<'a> {
         let passes = PassContext { opt_level, verify: true, ..PassContext::default() };
         let session =
             Session::new(case.graph.clone(), SessionOptions { policy, passes }).map_err(refused)?;
+        for decoy in
+            self.settings.decoys.then(|| decoys(&case.graph, &case.inputs)).iter().flatten()
+        {
+            if let Some(error) = session.run(decoy).err().filter(|it| is_panic(&it.to_string())) {
+                return Err(refused(error));
+            }
+        }
         let (first, report) = session.run_reporting(&case.inputs).map_err(refused)?;
         // A failed `compile` is no error to the session, which plans again.
         if let Some(declined) = report.declined.iter().find(|it| is_panic(&it.reason)) {

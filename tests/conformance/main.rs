@@ -5,6 +5,7 @@
 
 mod check;
 mod compare;
+mod decoy;
 mod supervisor;
 
 use std::collections::BTreeMap;

@@ -95,7 +95,7 @@ class Builder:
         return axis - rank if self.opset >= 11 and self.chance(0.4) else axis
 
     def size(self) -> int:
-        return self.one_of(1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 17)
+        return self.one_of(1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 16, 17)
 
     def data(self, dtype: DType, shape: Sequence[int]) -> Array:
         if dtype == BOOL:

@@ -32,7 +32,7 @@ class Tenon:
 
     def __init__(self, program: Path, backends: str, options: list[str]) -> None:
         self.backends, self.exports = backends, "--export" in options
-        settings = ["--opt-level=0,1,2", "--scatter=1", "--tolerance=tensor", *options]
+        settings = ["--opt-level=0,1,2", "--scatter=1", "--decoys", "--tolerance=tensor", *options]
         command = [str(program), f"--backends={backends}", *settings]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
