@@ -97,9 +97,10 @@ public:
 
     // The int32 numbers from zero up to `count`.
     Tensor range(int64_t count) {
+        Tensor start = integer(0, DataType::kINT32, 0), step = integer(1, DataType::kINT32, 1);
         auto* layer = named(definition->addFill(Shape{count}, FillOperation::kLINSPACE, DataType::kINT32));
-        layer->setInput(1, *integer(0, DataType::kINT32, 0));
-        layer->setInput(2, *integer(1, DataType::kINT32, 1));
+        layer->setInput(1, *start);
+        layer->setInput(2, *step);
         return layer->getOutput(0);
     }
 

@@ -34,6 +34,9 @@ fn transposed(
     node: Node,
     bias: Option<Value>,
 ) -> Result<Tensor> {
+    let is_unit = |steps: &[usize]| steps.iter().all(|&step| step == 1);
+    let is_simple = is_unit(&op.strides) || is_unit(&op.dilations);
+    ensure!(is_simple, "TensorRT's Deconvolution takes strides or dilations, but not both");
     // The layer has no output padding, but can cut that much less from the end.
     let (starts, ends) = op.pads.split_at(op.strides.len());
     let shortened =
