@@ -51,7 +51,10 @@ pub fn conv_shape(op: &Conv, x: &TensorType, w: &TensorType) -> Result<Vec<usize
     let ((batch, channels, input), group) = (image_shape(x)?, op.group);
     ensure!(w.rank() == x.rank(), "the weight {w} and the input {x} differ in rank");
     let filters = w.shape[0];
-    ensure!(group > 0 && filters % group == 0, "{filters} filters do not form {group} groups");
+    ensure!(
+        group > 0 && filters.is_multiple_of(group),
+        "{filters} filters do not form {group} groups"
+    );
     let taken = w.shape[1].saturating_mul(group);
     ensure!(taken == channels, "weight has {taken} input channels, input has {channels}");
     Ok([vec![batch, filters], window(op, w).positions(input)?].concat())

@@ -147,8 +147,12 @@ fn lower_average(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
     let (declared, mut window) = read_window(cx, x)?;
     let count_include_pad = cx.attr("count_include_pad", 0i64)? != 0;
-    let counted = count_include_pad && declared.pads.iter().any(|&pad| pad > 0);
-    if !counted || declared.pads == window.pads {
+    // Where `ceil_mode` overhangs the padding, ONNX's reference counts the overhang as padding,
+    // and PyTorch and ONNX Runtime do not. Exported models need the latter. PyTorch has no
+    // dilated average, so there ONNX's reference decides.
+    let dilated = window.dilations.iter().any(|&dilation| dilation > 1);
+    let counted = count_include_pad && (dilated || declared.pads.iter().any(|&pad| pad > 0));
+    if !counted || dilated || declared.pads == window.pads {
         return cx.apply(average_pool(window, counted), &[x]);
     }
     // The declared pads count and those of `ceil_mode` do not, so the first become real zeros.
@@ -222,6 +226,7 @@ mod tests {
             let attrs = Attrs::new().with("kernel_shape", vec![size]).with("strides", vec![2i64]);
             attrs.with("pads", pads.to_vec()).with("ceil_mode", true)
         };
+        let dilated = window(2, [0, 0]).with("dilations", vec![2i64]);
         for (op, attrs, expected) in [
             ("MaxPool", window(3, [1, 1]), &[-3f32, -4., -4.][..]),
             ("MaxPool", window(2, [0, 1]), &[-3., -4.]),
@@ -229,6 +234,7 @@ mod tests {
             ("AveragePool", window(3, [1, 1]).with("count_include_pad", true), {
                 &[-3., -22. / 3., -2.]
             }),
+            ("AveragePool", dilated.with("count_include_pad", true), &[-7.5, -6.]),
             ("LpPool", window(3, [0, 0]).with("p", 1i64), &[21., 16.]),
             ("GlobalMaxPool", Attrs::new(), &[-3.]),
             ("GlobalLpPool", Attrs::new(), &[205f32.sqrt()]),
