@@ -88,7 +88,8 @@ def pool(g: Builder) -> Value:
     attributes = window(g, x, dilated=g.opset >= {"Max": 10, "Average": 19, "Lp": 18}[kind])
     if "auto_pad" not in attributes:
         attributes["ceil_mode"] = g.maybe(1, since=18 if kind == "Lp" else 10)
-    if kind == "Average":
+    # ONNX's own test counts what a dilated window overhangs, and ONNX Runtime fails that test.
+    if kind == "Average" and not (attributes.get("ceil_mode") and attributes.get("dilations")):
         attributes["count_include_pad"] = g.maybe(1)
     count = 2 if kind == "Max" and g.opset >= 8 and x.is_exact and g.chance(0.2) else 1
     return g.ops(f"{kind}Pool", count, x, **attributes)[0]
