@@ -12,7 +12,8 @@ impl Op for LayerNormalization {
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, F => normalize::<F>(inputs, &mut outputs[0], true, self.epsilon))
+        let output = &mut outputs[0];
+        with_float!(output.dtype, F => normalize::<F>(inputs, output, true, self.epsilon))
     }
 
     fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
@@ -31,7 +32,8 @@ impl Op for RMSNormalization {
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, F => normalize::<F>(inputs, &mut outputs[0], false, self.epsilon))
+        let output = &mut outputs[0];
+        with_float!(output.dtype, F => normalize::<F>(inputs, output, false, self.epsilon))
     }
 
     fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {

@@ -19,8 +19,8 @@ macro_rules! softmaxes {
                 with_float!(x.dtype, F => along_axis::<F>(x, self.axis, &mut outputs[0], $row))
             }
 
-            fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
-                Ok(Some(vec![spell_out(b, inputs[0], self.axis, $log)?]))
+            fn decompose(&self, b: &mut Builder, x: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+                Ok(Some(vec![spell_out(b, x[0], self.axis, $log)?]))
             }
         }
 

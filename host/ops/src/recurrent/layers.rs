@@ -26,7 +26,8 @@ macro_rules! layers {
             type Error = tenon_plugin_api::Error;
 
             fn try_from(op: &$op) -> Result<Self> {
-                let activations = Activation::list(&op.activations, &op.activation_alpha, &op.activation_beta)?;
+                let (alphas, betas) = (&op.activation_alpha, &op.activation_beta);
+                let activations = Activation::list(&op.activations, alphas, betas)?;
                 let cell = Cell::$cell { $($flag: op.$flag)? };
                 Ok(Self { cell, direction: op.direction, activations, clip: op.clip })
             }

@@ -24,7 +24,7 @@ impl Window {
         Self { kernel, strides, dilations, pads }
     }
 
-    /// Fails unless the attributes describe a window over `rank` axes. The other methods rely on it.
+    /// Fails unless the attributes describe a window over `rank` axes, as all else assumes.
     pub fn check(&self, rank: usize) -> Result<()> {
         for (name, list, len, least) in [
             ("kernel_shape", &self.kernel, rank, 1),
@@ -63,9 +63,9 @@ impl Window {
             match padded.checked_sub(span) {
                 Some(room) => Ok(room / self.strides[axis] + 1),
                 None if size == 0 => Ok(0),
-                None => bail!(
-                    "spatial axis {axis} has {padded} elements with padding, but the window spans {span}"
-                ),
+                None => {
+                    bail!("padded spatial axis {axis} is {padded}, but the window spans {span}")
+                }
             }
         };
         input.iter().enumerate().map(count).collect()
