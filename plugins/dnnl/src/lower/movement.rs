@@ -29,11 +29,14 @@ fn view<O: Operator>(lower: fn(&mut Builder, &O, Tensor) -> Tensor) -> OpRule<Bu
 }
 
 fn slice(out: &mut Builder, op: &ops::Slice, node: Node) -> Result<()> {
-    let steps = op.steps.iter().zip(&op.sizes).map(|(&step, &size)| {
-        ensure!(step > 0 || size == 1, "oneDNN has no negative strides, and a step is {step}");
-        Ok(if size == 1 { 1 } else { step as usize })
-    });
-    let steps = steps.collect::<Result<Vec<_>>>()?;
+    let mut steps = Vec::new();
+    for ((&step, &size), &length) in op.steps.iter().zip(&op.sizes).zip(node.input(0).shape()) {
+        let step = if size == 1 { 1 } else { step };
+        ensure!(step > 0, "oneDNN has no negative strides, and a step is {step}");
+        // Otherwise oneDNN believes that the axis overlaps the next one.
+        ensure!(size * step as usize <= length, "{size} steps of {step} pass an axis of {length}");
+        steps.push(step as usize);
+    }
     let x = out.get(node.input(0))?;
     let y = out.copy(&x.sliced(&op.starts, &steps, &op.sizes), &x.desc.layout());
     out.set(node.output(0), y);

@@ -1,7 +1,7 @@
 //! Pooling.
 
 use tenon_plugin_api::sdk::{Node, OpRule};
-use tenon_plugin_api::{Result, ops, register};
+use tenon_plugin_api::{Result, ensure, ops, register};
 
 use super::Builder;
 use super::window::Sliding;
@@ -26,6 +26,10 @@ register!(
 
 fn lower(out: &mut Builder, algorithm: Algorithm, sliding: &Sliding, node: Node) -> Result<()> {
     let window = sliding.over_input(node)?;
+    for (&dilation, &size) in sliding.dilations.iter().zip(&node.input(0).shape()[2..]) {
+        let refused = algorithm == Algorithm::POOL_MEAN && dilation > size;
+        ensure!(!refused, "oneDNN refuses a dilation of {dilation} on an axis of {size}");
+    }
     let pooling = Primitive::Pooling { algorithm, kernel: sliding.kernel.into(), window };
     let x = out.get(node.input(0))?;
     let x = out.channels_last(&x);
