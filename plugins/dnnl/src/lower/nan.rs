@@ -6,8 +6,12 @@ use super::Builder;
 use crate::program::{Algorithm, Eltwise, PostOp};
 use crate::tensor::Tensor;
 
-/// Maps NaN to NaN and all else to zero. The tangent keeps `0 * infinity` out.
-pub const NAN_OR_ZERO: [Eltwise; 2] = [Eltwise::of(Algorithm::TANH), Eltwise::scale(0.0)];
+/// `0 / (|x| + 1)`, which maps NaN to NaN and all else, infinities too, to zero.
+pub const NAN_OR_ZERO: [Eltwise; 3] = [
+    Eltwise::of(Algorithm::ABS),
+    Eltwise::new(Algorithm::LINEAR, 1.0, 1.0),
+    Eltwise::new(Algorithm::POW, 0.0, -1.0),
+];
 
 /// A Relu that keeps NaN: an Elu of scale zero, and then `+ 0`, which turns its -0 into 0.
 pub const EXACT_RELU: [Eltwise; 2] =
