@@ -17,15 +17,20 @@ pub fn reorder() -> Rule<Reorder> {
     custom(Types::ALL, |script, _, node| script.apply(node, node.output(0).layout(), "$0"))
 }
 
-/// Reshapes, with -1 for a free axis.
+/// Reshapes, with -1 for a free axis. It takes any layout that has the elements in order.
 pub fn reshape() -> Rule<Reshape> {
-    custom(Types::ALL, |script, _, node| {
+    let rule = custom(Types::ALL, |script, _, node| {
         let (input, plain) = (node.input(0), Layout::plain());
         let is_in_order = script.same_memory(input, input.layout(), &plain);
         let operand =
             script.operand_in(input, if is_in_order { input.layout() } else { &plain })?;
         let expression = script.reshape(&operand, node.output(0), &plain);
         script.assign(node, &plain, &expression)
+    });
+    rule.layout(|_, group| {
+        let input = group.root().input(0);
+        let is_in_order = input.layout().same_memory(&Layout::plain(), input.shape());
+        if is_in_order { Layouts::plain().keep(input) } else { Layouts::plain() }
     })
 }
 

@@ -39,7 +39,8 @@ register!(
     map::<Acosh>(FLOATS, "tf.acosh($0)"),
     map::<Atanh>(FLOATS, "tf.atanh($0)"),
     map::<IsNaN>(FLOATS, "tf.math.is_nan($0)"),
-    map::<Not>(ALL, "~$0"),
+    // Grappler would turn `not a < b` into `a >= b`, which differs for NaN.
+    map::<Not>(ALL, "tf.equal($0, False)"),
     map::<BitwiseNot>(INTEGERS, "tf.bitwise.invert($0)"),
     elementwise(ALL, |op: &Cast, _| format!("tf.cast($0, tf.{})", type_name(op.to))),
     elementwise(ALL, |op: &BitCast, node| {
