@@ -29,6 +29,9 @@ impl Variables {
         for (index, group) in region.groups().enumerate() {
             group.inputs().for_each(|input| last_read[input.id()] = Some(index));
         }
+        for unread in region.inputs().filter(|input| last_read[input.id()].is_none()) {
+            of_value[unread.id()].get_or_insert_default().insert(0, '_');
+        }
         Self { names, recycles, of_value, last_read, is_boundary, free: Vec::new() }
     }
 
