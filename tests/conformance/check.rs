@@ -1,20 +1,20 @@
 //! Runs one case in every way that was asked for.
 
-use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use tenon::files::{open_model, read_npz};
 use tenon::partition::{Policy, Report, Rule};
-use tenon::passes::{self, Folder, PassContext, simplify, specialize};
+use tenon::passes::{self, Folder, Instrument, PassContext, simplify, specialize};
 use tenon::plugins::{Backend, Need, REFERENCE, Registry, Services};
 use tenon::runtime::order_inputs;
 use tenon::{Session, SessionOptions};
-use tenon_ir::{Graph, Tensor};
+use tenon_ir::{Graph, Origin, Tensor};
 
 use crate::compare::Tolerance;
 use crate::decoy::decoys;
-use crate::{Outcome, Result, Verdict};
+use crate::{Outcome, Result, Tally, Verdict};
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -68,6 +68,23 @@ struct Case {
     graph: Graph,
     inputs: Vec<(String, Tensor)>,
     expected: Vec<(String, Tensor)>,
+    counter: Arc<Counter>,
+}
+
+#[derive(Default)]
+struct Counter(Mutex<Tally>);
+
+impl Counter {
+    fn add(&self, what: String, count: usize) {
+        *self.0.lock().unwrap().entry(what).or_default() += count;
+    }
+}
+
+impl Instrument for Counter {
+    fn allow_rewrite(&self, rewrite: &str, _: &Origin) -> bool {
+        self.add(format!("rewrites by {rewrite}"), 1);
+        true
+    }
 }
 
 impl<'a> Checker<'a> {
@@ -83,7 +100,7 @@ impl<'a> Checker<'a> {
 
     pub fn check(&self, folder: &Path) -> Outcome {
         match panic::catch_unwind(AssertUnwindSafe(|| self.check_all(folder))) {
-            Ok(Ok(nodes)) => Outcome { verdict: Verdict::Passed, reason: String::new(), nodes },
+            Ok(Ok(tally)) => Outcome { verdict: Verdict::Passed, reason: String::new(), tally },
             Ok(Err(failure)) => failure,
             Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -93,13 +110,13 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn check_all(&self, folder: &Path) -> Result<BTreeMap<String, usize>, Outcome> {
+    fn check_all(&self, folder: &Path) -> Result<Tally, Outcome> {
         let case = Case {
             graph: open_model(folder.join("model.onnx")).map_err(|error| refused(error.reason))?,
             inputs: read_npz(folder.join("inputs.npz")).map_err(refused)?,
             expected: read_npz(folder.join("expected.npz")).map_err(refused)?,
+            counter: Arc::default(),
         };
-        let mut nodes = BTreeMap::new();
         let mut rng =
             fastrand::Rng::with_seed(self.settings.seed ^ case.graph.nodes().len() as u64);
         for &opt_level in &self.settings.opt_level {
@@ -113,20 +130,21 @@ impl<'a> Checker<'a> {
                     ..failure
                 })?;
                 for region in report.regions {
-                    *nodes.entry(region.backend).or_default() += region.ops.len();
+                    case.counter.add(format!("nodes on {}", region.backend), region.ops.len());
                 }
             }
         }
         if self.settings.export {
             export(&case, folder).map_err(refused)?;
         }
-        Ok(nodes)
+        Ok(case.counter.0.lock().unwrap().clone())
     }
 
     fn run(&self, case: &Case, opt_level: u8, rules: Vec<Rule>) -> Result<Report, Outcome> {
         let strict = self.settings.strict && !self.backends.is_empty();
         let policy = Policy { backends: self.backends.clone(), rules, strict };
-        let passes = PassContext { opt_level, verify: true, ..PassContext::default() };
+        let instruments = vec![case.counter.clone() as _];
+        let passes = PassContext { opt_level, instruments, verify: true, ..PassContext::default() };
         let session =
             Session::new(case.graph.clone(), SessionOptions { policy, passes }).map_err(refused)?;
         for decoy in

@@ -60,19 +60,22 @@ enum Verdict {
     Crashed,
 }
 
+/// Counts under names such as `nodes on dnnl` and `rewrites by fold-pad`.
+type Tally = BTreeMap<String, usize>;
+
 /// What became of one case.
 #[derive(Serialize, Deserialize)]
 struct Outcome {
     verdict: Verdict,
     /// Why it did not pass.
     reason: String,
-    /// How many nodes each backend ran.
-    nodes: BTreeMap<String, usize>,
+    /// What it exercised.
+    tally: Tally,
 }
 
 impl Outcome {
     fn failure(verdict: Verdict, reason: impl ToString) -> Self {
-        Self { verdict, reason: reason.to_string(), nodes: BTreeMap::new() }
+        Self { verdict, reason: reason.to_string(), tally: Tally::new() }
     }
 }
 
@@ -94,14 +97,13 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         return serve(|case| supervisor.check(&case));
     }
     let (cases, mut counts) = (find_cases(arguments)?, [0; 4]);
-    let mut nodes = BTreeMap::<_, usize>::new();
+    let mut tally = Tally::new();
     for case in &cases {
         let outcome = supervisor.check(case)?;
         counts[outcome.verdict as usize] += 1;
-        outcome
-            .nodes
-            .into_iter()
-            .for_each(|(backend, count)| *nodes.entry(backend).or_default() += count);
+        for (what, count) in outcome.tally {
+            *tally.entry(what).or_default() += count;
+        }
         if outcome.verdict != Verdict::Passed {
             let name = case.file_name().unwrap_or_default().display();
             let verdict = format!("{:?}", outcome.verdict).to_lowercase();
@@ -109,7 +111,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
     }
     let [passed, refused, wrong, crashed] = counts;
-    nodes.iter().for_each(|(backend, count)| println!("{backend} ran {count} nodes"));
+    tally.iter().for_each(|(what, count)| println!("{count:8} {what}"));
     println!(
         "{} cases: {passed} passed, {refused} refused, {wrong} wrong, {crashed} crashed",
         cases.len()

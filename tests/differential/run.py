@@ -24,7 +24,7 @@ from values import F16, scale
 class Outcome:
     verdict: str
     reason: str
-    nodes: dict[str, int] = field(default_factory=dict)
+    tally: dict[str, int] = field(default_factory=dict)
 
 
 class Tenon:
@@ -132,7 +132,7 @@ def main(scratch: Path) -> int:
         Tenon(arguments.runner, names, options) for names in arguments.backends or ["reference"]
     ]
     seed, compared, failed = arguments.first_seed - 1, 0, 0
-    nodes = Counter[str]()
+    tally = Counter[str]()
     while compared < arguments.count:
         seed, folder = seed + 1, scratch / "case"
         if isolated(write_random_case, seed, folder):
@@ -140,12 +140,12 @@ def main(scratch: Path) -> int:
         compared += 1
         for tenon in tenons:
             outcome = tenon.check(folder)
-            nodes.update(outcome.nodes)
+            tally.update(outcome.tally)
             if outcome.verdict != "passed":
                 report(tenon, folder, outcome, arguments.failures / str(seed))
                 failed += 1
                 break
-    print(*(f"{backend} ran {count} nodes" for backend, count in nodes.items()), sep="\n")
+    print(*(f"{count:8} {what}" for what, count in sorted(tally.items())), sep="\n")
     print(f"{compared} graphs up to seed {seed}: {compared - failed} agree, {failed} differ")
     return int(failed > 0)
 

@@ -57,6 +57,9 @@ def conv_transpose(g: Builder) -> Value:
     x = image(g)
     group, attributes = groups(g, x), window(g, x, dilated=True)
     shape = [x.shape[1], g.between(1, 3), *attributes["kernel_shape"]]
+    if attributes["strides"] and attributes.get("auto_pad", "").startswith("SAME"):
+        # Where a stride passes the kernel, ONNX Runtime's output is shorter than the specified one.
+        attributes["strides"] = list(map(min, attributes["strides"], shape[2:]))
     if attributes["strides"] and "auto_pad" not in attributes:
         attributes["output_padding"] = g.maybe([g.between(0, s - 1) for s in attributes["strides"]])
     bias = g.weight(x.dtype, [group * shape[1]]) if g.chance() else None

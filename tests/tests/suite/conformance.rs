@@ -70,7 +70,7 @@ fn random_graphs_and_their_exports_agree_with_onnx_runtime() {
     run.args(["--runner", RUNNER, "--count=200", "--export", "--backends=reference"]);
     let report =
         stdout(run.arg("--backends=dnnl").arg("--failures").arg(failures).assert().success());
-    let on_dnnl = report.lines().find_map(|line| line.strip_prefix("dnnl ran ")?.split(' ').next());
+    let on_dnnl = report.lines().find_map(|line| line.trim().strip_suffix(" nodes on dnnl"));
     assert!(on_dnnl.unwrap().parse::<usize>().unwrap() > 1000, "{report}");
 }
 
