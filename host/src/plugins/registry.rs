@@ -45,21 +45,31 @@ impl Registry {
     /// Looks in exactly these folders, whatever the environment says, and among the built-ins.
     pub fn search(dirs: &[PathBuf], home: &Home) -> Self {
         let mut registry = Self { plugins: vec![], winners: BTreeMap::new(), searched: vec![] };
+        let built_ins = inventory::iter::<BuiltIn>.into_iter();
+        let built_ins: Vec<_> =
+            built_ins.map(|built_in| Plugin::built_in(built_in, home)).collect();
+        // A built-in's own manifest, which names no library, must not shadow it.
+        let describes_built_in = |plugin: &Plugin| {
+            plugin.manifest().is_ok_and(|manifest| manifest.plugin.library.is_none())
+                && built_ins.iter().any(|built_in| built_in.name() == plugin.name())
+        };
         for dir in dirs {
             let dir = dir.canonicalize().unwrap_or_else(|_| dir.clone());
             if registry.searched.contains(&dir) {
                 continue;
             }
             match manifests_in(&dir) {
-                Ok(paths) => paths.into_iter().for_each(|p| registry.add(Plugin::read(p, home))),
+                Ok(paths) => paths
+                    .into_iter()
+                    .map(|path| Plugin::read(path, home))
+                    .filter(|plugin| !describes_built_in(plugin))
+                    .for_each(|plugin| registry.add(plugin)),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => tracing::warn!("{}", unreadable(&dir, &error)),
             }
             registry.searched.push(dir);
         }
-        for built_in in inventory::iter::<BuiltIn> {
-            registry.add(Plugin::built_in(built_in, home));
-        }
+        built_ins.into_iter().for_each(|built_in| registry.add(built_in));
         registry
     }
 
