@@ -6,6 +6,8 @@ mod models;
 mod region;
 mod sandbox;
 
+use tenon_cpu as _;
+
 pub use built::{libraries, library, repository, tenon_binary, test_python};
 pub use interpreter::Interpreter;
 pub use models::{model, zoo_model};

@@ -19,6 +19,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tenon::plugins::Registry;
+#[cfg(feature = "cpu")]
+use tenon_cpu as _;
 
 /// What a command returns. The error is shown to the user, and the exit status is 1.
 type Result<T = (), E = Box<dyn Error>> = std::result::Result<T, E>;

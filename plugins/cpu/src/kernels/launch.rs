@@ -1,0 +1,109 @@
+//! What a kernel is, and how its tasks reach the host's threads.
+
+use std::any::Any;
+use std::sync::OnceLock;
+
+use tenon_kit::chain::{Kernels, Operands};
+use tenon_plugin_api::Result;
+use tenon_plugin_api::sdk::Host;
+
+use super::epilogue::Epilogue;
+use crate::simd::Isa;
+
+/// The processor that kernels are made for.
+#[derive(Clone)]
+pub struct Machine {
+    pub isa: Isa,
+    pub host: Host,
+}
+
+impl Machine {
+    /// How many tasks to cut some work into, given in elements that pass through a simple loop.
+    /// Several for each thread let a fast one relieve a slow one.
+    pub fn tasks(&self, work: usize) -> usize {
+        const WORTH_A_TASK: usize = 8192;
+        let threads = self.host.threads();
+        match work / WORTH_A_TASK {
+            _ if threads == 1 => 1,
+            most if most < threads => most.max(1),
+            most => (most / threads).min(4) * threads,
+        }
+    }
+}
+
+/// One parallel loop.
+pub trait Kernel: Any + Send + Sync {
+    /// What a profile calls it.
+    fn name(&self) -> String;
+
+    /// How many tasks it has. They may run in any order, and at once.
+    fn tasks(&self) -> usize;
+
+    /// Does one task.
+    ///
+    /// # Safety
+    /// `memory` must hold the tensors that the kernel was made for.
+    unsafe fn run(&self, isa: Isa, task: usize, memory: &Memory) -> Result<()>;
+
+    /// The last stage of a kernel that can take over the operators after it.
+    fn epilogue(&mut self) -> Option<&mut Epilogue> {
+        None
+    }
+}
+
+/// The first element of each of a kernel's operands.
+#[derive(Default)]
+pub struct Memory {
+    inputs: Vec<*const u8>,
+    outputs: Vec<*mut u8>,
+}
+
+// SAFETY: these are only addresses; `Kernel::run` answers for what is done with them.
+unsafe impl Send for Memory {}
+// SAFETY: as above.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    #[inline(always)]
+    pub fn input<T>(&self, index: usize) -> *const T {
+        self.inputs[index].cast()
+    }
+
+    #[inline(always)]
+    pub fn output<T>(&self, index: usize) -> *mut T {
+        self.outputs[index].cast()
+    }
+}
+
+/// A kernel, and the byte at which each of its operands starts in its buffer.
+pub struct Call {
+    pub kernel: Box<dyn Kernel>,
+    pub read_offsets: Vec<usize>,
+    pub write_offsets: Vec<usize>,
+}
+
+impl Kernels for Machine {
+    type Kernel = Call;
+    type Context = Memory;
+
+    fn context(&self) -> Result<Memory> {
+        Ok(Memory::default())
+    }
+
+    fn run(&self, call: &Call, memory: &mut Memory, operands: Operands) -> Result<()> {
+        let reads = operands.reads.iter().zip(&call.read_offsets);
+        let writes = operands.writes.iter_mut().zip(&call.write_offsets);
+        memory.inputs.clear();
+        memory.outputs.clear();
+        memory.inputs.extend(reads.map(|(bytes, &at)| bytes.as_ptr().wrapping_add(at)));
+        memory.outputs.extend(writes.map(|(bytes, &at)| bytes.as_mut_ptr().wrapping_add(at)));
+        let failure = OnceLock::new();
+        self.host.parallel_for(call.kernel.tasks(), |task| {
+            // SAFETY: lowering pairs each kernel with the tensors that it was made from.
+            if let Err(error) = unsafe { call.kernel.run(self.isa, task, memory) } {
+                failure.get_or_init(|| error);
+            }
+        })?;
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+}

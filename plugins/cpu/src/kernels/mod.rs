@@ -1,0 +1,25 @@
+//! The kernels: each is one parallel loop over memory that [`lower`](crate::lower) has laid out.
+//!
+//! A kernel is made from the [`Tensor`](crate::tensor::Tensor)s that it will run on, and keeps
+//! their geometry. That, and tasks that write separate elements, is what makes its pointer
+//! arithmetic sound. Operands may be unaligned, as constants in a mapped file are.
+#![allow(unsafe_code)]
+
+pub mod attention;
+pub mod copy;
+pub mod depthwise;
+pub mod epilogue;
+pub mod function;
+pub mod gather;
+mod launch;
+pub mod normalize;
+pub mod pack;
+pub mod pointwise;
+pub mod pool;
+pub mod product;
+pub mod reduce;
+mod tile;
+pub mod winograd;
+mod workspace;
+
+pub use launch::{Call, Kernel, Machine, Memory};

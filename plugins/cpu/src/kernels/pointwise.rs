@@ -1,0 +1,121 @@
+//! Runs a chain of elementwise operators as one loop, a block of elements at a time.
+
+use tenon_plugin_api::Result;
+
+use super::function::Function;
+use super::workspace::Workspace;
+use super::{Kernel, Machine, Memory, copy};
+use crate::simd::{Isa, Simd, dispatch};
+use crate::tensor::Tensor;
+use crate::walk::{Walk, pieces, share};
+
+/// How many elements pass through one function before the next.
+const BLOCK: usize = 1024;
+/// The bytes of a block of the widest type.
+const REGISTER: usize = 8 * BLOCK;
+
+/// Where a function finds an operand.
+#[derive(Clone, Copy, Debug)]
+pub enum Operand {
+    /// In the kernel's input with this index.
+    Input(usize),
+    /// In the result of the instruction with this index.
+    Result(usize),
+}
+
+/// One call of a function.
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    pub function: Function,
+    pub operands: Vec<Operand>,
+}
+
+/// The last instruction writes the output, which is dense.
+pub struct Pointwise {
+    pub program: Vec<Instruction>,
+    /// Each input's walk in the output's order, and the size of its elements.
+    inputs: Vec<(Walk<1>, usize)>,
+    elements: usize,
+    element: usize,
+    tasks: usize,
+}
+
+impl Pointwise {
+    /// The inputs have the output's shape.
+    pub fn new(
+        machine: &Machine,
+        program: Vec<Instruction>,
+        inputs: &[Tensor],
+        output: &Tensor,
+    ) -> Self {
+        let layout = output.layout();
+        Self {
+            tasks: machine.tasks(output.elements() * program.len()),
+            program,
+            inputs: inputs.iter().map(|input| (input.walk(&layout), input.dtype.size())).collect(),
+            elements: output.elements(),
+            element: output.dtype.size(),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn compute<S: Simd>(&self, simd: S, task: usize, memory: &Memory) -> Result<()> {
+        let floats = [self.inputs.len(), self.program.len()].map(|count| count * REGISTER / 4);
+        let (_workspace, [gathered, results]) = Workspace::take(floats)?;
+        let register = |area: *mut f32, index| area.cast::<u8>().wrapping_add(index * REGISTER);
+        let mut inputs = vec![std::ptr::null(); self.inputs.len()];
+        let elements = share(self.elements, self.tasks, task);
+        for block in pieces(elements.clone(), BLOCK) {
+            for (index, (walk, size)) in self.inputs.iter().enumerate() {
+                let (input, mut to) = (memory.input::<u8>(index), register(gathered, index));
+                let [stride] = walk.innermost().strides;
+                inputs[index] = to.cast_const();
+                if walk.loops().len() == 1 && stride == 0 && block.start > elements.start {
+                    continue;
+                }
+                for ([offset], len) in walk.runs(block.clone()) {
+                    let from = input.wrapping_offset(offset * *size as isize);
+                    if stride == 1 && len == block.len() {
+                        inputs[index] = from;
+                    } else {
+                        // SAFETY: the run is inside the input, and a register holds a block.
+                        unsafe { copy::run(*size, from, to, [stride, 1], len) };
+                        to = to.wrapping_add(len * size);
+                    }
+                }
+            }
+            for (index, instruction) in self.program.iter().enumerate() {
+                let mut operands = [std::ptr::null(); 3];
+                for (pointer, operand) in operands.iter_mut().zip(&instruction.operands) {
+                    *pointer = match *operand {
+                        Operand::Input(input) => inputs[input],
+                        Operand::Result(earlier) => register(results, earlier),
+                    };
+                }
+                let result = if index + 1 == self.program.len() {
+                    memory.output::<u8>(0).wrapping_add(block.start * self.element)
+                } else {
+                    register(results, index)
+                };
+                // SAFETY: each pointer leads to this block of a value of the function's type.
+                unsafe { instruction.function.map(simd, operands, result, block.len()) };
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Kernel for Pointwise {
+    fn name(&self) -> String {
+        format!("pointwise {}x{}", self.program.len(), self.elements)
+    }
+
+    fn tasks(&self) -> usize {
+        self.tasks
+    }
+
+    unsafe fn run(&self, isa: Isa, task: usize, memory: &Memory) -> Result<()> {
+        // SAFETY: the caller's promise.
+        dispatch!(isa, simd => unsafe { self.compute(simd, task, memory) })
+    }
+}

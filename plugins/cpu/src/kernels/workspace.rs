@@ -1,0 +1,38 @@
+//! Each thread's own memory, which a task works in and which stays in that thread's cache.
+
+use std::cell::Cell;
+
+use tenon_plugin_api::Result;
+use tenon_plugin_api::memory::Buffer;
+
+thread_local! {
+    static SPARE: Cell<Option<Buffer>> = const { Cell::new(None) };
+}
+
+/// Memory with arbitrary contents, which goes back to the thread when dropped.
+pub struct Workspace(Option<Buffer>);
+
+impl Workspace {
+    /// Takes aligned areas for these numbers of floats. They last as long as the workspace.
+    pub fn take<const N: usize>(floats: [usize; N]) -> Result<(Self, [*mut f32; N])> {
+        let sizes = floats.map(|floats| floats.next_multiple_of(16) * size_of::<f32>());
+        let bytes = sizes.iter().sum();
+        let mut buffer = match SPARE.take() {
+            Some(spare) if spare.len() >= bytes => spare,
+            _ => Buffer::zeroed(bytes)?,
+        };
+        let mut next = buffer.as_mut_ptr();
+        let areas = sizes.map(|size| {
+            let area = next.cast();
+            next = next.wrapping_add(size);
+            area
+        });
+        Ok((Self(Some(buffer)), areas))
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        SPARE.set(self.0.take());
+    }
+}

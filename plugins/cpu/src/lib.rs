@@ -1,0 +1,51 @@
+//! Tenon's built-in backend for the processor. Linking this crate registers it.
+//!
+//! [`lower`] turns a region into a list of [`kernels`] over strided [`tensor`]s, and fuses as it
+//! goes. Each kernel is written once, over the vectors of [`simd`]. Checking a node is a trial
+//! lowering, so the backend accepts exactly what it can run.
+
+mod kernels;
+mod lower;
+mod simd;
+mod tensor;
+mod walk;
+
+use tenon_plugin_api::sdk::{self, Backend, Compiled, Config, Group, Host, Region, Rules};
+use tenon_plugin_api::{Result, abi};
+
+use crate::kernels::Machine;
+use crate::lower::Builder;
+use crate::simd::Isa;
+
+struct Cpu {
+    rules: Rules<Builder>,
+    machine: Machine,
+}
+
+impl Cpu {
+    fn new(config: Config, host: Host) -> Result<Self> {
+        let isa = Isa::named(&config.option::<String>("isa")?)?;
+        Ok(Self { rules: Rules::collect(), machine: Machine { isa, host } })
+    }
+}
+
+impl Backend for Cpu {
+    fn check(&self, group: Group) -> Result<()> {
+        self.rules.check(group)?;
+        self.rules.rehearse(&mut Builder::rehearsal(self.machine.clone(), group)?, group)
+    }
+
+    fn compile(&self, region: Region) -> Result<Compiled> {
+        let mut builder = Builder::new(self.machine.clone(), region);
+        self.rules.generate(&mut builder, region)?;
+        builder.finish(region).map(Compiled::new)
+    }
+}
+
+extern "C" fn create_backend(config: &abi::Config, host: abi::Host) -> abi::Outcome<abi::Backend> {
+    sdk::create_backend(config, host, Cpu::new)
+}
+
+inventory::submit! {
+    abi::BuiltIn { manifest: include_str!("../../../manifests/cpu.toml"), create_backend }
+}

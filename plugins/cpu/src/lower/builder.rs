@@ -1,0 +1,264 @@
+//! The list of kernels that a region becomes, and the tensors between them.
+
+use std::any::Any;
+use std::collections::HashMap;
+
+use tenon_kit::chain::{self, BufferId, Buffers, Chain, Home, Kernels, Operands, Slot};
+use tenon_plugin_api::sdk::{Blob, Group, KernelKind, Node, Region, Value, ValueId};
+use tenon_plugin_api::{DType, Element, Layout, Result, ensure};
+
+use crate::kernels::copy::Copy;
+use crate::kernels::pack::{Pack, Panels};
+use crate::kernels::{Call, Kernel, Machine, Memory};
+use crate::tensor::Tensor;
+
+/// A kernel and its operands.
+pub struct Step {
+    pub kernel: Box<dyn Kernel>,
+    pub reads: Vec<Tensor>,
+    pub writes: Vec<Tensor>,
+    node: String,
+}
+
+impl Step {
+    /// The kernel, if it is a `K`.
+    pub fn kernel<K: Kernel>(&self) -> Option<&K> {
+        (&*self.kernel as &dyn Any).downcast_ref()
+    }
+}
+
+/// What rules write into.
+pub struct Builder {
+    pub machine: Machine,
+    /// Whether the result will be thrown away, so that no weights need packing.
+    rehearsing: bool,
+    buffers: Buffers,
+    /// What names the contents of each of the model's constants.
+    keys: HashMap<BufferId, Vec<u8>>,
+    tensors: HashMap<ValueId, Tensor>,
+    uses: HashMap<ValueId, usize>,
+    /// A step that was fused into a later one leaves a gap.
+    steps: Vec<Option<Step>>,
+    /// For each buffer that one step writes and only one operand will read, that step.
+    private: HashMap<BufferId, usize>,
+    node: String,
+}
+
+impl Builder {
+    pub fn new(machine: Machine, region: Region) -> Self {
+        let mut builder = Self::with_inputs(machine, region.inputs());
+        let operands = region.groups().flat_map(Group::nodes).flat_map(Node::inputs);
+        for value in operands.chain(region.outputs()) {
+            *builder.uses.entry(value.id()).or_default() += 1;
+        }
+        builder
+    }
+
+    /// A builder for trying one group.
+    pub fn rehearsal(machine: Machine, group: Group) -> Result<Self> {
+        let mut values = group.inputs().chain(group.root().outputs());
+        ensure!(values.all(|value| value.elements() > 0), "empty tensors are not supported");
+        let inputs = group.inputs().filter(|input| !input.is_constant());
+        Ok(Self { rehearsing: true, ..Self::with_inputs(machine, inputs) })
+    }
+
+    fn with_inputs<'a>(machine: Machine, inputs: impl Iterator<Item = Value<'a>>) -> Self {
+        let mut builder = Self {
+            machine,
+            rehearsing: false,
+            buffers: Buffers::default(),
+            keys: HashMap::new(),
+            tensors: HashMap::new(),
+            uses: HashMap::new(),
+            steps: Vec::new(),
+            private: HashMap::new(),
+            node: String::new(),
+        };
+        for (index, input) in inputs.enumerate() {
+            builder.declare(input, Home::Input(index));
+        }
+        builder
+    }
+
+    fn declare(&mut self, value: Value, home: Home) -> BufferId {
+        let buffer = self.buffers.add(value.byte_size(), home).buffer;
+        let tensor = Tensor::dense(buffer, value.dtype(), value.shape(), value.layout());
+        self.tensors.insert(value.id(), tensor);
+        buffer
+    }
+
+    /// Starts on a node, and gives its operands.
+    pub fn begin(&mut self, node: Node) -> Result<Vec<Tensor>> {
+        node.name().clone_into(&mut self.node);
+        for input in node.inputs() {
+            if !self.tensors.contains_key(&input.id()) {
+                let buffer = self.declare(input, Home::Constant(input.data()?.clone()));
+                self.keys.insert(buffer, input.key()?.into());
+            }
+        }
+        Ok(node.inputs().map(|input| self.tensors[&input.id()].clone()).collect())
+    }
+
+    /// Says where a node's result lies.
+    pub fn define(&mut self, value: Value, tensor: Tensor) {
+        if self.uses.get(&value.id()) != Some(&1) {
+            self.private.remove(&tensor.buffer);
+        }
+        self.tensors.insert(value.id(), tensor);
+    }
+
+    /// A new temporary.
+    pub fn allocate(&mut self, dtype: DType, shape: &[usize], layout: &Layout) -> Tensor {
+        let bytes = shape.iter().product::<usize>() * dtype.size();
+        Tensor::dense(self.buffers.add(bytes, Home::Scratch).buffer, dtype, shape, layout)
+    }
+
+    /// A new constant of rank one.
+    pub fn constant<T: Element>(&mut self, elements: &[T]) -> Tensor {
+        let data = Blob::new(bytemuck::cast_slice::<T, u8>(elements).to_vec());
+        let buffer = self.buffers.constant(data).buffer;
+        Tensor::dense(buffer, T::DTYPE, &[elements.len()], &Layout::plain())
+    }
+
+    /// A new constant of rank zero.
+    pub fn scalar<T: Element>(&mut self, element: T) -> Tensor {
+        self.constant(&[element]).permuted(&[])
+    }
+
+    /// The elements of a constant, in row-major order.
+    pub fn elements<T: Element>(&self, tensor: &Tensor) -> Option<Vec<T>> {
+        let Home::Constant(data) = self.buffers.home(tensor.buffer) else { return None };
+        let walk = tensor.walk(&Layout::plain());
+        let element = |point| {
+            let at = tensor.offset.wrapping_add_signed(walk.at(point)[0]) * size_of::<T>();
+            bytemuck::pod_read_unaligned(&data[at..at + size_of::<T>()])
+        };
+        tensor.dtype.is_stored_as::<T>().then(|| (0..walk.len()).map(element).collect())
+    }
+
+    /// Adds a kernel that writes several tensors, or a part of one.
+    pub fn push(&mut self, kernel: impl Kernel, reads: &[Tensor], writes: &[Tensor]) {
+        let (reads, writes, node) = (reads.into(), writes.into(), self.node.clone());
+        self.steps.push(Some(Step { kernel: Box::new(kernel), reads, writes, node }));
+    }
+
+    /// Adds a kernel that writes all of `result`, and that a later one may absorb.
+    pub fn produce(&mut self, kernel: impl Kernel, reads: &[Tensor], result: Tensor) -> Tensor {
+        self.private.insert(result.buffer, self.steps.len());
+        self.push(kernel, reads, std::slice::from_ref(&result));
+        result
+    }
+
+    /// Removes the step that writes exactly `tensor`, if nothing else reads that and `accept`
+    /// agrees. It may change the step as it does so.
+    pub fn absorb(
+        &mut self,
+        tensor: &Tensor,
+        accept: impl FnOnce(&mut Step) -> bool,
+    ) -> Option<Step> {
+        let entry = &mut self.steps[*self.private.get(&tensor.buffer)?];
+        entry.take_if(|step| step.writes[0] == *tensor && accept(step))
+    }
+
+    /// Puts back a step that was [absorbed](Self::absorb), after all others, and gives its result.
+    pub fn restore(&mut self, step: Step) -> Tensor {
+        let result = step.writes[0].clone();
+        self.private.insert(result.buffer, self.steps.len());
+        self.steps.push(Some(step));
+        result
+    }
+
+    /// Copies tensors into views of `whole`.
+    pub fn assemble(&mut self, parts: &[(Tensor, Tensor)], whole: Tensor) -> Tensor {
+        let reads: Vec<_> = parts.iter().map(|(from, _)| from.clone()).collect();
+        self.produce(Copy::new(&self.machine, parts), &reads, whole)
+    }
+
+    /// The tensor if it is dense in `layout`, or else a copy that is.
+    pub fn dense(&mut self, tensor: &Tensor, layout: &Layout) -> Tensor {
+        if tensor.is_dense(layout) {
+            return tensor.clone();
+        }
+        let copy = self.allocate(tensor.dtype, &tensor.shape, layout);
+        self.assemble(&[(tensor.clone(), copy.clone())], copy)
+    }
+
+    /// The tensor if it is contiguous along `axis`, or else a copy that is.
+    pub fn contiguous(&mut self, tensor: &Tensor, axis: usize) -> Tensor {
+        if tensor.is_contiguous(axis) {
+            return tensor.clone();
+        }
+        let order: Vec<_> =
+            (0..tensor.rank()).filter(|&other| other != axis).chain([axis]).collect();
+        self.dense(tensor, &Layout::new(&order))
+    }
+
+    /// Packs matrices into panels. See [`Pack::new`] for their axes.
+    pub fn pack(&mut self, source: &Tensor, batch_rank: usize) -> Result<(Tensor, Panels)> {
+        let pack = Pack::new(&self.machine, source, batch_rank);
+        let (panels, words, format) = (pack.panels, pack.words(), format!("{pack:?}"));
+        Ok((self.derive(pack, &format, source, words)?, panels))
+    }
+
+    /// Runs a kernel that turns `source` into `words` of 32 bits: in every run, or for a constant
+    /// once in a session. `format` must name all else that the result depends on.
+    pub fn derive(
+        &mut self,
+        kernel: impl Kernel,
+        format: &str,
+        source: &Tensor,
+        words: usize,
+    ) -> Result<Tensor> {
+        let key = self.keys.get(&source.buffer).filter(|_| !self.rehearsing);
+        let (Some(key), Home::Constant(data)) = (key, self.buffers.home(source.buffer)) else {
+            let result = self.allocate(DType::F32, &[words], &Layout::plain());
+            return Ok(self.produce(kernel, std::slice::from_ref(source), result));
+        };
+        let key = [key, &source.offset.to_le_bytes()[..], format.as_bytes()].concat();
+        let read_offsets = vec![source.offset * source.dtype.size()];
+        let call = Call { kernel: Box::new(kernel), read_offsets, write_offsets: vec![0] };
+        let blob = self.machine.host.packed(&key, 4 * words, |packed| {
+            let operands = Operands { reads: &[data], writes: &mut [packed] };
+            self.machine.run(&call, &mut Memory::default(), operands)
+        })?;
+        let buffer = self.buffers.constant(blob).buffer;
+        Ok(Tensor::dense(buffer, DType::F32, &[words], &Layout::plain()))
+    }
+
+    /// Brings the region's outputs to their places, and plans the memory.
+    pub fn finish(mut self, region: Region) -> Result<Chain<Machine>> {
+        for (index, output) in region.outputs().enumerate() {
+            let tensor = self.tensors[&output.id()].clone();
+            let whole = self.buffers.bytes(tensor.buffer) == tensor.bytes();
+            if whole && self.buffers.is_temporary(tensor.buffer) && tensor.is_dense(output.layout())
+            {
+                self.buffers.rehome(tensor.buffer, Home::Output(index));
+            } else {
+                self.declare(output, Home::Output(index));
+                let place = self.tensors[&output.id()].clone();
+                output.name().clone_into(&mut self.node);
+                self.assemble(&[(tensor, place.clone())], place);
+            }
+        }
+        let steps = self.steps.into_iter().flatten().map(link).collect();
+        Chain::new(self.machine, &self.buffers, steps)
+    }
+}
+
+/// Kernels are given whole buffers, since a negative stride reaches before a tensor's offset.
+fn link(step: Step) -> chain::Step<Call> {
+    let slots = |tensors: &[Tensor]| {
+        tensors.iter().map(|it| Slot { buffer: it.buffer, offset: 0 }).collect()
+    };
+    let offsets =
+        |tensors: &[Tensor]| tensors.iter().map(|it| it.offset * it.dtype.size()).collect();
+    let (read_offsets, write_offsets) = (offsets(&step.reads), offsets(&step.writes));
+    chain::Step {
+        name: step.kernel.name(),
+        kind: if step.kernel::<Copy>().is_some() { KernelKind::COPY } else { KernelKind::COMPUTE },
+        reads: slots(&step.reads),
+        writes: slots(&step.writes),
+        node: step.node,
+        kernel: Call { kernel: step.kernel, read_offsets, write_offsets },
+    }
+}

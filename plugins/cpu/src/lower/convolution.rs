@@ -1,0 +1,110 @@
+//! Conv: depthwise, by Winograd's method, or as a product over the windows of a padded image.
+
+use std::any::Any;
+
+use tenon_plugin_api::sdk::Node;
+use tenon_plugin_api::{DType, Layout, Result, ops, register};
+
+use super::normalization::along_channels;
+use super::window::{Window, grouped, widen, windows};
+use super::{Builder, float_rule};
+use crate::kernels::depthwise::{Depthwise, Source};
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::function::Binary;
+use crate::kernels::pool::Slide;
+use crate::kernels::product::{Geometry, Product};
+use crate::kernels::winograd::Winograd;
+use crate::tensor::Tensor;
+
+fn convolve(
+    builder: &mut Builder,
+    op: &ops::Conv,
+    operands: &[Tensor],
+    node: Node,
+) -> Result<Tensor> {
+    let (x, weights, shape) = (&operands[0], &operands[1], node.output(0).shape());
+    let ops::Conv { strides, dilations, pads, group } = op;
+    let slides =
+        Window { taps: &weights.shape[2..], strides, dilations, pads }.slides(&x.shape, shape)?;
+    let output = builder.allocate(DType::F32, shape, &Layout::channels_last(shape.len()));
+    let (images, channels) = (x.shape[0], x.shape[1]);
+    let result = match widen(x, &slides) {
+        Some((_, flat)) if *group > 1 && [channels, shape[1]] == [*group; 2] => {
+            depthwise(builder, x, weights, flat, output)?
+        }
+        Some((image, flat)) if *group == 1 && Winograd::pays(flat, images, channels, shape[1]) => {
+            let image = builder.contiguous(&image, 1);
+            let (packed, panels) = builder.pack(&weights.permuted(&[1, 2, 3, 0]), 0)?;
+            let kernel =
+                Winograd::new(&builder.machine, &image, flat, panels, Epilogue::new(shape[1]));
+            builder.produce(kernel, &[image, packed], output)
+        }
+        _ => direct(builder, x, weights, *group, &slides, output)?,
+    };
+    let Some(bias) = operands.get(2) else { return Ok(result) };
+    Ok(builder.binary(Binary::Add, &result, &along_channels(bias, shape.len())))
+}
+
+fn direct(
+    builder: &mut Builder,
+    x: &Tensor,
+    weights: &Tensor,
+    groups: usize,
+    slides: &[Slide],
+    output: Tensor,
+) -> Result<Tensor> {
+    let pads: Vec<_> =
+        slides.iter().map(|it| [it.pad, it.covered().saturating_sub(it.pad + it.input)]).collect();
+    let zero = builder.scalar(0f32);
+    let image = builder.pad_image(x, &pads, &zero);
+    let steps = |it: &Slide| [(it.output, it.stride as isize), (it.taps, it.dilation as isize)];
+    let left = windows(&grouped(&image, 1, groups), &slides.iter().map(steps).collect::<Vec<_>>());
+    // From [groups, channels, taps…, columns] to [groups, taps…, channels, columns].
+    let order: Vec<_> =
+        [0].into_iter().chain(2..weights.rank()).chain([1, weights.rank()]).collect();
+    let (packed, panels) = builder.pack(&grouped(weights, 0, groups).permuted(&order), 1)?;
+    let geometry = Geometry {
+        left: &left,
+        output: &grouped(&output, 1, groups),
+        batch: &[[1, panels.columns]],
+        panels,
+    };
+    let product = Product::new(&builder.machine, geometry, Epilogue::new(output.shape[1]));
+    Ok(builder.produce(product, &[left, packed], output))
+}
+
+fn depthwise(
+    builder: &mut Builder,
+    x: &Tensor,
+    weights: &Tensor,
+    slides: [Slide; 2],
+    output: Tensor,
+) -> Result<Tensor> {
+    let order: Vec<_> = (2..weights.rank()).chain([0]).collect();
+    let (packed, panels) = builder.pack(&weights.permuted(&order), 0)?;
+    let makes_pixels = |product: &Product| {
+        product.is_single()
+            && product.panels.columns == x.shape[1]
+            && !product.epilogue.has_residual()
+            && x.is_dense(&Layout::channels_last(x.rank()))
+    };
+    let (source, mut reads) = match builder
+        .absorb(x, |step| step.kernel().is_some_and(makes_pixels))
+    {
+        Some(step) => {
+            let product = (step.kernel as Box<dyn Any>).downcast().expect("it was accepted as one");
+            (Source::Product(product), step.reads)
+        }
+        None => {
+            let image = builder.contiguous(x, 1);
+            let image = if x.rank() == 3 { image.with_axis(2) } else { image };
+            (Source::image(&image), vec![image])
+        }
+    };
+    reads.push(packed);
+    let epilogue = Epilogue::new(x.shape[1]);
+    let kernel = Depthwise::new(&builder.machine, source, slides, x.shape[0], panels, epilogue);
+    Ok(builder.produce(kernel, &reads, output))
+}
+
+register!(Builder, float_rule(convolve));

@@ -1,0 +1,79 @@
+//! MatMul, Gemm and Attention.
+
+use tenon_plugin_api::sdk::Node;
+use tenon_plugin_api::{DType, Layout, Result, ops, register};
+
+use super::{Builder, float_rule};
+use crate::kernels::attention::Attention;
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::function::Binary;
+use crate::kernels::product::{Geometry, Product};
+use crate::tensor::Tensor;
+
+impl Builder {
+    /// `a @ b`, whose result has this shape.
+    pub fn matmul(&mut self, a: &Tensor, b: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        let (packed, panels) = self.pack(b, b.rank() - 2)?;
+        let (leading, depth) = (&shape[..shape.len() - 1], a.shape[a.rank() - 1]);
+        let left = self.contiguous(a, a.rank() - 1).broadcast(&[leading, &[depth]].concat());
+        // With one right operand for all, the batch is only more rows.
+        let matrices = Tensor::dense(b.buffer, b.dtype, &b.shape[..b.rank() - 2], &Layout::plain());
+        let strides = matrices.broadcast(&shape[..shape.len() - 2]).strides;
+        let batch_rank = strides.iter().rposition(|&stride| stride != 0).map_or(0, |axis| axis + 1);
+        let batch: Vec<_> =
+            strides[..batch_rank].iter().map(|&stride| [stride as usize, 0]).collect();
+        let output = self.allocate(DType::F32, shape, &Layout::plain());
+        let geometry = Geometry { left: &left, output: &output, batch: &batch, panels };
+        let product = Product::new(&self.machine, geometry, Epilogue::new(panels.columns));
+        Ok(self.produce(product, &[left, packed], output))
+    }
+
+    fn scaled(&mut self, x: Tensor, factor: f32) -> Tensor {
+        if factor == 1.0 {
+            return x;
+        }
+        let factor = self.scalar(factor);
+        self.binary(Binary::Mul, &x, &factor)
+    }
+}
+
+fn gemm(builder: &mut Builder, op: &ops::Gemm, operands: &[Tensor], node: Node) -> Result<Tensor> {
+    let matrix = |x: &Tensor, transposed| x.permuted(if transposed { &[1, 0] } else { &[0, 1] });
+    let (a, b) = (matrix(&operands[0], op.trans_a), matrix(&operands[1], op.trans_b));
+    let product = builder.matmul(&a, &b, node.output(0).shape())?;
+    let product = builder.scaled(product, op.alpha);
+    let Some(c) = operands.get(2) else { return Ok(product) };
+    let c = builder.scaled(c.clone(), op.beta);
+    Ok(builder.binary(Binary::Add, &product, &c))
+}
+
+fn attention(
+    builder: &mut Builder,
+    op: &ops::Attention,
+    operands: &[Tensor],
+    node: Node,
+) -> Result<Tensor> {
+    let shape = node.output(0).shape();
+    let mut inputs = operands.to_vec();
+    inputs[0] = builder.contiguous(&operands[0], 3);
+    if let Some(mask) = operands.get(3) {
+        let scores = [shape[0], shape[1], shape[2], operands[1].shape[2]];
+        let mut rows = [&vec![1; 4 - mask.rank()], &mask.shape[..]].concat();
+        rows[3] = scores[3];
+        inputs[3] = builder.contiguous(&mask.broadcast(&rows), 3).broadcast(&scores);
+    }
+    // Heads inside queries: merging the heads, which nearly always follows, then moves nothing.
+    let output = builder.allocate(DType::F32, shape, &Layout::new(&[0, 2, 1, 3]));
+    Ok(builder.produce(Attention::new(&builder.machine, op, &inputs, &output), &inputs, output))
+}
+
+register!(
+    Builder,
+    float_rule(|builder, _: &ops::MatMul, x, node| builder.matmul(
+        &x[0],
+        &x[1],
+        node.output(0).shape()
+    )),
+    float_rule(gemm),
+    float_rule(attention),
+);

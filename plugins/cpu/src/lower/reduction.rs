@@ -1,0 +1,52 @@
+//! Reductions over any axes.
+
+use tenon_plugin_api::{DType, Layout, ops, register};
+
+use super::{Builder, float_rule};
+use crate::kernels::function::Binary;
+use crate::kernels::reduce::Reduce;
+use crate::tensor::Tensor;
+
+impl Builder {
+    /// Combines the elements along `axes`, which keep a size of one, and perhaps takes their mean.
+    pub fn reduce(&mut self, x: &Tensor, axes: &[usize], function: Binary, mean: bool) -> Tensor {
+        let mut order = x.layout().order(x.rank());
+        let is_reduced = |axis: &usize| axes.contains(axis) && x.shape[*axis] > 1;
+        let first = order.iter().position(is_reduced).unwrap_or(order.len());
+        // The reduced axes must be neighbours in memory. Mostly they are already.
+        order[first..].sort_by_key(|axis| !is_reduced(axis));
+        let layout = Layout::new(&order);
+        let outer: usize = order[..first].iter().map(|&axis| x.shape[axis]).product();
+        let size: usize = axes.iter().map(|&axis| x.shape[axis]).product();
+        let divisor = if mean { size as f32 } else { 1.0 };
+        let kernel = Reduce::new(
+            &self.machine,
+            function,
+            divisor,
+            [outer, size, x.elements() / outer / size],
+        );
+        let mut shape = x.shape.clone();
+        axes.iter().for_each(|&axis| shape[axis] = 1);
+        let (x, result) = (self.dense(x, &layout), self.allocate(DType::F32, &shape, &layout));
+        self.produce(kernel, &[x], result)
+    }
+}
+
+macro_rules! reduction {
+    ($op:ident, $function:ident, mean: $mean:literal) => {
+        float_rule(|builder, op: &ops::$op, operands, _| {
+            let result = builder.reduce(&operands[0], &op.axes, Binary::$function, $mean);
+            let kept = (0..result.rank()).filter(|axis| op.keepdims || !op.axes.contains(axis));
+            Ok(result.permuted(&kept.collect::<Vec<_>>()))
+        })
+    };
+}
+
+register!(
+    Builder,
+    reduction!(ReduceSum, Add, mean: false),
+    reduction!(ReduceMean, Add, mean: true),
+    reduction!(ReduceProd, Mul, mean: false),
+    reduction!(ReduceMax, Max, mean: false),
+    reduction!(ReduceMin, Min, mean: false),
+);

@@ -1,0 +1,118 @@
+//! AVX2 with FMA: 16 registers of 8 lanes.
+
+use std::arch::x86_64::*;
+
+use super::{Simd, Vector, intrinsics, operators};
+
+/// Proof of AVX2 and FMA.
+#[derive(Clone, Copy, Debug)]
+pub struct Avx2(());
+
+#[derive(Clone, Copy)]
+pub struct F32x8(__m256);
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn first(count: usize) -> __m256i {
+    _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn power_of_two(exponent: __m256i) -> __m256 {
+    _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_add_epi32(exponent, _mm256_set1_epi32(127))))
+}
+
+impl Simd for Avx2 {
+    type Vector = F32x8;
+    const LANES: usize = 8;
+    const PANEL_VECTORS: usize = 2;
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx2,fma")]
+        fn with_features<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the token proves the features.
+        unsafe { with_features(work) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> F32x8 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { F32x8(_mm256_loadu_ps(from)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> F32x8 {
+        // SAFETY: the caller vouches for the lanes that the mask keeps.
+        unsafe { F32x8(_mm256_maskload_ps(from, first(count))) }
+    }
+}
+
+operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps);
+operators!(F32x8: Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+
+impl Vector for F32x8 {
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_storeu_ps(to, self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller vouches for the lanes that the mask keeps.
+        unsafe { _mm256_maskstore_ps(to, first(count), self.0) }
+    }
+
+    intrinsics! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self {
+            Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        fn at_least(self, bound: Self) -> Self { Self(_mm256_max_ps(bound.0, self.0)) }
+        fn at_most(self, bound: Self) -> Self { Self(_mm256_min_ps(bound.0, self.0)) }
+        fn abs(self) -> Self { Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)) }
+        fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
+        fn round(self) -> Self { Self(_mm256_round_ps::<_MM_FROUND_NO_EXC>(self.0)) }
+        // In two steps, since one power of two would not have the range.
+        fn scale(self, exponent: Self) -> Self {
+            let whole = _mm256_cvtps_epi32(exponent.0);
+            let half = _mm256_srai_epi32::<1>(whole);
+            self * Self(power_of_two(half)) * Self(power_of_two(_mm256_sub_epi32(whole, half)))
+        }
+        fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+            Self(_mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)))
+        }
+        fn if_nan(self, then: Self, otherwise: Self) -> Self {
+            let nan = _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0);
+            Self(_mm256_blendv_ps(otherwise.0, then.0, nan))
+        }
+        fn interleave(self, other: Self) -> (Self, Self) {
+            let (a, b) = (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
+            (Self(_mm256_permute2f128_ps::<0x20>(a, b)), Self(_mm256_permute2f128_ps::<0x31>(a, b)))
+        }
+        fn sum(self) -> f32 {
+            let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn largest(self) -> f32 {
+            let four = _mm_max_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+}

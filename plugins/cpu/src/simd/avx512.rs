@@ -1,0 +1,105 @@
+//! AVX-512: 32 registers of 16 lanes.
+
+use std::arch::x86_64::*;
+
+use super::{Simd, Vector, intrinsics, operators};
+
+/// Proof of AVX-512 F, BW, DQ and VL.
+#[derive(Clone, Copy, Debug)]
+pub struct Avx512(());
+
+#[derive(Clone, Copy)]
+pub struct F32x16(__m512);
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl");
+        present.then_some(Self(()))
+    }
+}
+
+#[inline(always)]
+fn first(count: usize) -> __mmask16 {
+    ((1u32 << count) - 1) as __mmask16
+}
+
+impl Simd for Avx512 {
+    type Vector = F32x16;
+    const LANES: usize = 16;
+    const PANEL_VECTORS: usize = 4;
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn with_features<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the token proves the features.
+        unsafe { with_features(work) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> F32x16 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { F32x16(_mm512_loadu_ps(from)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> F32x16 {
+        // SAFETY: the caller vouches for the lanes that the mask keeps.
+        unsafe { F32x16(_mm512_maskz_loadu_ps(first(count), from)) }
+    }
+}
+
+operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps);
+operators!(F32x16: Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+
+impl Vector for F32x16 {
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_storeu_ps(to, self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller vouches for the lanes that the mask keeps.
+        unsafe { _mm512_mask_storeu_ps(to, first(count), self.0) }
+    }
+
+    intrinsics! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self {
+            Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        fn at_least(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
+        fn at_most(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
+        fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
+        fn round(self) -> Self { Self(_mm512_roundscale_ps::<_MM_FROUND_NO_EXC>(self.0)) }
+        fn scale(self, exponent: Self) -> Self { Self(_mm512_scalef_ps(self.0, exponent.0)) }
+        fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+            let less = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+            Self(_mm512_mask_blend_ps(less, otherwise.0, then.0))
+        }
+        fn if_nan(self, then: Self, otherwise: Self) -> Self {
+            let nan = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
+            Self(_mm512_mask_blend_ps(nan, otherwise.0, then.0))
+        }
+        fn interleave(self, other: Self) -> (Self, Self) {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+            let low = _mm512_permutex2var_ps(self.0, low, other.0);
+            (Self(low), Self(_mm512_permutex2var_ps(self.0, high, other.0)))
+        }
+        fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
+        fn largest(self) -> f32 { _mm512_reduce_max_ps(self.0) }
+    }
+}

@@ -1,0 +1,150 @@
+//! Arrays of four lanes, which the compiler maps to whatever the target always has.
+
+use super::{Simd, Vector};
+
+/// The token that needs no proof.
+#[derive(Clone, Copy, Debug)]
+pub struct Portable;
+
+#[derive(Clone, Copy)]
+pub struct F32x4([f32; 4]);
+
+/// The vector whose lane `$lane` is `$value`.
+macro_rules! lanes {
+    ($lane:ident => $value:expr) => {{
+        let at = |$lane: usize| $value;
+        F32x4([at(0), at(1), at(2), at(3)])
+    }};
+}
+
+impl Simd for Portable {
+    type Vector = F32x4;
+    const LANES: usize = 4;
+    const PANEL_VECTORS: usize = 2;
+
+    #[inline(never)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> F32x4 {
+        F32x4([value; 4])
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> F32x4 {
+        // SAFETY: the caller vouches for the memory.
+        F32x4(unsafe { from.cast::<[f32; 4]>().read_unaligned() })
+    }
+
+    #[inline]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> F32x4 {
+        let mut lanes = [0.0f32; 4];
+        // SAFETY: the caller vouches for `count` floats, which is fewer than four.
+        unsafe { from.cast::<u8>().copy_to(lanes.as_mut_ptr().cast(), 4 * count) };
+        F32x4(lanes)
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident),+) => {
+        $(impl std::ops::$trait for F32x4 {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                lanes!(i => self.0[i].$method(other.0[i]))
+            }
+        })+
+    };
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+#[inline(always)]
+fn power_of_two(exponent: i32) -> f32 {
+    f32::from_bits(((exponent + 127) << 23) as u32)
+}
+
+impl Vector for F32x4 {
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<[f32; 4]>().write_unaligned(self.0) }
+    }
+
+    #[inline]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller vouches for `count` floats, which is fewer than four.
+        unsafe { to.cast::<u8>().copy_from(self.0.as_ptr().cast(), 4 * count) }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // Elsewhere the fused operation may be a call into the C library.
+        if cfg!(target_arch = "aarch64") {
+            lanes!(i => self.0[i].mul_add(factor.0[i], addend.0[i]))
+        } else {
+            self * factor + addend
+        }
+    }
+
+    #[inline(always)]
+    fn at_least(self, bound: Self) -> Self {
+        self.if_less(bound, bound, self)
+    }
+
+    #[inline(always)]
+    fn at_most(self, bound: Self) -> Self {
+        bound.if_less(self, bound, self)
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        lanes!(i => self.0[i].abs())
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        lanes!(i => self.0[i].sqrt())
+    }
+
+    #[inline(always)]
+    fn round(self) -> Self {
+        lanes!(i => self.0[i].round_ties_even())
+    }
+
+    #[inline(always)]
+    fn scale(self, exponent: Self) -> Self {
+        // In two steps, since one power of two would not have the range.
+        let scale = |x: f32, by: i32| x * power_of_two(by >> 1) * power_of_two(by - (by >> 1));
+        lanes!(i => scale(self.0[i], exponent.0[i] as i32))
+    }
+
+    #[inline(always)]
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanes!(i => if self.0[i] < other.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline(always)]
+    fn if_nan(self, then: Self, otherwise: Self) -> Self {
+        lanes!(i => if self.0[i].is_nan() { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline(always)]
+    fn interleave(self, other: Self) -> (Self, Self) {
+        let (a, b) = (self.0, other.0);
+        (Self([a[0], b[0], a[1], b[1]]), Self([a[2], b[2], a[3], b[3]]))
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        (self.0[0] + self.0[2]) + (self.0[1] + self.0[3])
+    }
+
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        self.0[0].max(self.0[2]).max(self.0[1].max(self.0[3]))
+    }
+}

@@ -1,0 +1,121 @@
+//! Strided views of buffers. Transposing, slicing and broadcasting one moves no data.
+
+use std::cmp::Reverse;
+
+use tenon_kit::chain::BufferId;
+use tenon_plugin_api::{DType, Layout};
+
+use crate::walk::Walk;
+
+/// Where the elements of a value lie. The offset and the strides count elements.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub buffer: BufferId,
+    pub offset: usize,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub strides: Vec<isize>,
+}
+
+impl Tensor {
+    /// The whole of a buffer.
+    pub fn dense(buffer: BufferId, dtype: DType, shape: &[usize], layout: &Layout) -> Self {
+        let strides = layout.strides(shape).into_iter().map(|stride| stride as isize).collect();
+        Self { buffer, offset: 0, dtype, shape: shape.into(), strides }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.elements() * self.dtype.size()
+    }
+
+    /// The layout that is nearest to the order in memory. Axes of size one stay outermost.
+    pub fn layout(&self) -> Layout {
+        let mut order: Vec<_> = (0..self.rank()).collect();
+        order.sort_by_key(|&axis| match (self.shape[axis], self.strides[axis]) {
+            (1, _) | (_, 0) => Reverse(usize::MAX),
+            (_, stride) => Reverse(stride.unsigned_abs()),
+        });
+        Layout::new(&order)
+    }
+
+    /// Visits the elements in the order that `layout` stores them.
+    pub fn walk(&self, layout: &Layout) -> Walk<1> {
+        let order = layout.order(self.rank());
+        Walk::new(order.into_iter().map(|axis| (self.shape[axis], [self.strides[axis]])))
+    }
+
+    /// Whether the elements lie in this layout, with no gaps.
+    pub fn is_dense(&self, layout: &Layout) -> bool {
+        matches!(self.walk(layout).loops(), [only] if only.strides == [1])
+    }
+
+    /// Whether neighbours along `axis` are neighbours in memory.
+    pub fn is_contiguous(&self, axis: usize) -> bool {
+        self.shape[axis] == 1 || self.strides[axis] == 1
+    }
+
+    /// The view with these axes, in this order. An axis that is left out stays at its start.
+    pub fn permuted(&self, axes: &[usize]) -> Self {
+        let shape = axes.iter().map(|&axis| self.shape[axis]).collect();
+        let strides = axes.iter().map(|&axis| self.strides[axis]).collect();
+        Self { shape, strides, ..*self }
+    }
+
+    /// The view with one more axis, of size one.
+    pub fn with_axis(&self, axis: usize) -> Self {
+        let mut view = self.clone();
+        view.shape.insert(axis, 1);
+        view.strides.insert(axis, 0);
+        view
+    }
+
+    /// The view that broadcasts to `shape`, as in NumPy.
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        let mut strides = vec![0; shape.len() - self.rank()];
+        let own = self.shape.iter().zip(&self.strides);
+        strides.extend(own.map(|(&size, &stride)| if size == 1 { 0 } else { stride }));
+        Self { shape: shape.into(), strides, ..*self }
+    }
+
+    /// `size` elements along `axis`, `step` apart from `start` on.
+    pub fn stepped(&self, axis: usize, start: usize, step: isize, size: usize) -> Self {
+        let mut view = self.clone();
+        view.offset = self.offset.wrapping_add_signed(start as isize * self.strides[axis]);
+        view.shape[axis] = size;
+        // The step of a single element may be any number, and is never taken.
+        view.strides[axis] *= if size > 1 { step } else { 1 };
+        view
+    }
+
+    /// `size` neighbours along `axis`, from `start` on.
+    pub fn sliced(&self, axis: usize, start: usize, size: usize) -> Self {
+        self.stepped(axis, start, 1, size)
+    }
+
+    /// The same elements in row-major order under another shape, if strides can express that.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let walk = self.walk(&Layout::plain());
+        let mut loops = walk.loops().iter().rev();
+        let (mut strides, mut left, mut stride) = (vec![0; shape.len()], 1, 1);
+        for (axis, &size) in shape.iter().enumerate().rev() {
+            if left == 1 && size != 1 {
+                let level = loops.next()?;
+                (left, stride) = (level.size, level.strides[0]);
+            }
+            if left % size != 0 {
+                return None;
+            }
+            strides[axis] = stride;
+            (left, stride) = (left / size, stride * size as isize);
+        }
+        Some(Self { shape: shape.into(), strides, ..*self })
+    }
+}
