@@ -197,7 +197,8 @@ impl Depthwise {
                         targets,
                     };
                     // Whole vectors, so that no lane of the ring is left with a slow subnormal.
-                    let panel = Panel { width: ring.pixel, ..panel };
+                    let offset = panel.column * product.panels.depth;
+                    let panel = Panel { width: ring.pixel, offset, ..panel };
                     // SAFETY: the pixels are rows of the product, and the targets are in the ring.
                     unsafe { product.multiply(simd, &block, panel, memory) };
                 }
