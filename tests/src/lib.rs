@@ -10,6 +10,6 @@ use tenon_cpu as _;
 
 pub use built::{libraries, library, repository, tenon_binary, test_python};
 pub use interpreter::Interpreter;
-pub use models::{model, zoo_model};
+pub use models::{model, operator_cases, zoo_model};
 pub use region::RegionBuilder;
 pub use sandbox::{Sandbox, bundled_registry, tenon};

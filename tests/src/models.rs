@@ -1,12 +1,12 @@
-//! Models for tests: small ones from text, and the zoo's.
+//! Models for tests: small ones from text, the zoo's, and ONNX's operator tests.
 
-use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use assert_cmd::Command;
 use tenon::Graph;
 
-use crate::{repository, tenon_binary};
+use crate::{repository, tenon_binary, test_python};
 
 /// A model in opset 17, from the text form of its inputs and its body.
 #[track_caller]
@@ -19,10 +19,23 @@ pub fn model(inputs: &str, body: &str) -> Graph {
 pub fn zoo_model(name: &str) -> PathBuf {
     static MAKING: Mutex<()> = Mutex::new(());
     let _one_at_a_time = MAKING.lock().unwrap_or_else(PoisonError::into_inner);
-    let in_target = || tenon_binary().ancestors().nth(2).unwrap().join("zoo");
-    let zoo = std::env::var_os("TENON_ZOO").map_or_else(in_target, PathBuf::from);
+    let zoo = std::env::var_os("TENON_ZOO").map_or_else(|| in_target("zoo"), PathBuf::from);
     if !zoo.join(name).join("expected.npz").exists() {
         Command::new(repository().join("scripts/make-zoo")).arg(&zoo).arg(name).assert().success();
     }
     zoo.join(name)
+}
+
+/// The folder of ONNX's operator tests, which are made on first use.
+pub fn operator_cases() -> &'static Path {
+    static CASES: LazyLock<PathBuf> = LazyLock::new(|| {
+        let mut make = Command::new(test_python());
+        make.arg(repository().join("tests/conformance/make_cases.py")).arg(in_target("tmp"));
+        str::from_utf8(&make.assert().success().get_output().stdout).unwrap().trim().into()
+    });
+    &CASES
+}
+
+fn in_target(name: &str) -> PathBuf {
+    tenon_binary().ancestors().nth(2).unwrap().join(name)
 }

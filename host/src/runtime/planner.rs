@@ -121,7 +121,7 @@ impl Planner {
 pub fn why_on_host(node: &Node) -> &'static str {
     match onnx_operator(&node.op).map(|op| op.timing) {
         Some(Timing::Random) => "its results are random",
-        _ => "the shape of its results depends on its data",
+        _ => "its results, or their shapes, are worked out from its data",
     }
 }
 

@@ -6,7 +6,7 @@ use assert_cmd::Command;
 use assert_cmd::assert::Assert;
 use tenon::files::write_npz;
 use tenon_ir::Tensor;
-use tenon_tests::{Sandbox, libraries, repository, test_python};
+use tenon_tests::{Sandbox, libraries, operator_cases, repository, test_python};
 
 const RUNNER: &str = env!("CARGO_BIN_EXE_check-cases");
 
@@ -56,10 +56,8 @@ fn the_runner_gives_each_verdict_and_outlives_a_hang() {
 #[test]
 #[ignore = "needs Python and oneDNN: run scripts/test"]
 fn a_sample_of_the_operator_tests_passes_with_the_default_backends() {
-    let mut make = python("conformance/make_cases.py");
-    let cases = stdout(make.arg(env!("CARGO_TARGET_TMPDIR")).assert().success());
-    let sample = [cases.trim(), "--sample=400", "--seed=1", "--at-least=390"];
-    with_bundled_plugins(RUNNER).args(sample).assert().success();
+    let sample = ["--sample=400", "--seed=1", "--at-least=390"];
+    with_bundled_plugins(RUNNER).arg(operator_cases()).args(sample).assert().success();
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod dnnl_session;
 mod every_backend;
 mod faulty_plugin;
 mod model_commands;
+mod operator_table;
 mod partition;
 mod passes;
 mod plugin_command;

@@ -80,7 +80,7 @@ fn a_data_dependent_node_is_reported_and_breaks_strictness() {
     let (_, report) = session(inputs, body, &["Neg"]).run_reporting(&x).unwrap();
     let backends: Vec<_> = report.regions.iter().map(|region| &*region.backend).collect();
     assert_eq!(backends, ["test", "reference"]);
-    assert!(report.declined[0].reason.contains("depends on its data"));
+    assert!(report.declined[0].reason.contains("from its data"));
 
     let mut options = options(&["Neg"]);
     options.policy.strict = true;
