@@ -201,6 +201,34 @@ impl AttrValue for bool {
     }
 }
 
+impl AttrValue for i32 {
+    fn from_attr(attr: &Attr) -> Result<Self> {
+        let value = i64::from_attr(attr)?;
+        Self::try_from(value).map_err(|_| error!("{value} does not fit 32 bits"))
+    }
+
+    fn to_attr(&self) -> Attr {
+        Attr::Int((*self).into())
+    }
+}
+
+macro_rules! list_of_narrow_integers {
+    ($($rust:ty),+) => {
+        $(impl AttrValue for Vec<$rust> {
+            fn from_attr(attr: &Attr) -> Result<Self> {
+                let items = Vec::<i64>::from_attr(attr)?.into_iter();
+                items.map(|item| <$rust>::from_attr(&Attr::Int(item))).collect()
+            }
+
+            fn to_attr(&self) -> Attr {
+                Attr::Ints(self.iter().map(|&item| item.into()).collect())
+            }
+        })+
+    };
+}
+
+list_of_narrow_integers!(bool, i32);
+
 impl AttrValue for DType {
     fn from_attr(attr: &Attr) -> Result<Self> {
         let code = i64::from_attr(attr)?;

@@ -1,6 +1,7 @@
 //! What a Tenon plugin is written against.
 //!
 //! - [`sdk`] is the safe interface: implement [`sdk::Backend`] and call [`export_backend!`].
+//! - [`kernel`] is for custom operators: implement [`kernel::Kernel`] and call [`export_operator!`].
 //! - [`ops`] is the operator vocabulary: one typed struct for each core operator.
 //! - [`abi`] is the frozen binary interface underneath, which plugin authors need not read.
 //!
@@ -26,6 +27,7 @@ pub mod abi;
 pub mod attrs;
 mod dtype;
 mod error;
+pub mod kernel;
 mod layout;
 pub mod memory;
 pub mod ops;

@@ -1,6 +1,8 @@
 //! Nodes, and what they remember of the model that they came from.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 
 use tenon_plugin_api::{Attrs, Operator};
 
@@ -21,6 +23,8 @@ pub struct Node {
     pub bodies: Vec<Body>,
     /// Where it came from.
     pub origin: Origin,
+    /// What a custom operator means. `tenon-ops` sets and reads it.
+    pub definition: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// A graph inside a node. It sees nothing outside itself: the last `captures` inputs of the node
@@ -66,6 +70,7 @@ impl Node {
             inputs: inputs.into(),
             outputs: outputs.into(),
             bodies: Vec::new(),
+            definition: None,
         }
     }
 

@@ -47,7 +47,7 @@ impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
         let options = self.planning.session_options(registry, Need::Run)?;
         let start = Instant::now();
-        let graph = self.model.open()?;
+        let graph = self.model.open(registry)?;
         let opening = start.elapsed();
         let inputs = self.model.inputs(&graph)?;
         let start = Instant::now();

@@ -23,7 +23,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let graph = self.model.open()?;
+        let graph = self.model.open(registry)?;
         let inputs = self.model.inputs(&graph)?;
         let report =
             explain(graph, &inputs, self.planning.session_options(registry, Need::Inspect)?)?;

@@ -32,7 +32,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let mut graph = self.model.open()?;
+        let mut graph = self.model.open(registry)?;
         if self.model.has_inputs() {
             graph = self.specialize(&graph)?;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use tenon::files::{open_model, read_npz};
+use tenon::files::{open_model_with, read_npz};
 use tenon::partition::{self, Policy, Rule};
 use tenon::passes::{self, Instrument, PassContext};
 use tenon::plugins::{Backend, Need, REFERENCE, Registry, Services};
@@ -33,8 +33,8 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn open(&self) -> Result<Graph> {
-        Ok(open_model(&self.model)?)
+    pub fn open(&self, registry: &Registry) -> Result<Graph> {
+        Ok(open_model_with(&self.model, registry)?)
     }
 
     /// Whether the user has said anything about the inputs.

@@ -3,7 +3,9 @@
 use std::io::Write;
 
 use serde::Serialize;
-use tenon::plugins::{Error, Kind, Manifest, OptionSpec, Plugin, Registry, RuntimeState};
+use tenon::plugins::{
+    Error, Kind, Manifest, OperatorSpec, OptionSpec, Plugin, Registry, RuntimeState,
+};
 
 use crate::Result;
 
@@ -111,6 +113,10 @@ fn info(plugin: &Plugin, out: &mut dyn Write) -> Result {
         RuntimeState::Installed => format!("{packages}, in {}", plugin.runtime_dir().display()),
     };
     field("runtime", &runtime)?;
+    for OperatorSpec { declaration, description, .. } in &manifest.operators {
+        writeln!(out, "\n  {}{}", declaration.qualified_name(), declaration.signature())?;
+        writeln!(out, "      {description}")?;
+    }
     for (key, spec) in &manifest.options {
         let OptionSpec { default, description, .. } = spec;
         writeln!(out, "\n  --option {}.{key}={}", identity.name, spec.placeholder())?;

@@ -29,7 +29,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let graph = self.model.open()?;
+        let graph = self.model.open(registry)?;
         let inputs = self.model.inputs(&graph)?;
         if !self.model.has_inputs() && !inputs.is_empty() {
             tracing::info!("no --inputs: running on random data");

@@ -29,7 +29,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let graph = self.model.open()?;
+        let graph = self.model.open(registry)?;
         let inputs = self.model.inputs(&graph)?;
         let expected = self.expected.as_ref().map(read_npz).transpose()?;
         let options = self.planning.session_options(registry, Need::Run)?;

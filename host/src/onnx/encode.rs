@@ -140,10 +140,11 @@ impl<'a> Encoder<'a> {
             attributes.push(Attribute { graph, ..named(&body.name, Attribute::GRAPH) });
         }
         let outputs = node.outputs.iter().map(|&output| self.name(output)).collect();
-        let (name, op) = (self.nodes.fresh(or(node.name(), &node.op)), node.op.to_string());
+        let (domain, op) = node.op.split_once("::").unwrap_or(("", &node.op));
         self.encoded.nodes.push(proto::Node {
-            name,
-            op,
+            name: self.nodes.fresh(or(node.name(), op)),
+            domain: domain.into(),
+            op: op.into(),
             inputs,
             outputs,
             attributes,

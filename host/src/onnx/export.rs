@@ -1,5 +1,6 @@
 //! Writes a graph as an ONNX file.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
@@ -42,9 +43,23 @@ fn model(graph: &Graph) -> Result<proto::Model> {
         ir_version: if opset <= 18 { 8 } else { 10 },
         producer_name: "tenon".into(),
         graph: Some(encode::model_graph(graph)?),
-        opsets: vec![proto::Opset { domain: String::new(), version: opset.into() }],
+        opsets: opsets(graph, opset),
         functions: Vec::new(),
     })
+}
+
+/// The default domain's version, and version 1 of each custom operator's domain.
+fn opsets(graph: &Graph, opset: u32) -> Vec<proto::Opset> {
+    let mut versions = BTreeMap::from([("", opset.into())]);
+    let mut graphs = vec![graph];
+    while let Some(graph) = graphs.pop() {
+        for node in graph.nodes() {
+            versions.extend(node.op.split_once("::").map(|(domain, _)| (domain, 1)));
+            graphs.extend(node.bodies.iter().map(|body| &body.graph));
+        }
+    }
+    let opset = |(domain, version): (&str, _)| proto::Opset { domain: domain.into(), version };
+    versions.into_iter().map(opset).collect()
 }
 
 fn move_weights_out(model: &mut proto::Model, path: &Path) -> Result<(), FileError> {

@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_plugin_api::{Result, ensure, error};
 
+use super::Catalog;
 use super::proto::{Function, Graph, Model, Node, Opset};
 use super::support::{self, Unsupported, domain, is_built_in};
 
@@ -36,8 +37,13 @@ impl<'m> Functions<'m> {
     }
 
     /// Fails with every unsupported operator at once. Functions that nothing calls do not count.
-    pub fn survey(&self, model: &'m Model, graph: &'m Graph) -> Result<Survey<'m>> {
-        let (mut unsupported, mut node_names) = (Unsupported::default(), FxHashSet::default());
+    pub fn survey(
+        &self,
+        model: &'m Model,
+        graph: &'m Graph,
+        catalog: &dyn Catalog,
+    ) -> Result<Survey<'m>> {
+        let (mut unsupported, mut node_names) = (Unsupported::new(catalog), FxHashSet::default());
         let mut called = FxHashSet::default();
         // ONNX requires a function's operators to mean the same in its opset as in the model's.
         let mut opset = version(&model.opsets, "");
@@ -73,7 +79,7 @@ fn version(opsets: &[Opset], name: &str) -> Option<i64> {
     opsets.iter().filter(|opset| domain(&opset.domain) == name).map(|opset| opset.version).max()
 }
 
-fn qualified_name(node: &Node) -> String {
+pub(super) fn qualified_name(node: &Node) -> String {
     match domain(&node.domain) {
         "" => node.op.clone(),
         domain => format!("{domain}::{}", node.op),

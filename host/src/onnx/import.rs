@@ -9,10 +9,10 @@ use tenon_ir::{Graph, MAX_NESTING, Name, Node, Origin, Tensor, Type, ValueId};
 use tenon_plugin_api::{Result, bail, ensure, error};
 
 use super::external::ExternalData;
-use super::functions::{Functions, Survey};
+use super::functions::{Functions, Survey, qualified_name};
 use super::scope::{Argument, Level, Levels, Place, Scope};
-use super::support::CONTROL_FLOW;
-use super::{attributes, order, proto, tensors, types};
+use super::support::{CONTROL_FLOW, is_built_in};
+use super::{Catalog, NoPlugins, attributes, bind, order, proto, tensors, types};
 use crate::files::{FileError, in_file, map_file};
 
 /// Protocol Buffers' own limit on a message. Larger models keep their weights in external data.
@@ -30,21 +30,25 @@ pub struct ImportError(String);
 /// The graph in an ONNX file. Its constants refer to the mapped file and its external data.
 pub fn import(path: impl AsRef<Path>) -> Result<Graph, FileError> {
     let path = path.as_ref();
-    in_file(path, || import_file(map_file(path)?, Some(path)))
+    in_file(path, || import_file(map_file(path)?, Some(path), &NoPlugins))
 }
 
 /// The graph in an ONNX model that is in memory, and so cannot have external data.
 pub fn import_bytes(bytes: impl Into<Bytes>) -> Result<Graph, ImportError> {
-    import_file(bytes.into(), None).map_err(|error| ImportError(error.to_string()))
+    import_file(bytes.into(), None, &NoPlugins).map_err(|error| ImportError(error.to_string()))
 }
 
-pub(crate) fn import_file(bytes: Bytes, path: Option<&Path>) -> Result<Graph> {
+pub(crate) fn import_file(
+    bytes: Bytes,
+    path: Option<&Path>,
+    catalog: &dyn Catalog,
+) -> Result<Graph> {
     let model = decode(bytes)?;
     let graph =
         model.graph.as_ref().ok_or_else(|| error!("is not an ONNX model: it has no graph"))?;
     let functions = Functions::new(&model)?;
     let mut importer = Importer {
-        survey: functions.survey(&model, graph)?,
+        survey: functions.survey(&model, graph, catalog)?,
         functions,
         external: ExternalData::new(path),
         levels: Levels::default(),
@@ -52,7 +56,9 @@ pub(crate) fn import_file(bytes: Bytes, path: Option<&Path>) -> Result<Graph> {
         open_calls: 0,
         inlined_bytes: 0,
     };
-    Ok(importer.graph(graph, Scope::default())?.graph)
+    let mut graph = importer.graph(graph, Scope::default())?.graph;
+    bind(&mut graph, catalog)?;
+    Ok(graph)
 }
 
 fn decode(bytes: Bytes) -> Result<proto::Model> {
@@ -198,7 +204,7 @@ impl Importer<'_> {
         }
         match self.functions.callee(node) {
             Some(function) => self.call(node, origin, function, arguments, scope),
-            None if node.op == "Constant" => {
+            None if node.op == "Constant" && is_built_in(node) => {
                 let ([(name, Argument { attribute, .. })], [], [output]) =
                     (&arguments[..], &node.inputs[..], &node.outputs[..])
                 else {
@@ -219,7 +225,7 @@ impl Importer<'_> {
         arguments: Vec<(&str, Argument)>,
         scope: &Scope,
     ) -> Result<Results> {
-        let op = stored.op.as_str();
+        let op = &*qualified_name(stored);
         let mut node = Node { origin: origin.clone(), ..Node::new(op, [], []) };
         for (index, name) in stored.inputs.iter().enumerate() {
             let is_exact = matches!((op, index), ("DequantizeLinear", 0 | 2) | ("Cast", 0));

@@ -5,6 +5,7 @@
 //! accepted, and the limits.
 
 mod attributes;
+mod custom;
 mod encode;
 mod export;
 mod external;
@@ -20,6 +21,8 @@ mod tensors;
 mod tests;
 mod types;
 
+pub use custom::Catalog;
+pub(crate) use custom::{NoPlugins, bind};
 pub use export::export;
 pub(crate) use import::import_file;
 pub use import::{ImportError, import, import_bytes};

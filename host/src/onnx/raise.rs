@@ -52,6 +52,11 @@ fn append_node(
     node: &Node,
     mut operands: Vec<ValueId>,
 ) -> Result<Vec<ValueId>> {
+    if node.definition.is_some() {
+        let outputs = add_outputs(general, normal, node);
+        general.push(Node { inputs: operands, outputs: outputs.clone(), ..node.clone() });
+        return Ok(outputs);
+    }
     let op = decode(&node.op, &node.attrs)?;
     let types: Vec<_> = node.inputs.iter().map(|&input| normal.ty(input)).collect();
     let Some(Export { op, attrs, constants, .. }) = op.to_onnx(&types)? else {
@@ -64,11 +69,15 @@ fn append_node(
         };
         operands.insert(position, operand);
     }
-    let output = |&id: &ValueId| general.add_value(normal[id].name.clone(), normal[id].ty.clone());
-    let outputs: Vec<_> = node.outputs.iter().map(output).collect();
+    let outputs = add_outputs(general, normal, node);
     let origin = node.origin.clone();
     general.push(Node { attrs, origin, ..Node::new(op, operands, outputs.clone()) });
     Ok(outputs)
+}
+
+fn add_outputs(general: &mut Graph, normal: &Graph, node: &Node) -> Vec<ValueId> {
+    let output = |&id: &ValueId| general.add_value(normal[id].name.clone(), normal[id].ty.clone());
+    node.outputs.iter().map(output).collect()
 }
 
 /// One node as a graph of simpler ones.

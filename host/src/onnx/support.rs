@@ -6,7 +6,8 @@ use tenon_ir::Graph;
 use tenon_ops::{OPSETS, onnx_operator};
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::proto;
+use super::custom::is_custom;
+use super::{Catalog, proto};
 
 /// The oldest opset that is imported. Before it, operators broadcast by other rules.
 pub const OLDEST_OPSET: u32 = 7;
@@ -42,15 +43,21 @@ pub(super) fn check_opset(version: i64) -> Result<u32> {
 }
 
 /// The names of the nodes that cannot be run, by operator and opset.
-#[derive(Default)]
-pub(super) struct Unsupported<'a>(BTreeMap<(String, Option<i64>), Vec<&'a str>>);
+pub(super) struct Unsupported<'a>(BTreeMap<(String, Option<i64>), Vec<&'a str>>, &'a dyn Catalog);
 
 impl<'a> Unsupported<'a> {
+    /// The operators that `catalog` declares do not count.
+    pub fn new(catalog: &'a dyn Catalog) -> Self {
+        Self(BTreeMap::new(), catalog)
+    }
+
     pub fn add(&mut self, op: String, opset: Option<i64>, node: &'a str) {
         self.0.entry((op, opset)).or_default().push(node);
     }
 
     pub fn into_result(self) -> Result<()> {
+        let Self(mut nodes, catalog) = self;
+        nodes.retain(|(op, _), _| !catalog.declares(op));
         let line = |((op, opset), nodes): (&(String, Option<i64>), &Vec<&str>)| {
             let opset = opset.map_or("no opset imported".into(), |opset| format!("opset {opset}"));
             let named = nodes[..nodes.len().min(NAMED_NODES)].join("`, `");
@@ -59,15 +66,18 @@ impl<'a> Unsupported<'a> {
                 more => format!("\n  {op} ({opset}) at `{named}` and {more} more"),
             }
         };
-        let lines: String = self.0.iter().map(line).collect();
+        let mut lines: String = nodes.iter().map(line).collect();
+        if nodes.keys().any(|(op, _)| is_custom(op)) {
+            lines += &format!("\n{}", catalog.searched());
+        }
         ensure!(lines.is_empty(), "these operators are not supported:{lines}");
         Ok(())
     }
 }
 
 /// Makes import's checks of opset and operators on a graph that did not come from ONNX.
-pub(crate) fn check_support(graph: &Graph) -> Result<()> {
-    let mut unsupported = Unsupported::default();
+pub(crate) fn check_support(graph: &Graph, catalog: &dyn Catalog) -> Result<()> {
+    let mut unsupported = Unsupported::new(catalog);
     let opset = graph.opset;
     opset.map(|opset| check_opset(opset.into())).transpose()?;
     let mut graphs = vec![graph];
@@ -77,7 +87,7 @@ pub(crate) fn check_support(graph: &Graph) -> Result<()> {
                 ensure!(body.graph.opset == opset, "{}: its body has another opset", node.origin);
                 graphs.push(&body.graph);
             }
-            if opset.is_some() && !is_operator(&node.op) {
+            if is_custom(&node.op) || (opset.is_some() && !is_operator(&node.op)) {
                 unsupported.add(node.op.to_string(), opset.map(i64::from), node.name());
             }
         }

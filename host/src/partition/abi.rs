@@ -4,6 +4,7 @@ use tenon_ir::{Graph, Id, Inliner, Node, NodeId, ValueId};
 use tenon_plugin_api::abi;
 
 use super::Result;
+use crate::plugins::Instance;
 
 /// A region's body as its backend sees it: composites become groups, and each constant's bytes
 /// are in its value's layout.
@@ -30,7 +31,7 @@ pub fn to_abi(region_body: &Graph) -> Result<abi::Graph> {
 pub(super) fn view(graph: &Graph) -> Result<abi::Graph> {
     Ok(abi::Graph {
         values: graph.value_ids().map(|id| value(graph, id)).collect::<Result<_>>()?,
-        nodes: graph.nodes().iter().map(node).collect(),
+        nodes: graph.nodes().iter().map(node).collect::<Result<_>>()?,
         groups: abi::RVec::new(),
         inputs: indices(&graph.inputs),
         outputs: indices(&graph.outputs),
@@ -60,14 +61,16 @@ fn value(graph: &Graph, id: ValueId) -> Result<abi::Value> {
     })
 }
 
-fn node(node: &Node) -> abi::Node {
-    abi::Node {
+fn node(node: &Node) -> Result<abi::Node> {
+    let custom = Instance::of(node)?.map(|instance| instance.custom().to_attrs());
+    let attrs = custom.as_ref().unwrap_or(&node.attrs);
+    Ok(abi::Node {
         op: (*node.op).into(),
-        attributes: node.attrs.iter().map(|(name, attr)| abi::Attribute::new(name, attr)).collect(),
+        attributes: attrs.iter().map(|(name, attr)| abi::Attribute::new(name, attr)).collect(),
         inputs: indices(&node.inputs),
         outputs: indices(&node.outputs),
         origins: node.origin.names.iter().map(|name| (**name).into()).collect(),
-    }
+    })
 }
 
 fn indices(ids: &[impl Id]) -> abi::RVec<u32> {

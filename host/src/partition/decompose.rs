@@ -101,7 +101,7 @@ impl Planner<'_> {
 /// constants in it too, and what is computed from them alone is folded: a backend may insist on
 /// constant weights, and this pass runs after the others.
 fn decomposition(graph: &Graph, node: &Node) -> Result<Option<Graph>> {
-    let Ok(op) = tenon_ops::decode(&node.op, &node.attrs) else { return Ok(None) };
+    let Ok(op) = tenon_ops::operator(node) else { return Ok(None) };
     let mut parts = Graph::normal();
     let operand = |&value: &ValueId| {
         let input = parts.add_input(graph[value].name.clone(), graph[value].ty.clone());

@@ -14,6 +14,7 @@ use super::abi::group;
 use super::merge::Region;
 use super::patterns::Unit;
 use super::planner::Planner;
+use crate::plugins::Instance;
 
 impl Planner<'_> {
     /// Gives values their layouts, and adds `Reorder` nodes to the graph and to the regions of
@@ -32,7 +33,7 @@ impl Planner<'_> {
                     Some(backend) => {
                         backend.infer_layout(&view, &group(unit.pattern.as_deref(), &unit.nodes))?
                     }
-                    None => Vec::new(),
+                    None => custom_wishes(state.graph, unit.root())?,
                 };
                 state.lay_out(&unit, here, &wishes);
                 for &result in &state.graph[unit.root()].outputs {
@@ -47,6 +48,23 @@ impl Planner<'_> {
         state.sort_nodes();
         Ok(())
     }
+}
+
+/// What a custom operator's own rule wants. The host's other kernels work in row-major order.
+fn custom_wishes(graph: &Graph, id: NodeId) -> Result<Vec<abi::ValueLayout>> {
+    let node = &graph[id];
+    let Some(instance) = Instance::of(node)? else { return Ok(Vec::new()) };
+    let values = [&node.inputs[..], &node.outputs].concat();
+    let spec = |&value: &ValueId| Instance::spec(graph.ty(value), &graph[value].layout);
+    let specs: Vec<_> = values.iter().map(spec).collect();
+    let (inputs, outputs) = specs.split_at(node.inputs.len());
+    let layouts = instance.layouts(inputs, outputs).map_err(|error| error.context(&node.origin))?;
+    let mut wishes = FxHashMap::default();
+    // A value has one layout in a node. If it is given twice and wanted in two, all is row-major.
+    let agree = (values.iter().zip(layouts))
+        .all(|(value, layout)| *wishes.entry(value.index()).or_insert(layout.clone()) == layout);
+    let wishes = wishes.into_iter().filter(|_| agree);
+    Ok(wishes.map(|(value, layout)| abi::ValueLayout { value: value as u32, layout }).collect())
 }
 
 struct State<'a> {

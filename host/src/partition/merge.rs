@@ -94,7 +94,7 @@ fn is_held(region: &Region, pins: &Pins) -> bool {
 fn work(graph: &Graph, region: &Region) -> u64 {
     let types = |values: &[ValueId]| values.iter().map(|&v| graph.ty(v)).collect::<Vec<_>>();
     let costs = region.nodes().map(|id| &graph[id]).map(|node| {
-        let op = tenon_ops::decode(&node.op, &node.attrs);
+        let op = tenon_ops::operator(node);
         op.map_or(u64::MAX, |op| op.cost(&types(&node.inputs), &types(&node.outputs)))
     });
     costs.fold(0, u64::saturating_add)

@@ -33,7 +33,7 @@ pub(super) fn open(path: &Path) -> Result<CreateBackend, String> {
 
 /// Whether a 64-bit ELF file ends before its section table, as after an interrupted copy. The
 /// system's loader would map the missing part and end the process with a bus error.
-fn is_cut_short(path: &Path) -> io::Result<bool> {
+pub(super) fn is_cut_short(path: &Path) -> io::Result<bool> {
     let mut file = File::open(path)?;
     let mut words = [[0; 8]; 8];
     file.read_exact(words.as_flattened_mut())?;

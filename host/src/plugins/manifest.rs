@@ -7,7 +7,7 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 
 use super::spelling::suggest;
-use super::{Error, OptionSpec, REFERENCE, Result};
+use super::{Error, OperatorSpec, OptionSpec, REFERENCE, Result};
 
 /// The version of the manifest format that this host reads.
 const FORMAT: i64 = 1;
@@ -34,6 +34,9 @@ pub struct Manifest {
     /// The `[runtime]` table.
     #[serde(default)]
     pub runtime: Runtime,
+    /// The `[[operators]]` tables.
+    #[serde(default, deserialize_with = "super::operators::operator_specs")]
+    pub operators: Vec<OperatorSpec>,
 }
 
 /// What a plugin is, and where its code is.
@@ -151,7 +154,16 @@ impl Manifest {
             let reason = format!("the format is {format}, and this Tenon reads format {FORMAT}");
             return Err(fault(Some(format.span()), reason));
         }
-        toml::from_str(text).map_err(invalid)
+        let manifest: Self = toml::from_str(text).map_err(invalid)?;
+        if manifest.plugin.kind != Kind::Operators && !manifest.operators.is_empty() {
+            return Err(fault(None, "only the kind `operators` has `[[operators]]`".into()));
+        }
+        Ok(manifest)
+    }
+
+    /// The C header of its operators, which includes `tenon_operator.h`.
+    pub fn c_header(&self) -> String {
+        tenon_plugin_api::kernel::c_header(self.operators.iter().map(|spec| &spec.declaration))
     }
 
     /// The name that an invalid manifest gives, if that much of it can be read.

@@ -124,7 +124,10 @@ impl Plugin {
 
     /// Loads the plugin with its default options, and says why it cannot run here if it cannot.
     pub fn probe(&self) -> Result<()> {
-        self.load(&[], &Services::new(1), Need::Run).map(drop)
+        match self.manifest()?.plugin.kind {
+            Kind::Backend => self.load(&[], &Services::new(1), Need::Run).map(drop),
+            Kind::Operators => self.operators().map(drop),
+        }
     }
 
     /// Loads the library and makes a backend. `chosen` are options that have been checked.
@@ -145,12 +148,17 @@ impl Plugin {
         Ok(backend)
     }
 
-    fn entry_point(&self, manifest: &Manifest) -> Result<CreateBackend> {
-        let abi = &manifest.plugin.abi;
+    pub(super) fn check_abi(&self) -> Result<()> {
+        let abi = &self.manifest()?.plugin.abi;
         if abi != ABI_VERSION {
             let reason = format!("it is for ABI {abi}, and this Tenon has ABI {ABI_VERSION}");
             return Err(self.cannot_load(reason));
         }
+        Ok(())
+    }
+
+    fn entry_point(&self, manifest: &Manifest) -> Result<CreateBackend> {
+        self.check_abi()?;
         if manifest.plugin.kind != Kind::Backend {
             return Err(self.cannot_load("it is not a backend"));
         }
@@ -186,7 +194,7 @@ impl Plugin {
         error
     }
 
-    fn cannot_load(&self, reason: impl Into<String>) -> Error {
+    pub(super) fn cannot_load(&self, reason: impl Into<String>) -> Error {
         Error::Load { plugin: self.name.clone(), reason: reason.into() }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
 use tenon_ir::{Tensor, TensorType};
-use tenon_ops::{AnyOp, View, ViewMut};
+use tenon_ops::{View, ViewMut};
 use tenon_plugin_api::abi::{DLDevice, DLTensor, Handle, KernelKind, RunArgs};
 use tenon_plugin_api::memory::Buffer;
 
@@ -74,7 +74,7 @@ impl Plan {
     fn new_frame(&self) -> Result<Frame> {
         let context = |step: &Step| match &step.work {
             Work::Region(executable, _) => executable.create_context().map(Some),
-            Work::Kernel(_) => Ok(None),
+            Work::Kernel(_) | Work::Custom(..) => Ok(None),
         };
         let contexts = self.schedule.steps.iter().map(context).collect::<Result<_, _>>()?;
         Ok(Frame { contexts, results: vec![[None, None]; self.schedule.results.len()] })
@@ -108,7 +108,15 @@ impl Plan {
                         timings.as_deref_mut(),
                     )?;
                 }
-                (Work::Kernel(op), _) => memory.run_kernel(step, &**op, timings.as_deref_mut())?,
+                (Work::Kernel(op), _) => {
+                    memory.run_kernel(step, timings.as_deref_mut(), |x, y| op.compute(x, y))?;
+                }
+                (Work::Custom(op, specs), _) => {
+                    memory.run_kernel(step, timings.as_deref_mut(), |inputs, outputs| {
+                        let (scratch, outputs) = outputs.split_last_mut().expect("it has scratch");
+                        op.run_views(specs, inputs, outputs, scratch.bytes)
+                    })?;
+                }
                 (Work::Region(..), None) => unreachable!("each region has a context"),
             }
         }
@@ -148,8 +156,8 @@ impl Memory {
     fn run_kernel(
         &self,
         step: &Step,
-        op: &dyn AnyOp,
         timings: Option<&mut Vec<Timing>>,
+        compute: impl FnOnce(&[View], &mut [ViewMut]) -> tenon_plugin_api::Result<()>,
     ) -> Result<()> {
         let start = timings.is_some().then(Instant::now);
         let inputs = step.inputs.iter().map(|Operand { block, ty, .. }| View {
@@ -162,7 +170,7 @@ impl Memory {
             // SAFETY: see `Memory`. Nothing else refers to an output during its step.
             bytes: unsafe { slice::from_raw_parts_mut(self.0[*block], ty.byte_size()) },
         });
-        op.compute(&inputs.collect::<Vec<_>>(), &mut outputs.collect::<Vec<_>>())
+        compute(&inputs.collect::<Vec<_>>(), &mut outputs.collect::<Vec<_>>())
             .map_err(|error| error.context(&step.origin))?;
         if let (Some(timings), Some(start)) = (timings, start) {
             timings.push(Timing::of_node(REFERENCE, &step.origin, start.elapsed()));

@@ -1,12 +1,14 @@
 //! Turns a partitioned graph into steps, and gives every tensor its place in memory.
 
-use tenon_ir::{Graph, Layout, Node, Origin, Table, Tensor, TensorType, ValueId};
-use tenon_ops::{AnyOp, decode};
+use tenon_ir::{DType, Graph, Layout, Node, Origin, Table, Tensor, TensorType, ValueId};
+use tenon_ops::{AnyOp, decode, permute};
+use tenon_plugin_api::Operator;
+use tenon_plugin_api::kernel::Spec;
 use tenon_plugin_api::memory::{Lifetime, MemoryPlan};
-use tenon_plugin_api::ops::Reshape;
+use tenon_plugin_api::ops::{Reorder, Reshape, Transpose};
 
 use super::Result;
-use crate::plugins::Executable;
+use crate::plugins::{Executable, Instance};
 
 /// The steps of a run, and the memory that they work in.
 pub struct Schedule {
@@ -48,6 +50,9 @@ pub struct Step {
 pub enum Work {
     /// One of the host's plain kernels.
     Kernel(Box<dyn AnyOp>),
+    /// A custom operator's kernel, and what it is told of its inputs and then its outputs. The
+    /// step's last output is its scratch memory.
+    Custom(Instance, Vec<Spec>),
     /// A backend's region, and the block of its scratch memory.
     Region(Executable, usize),
 }
@@ -102,7 +107,11 @@ impl Scheduler {
     /// A value that the next step reads.
     fn read(&mut self, graph: &Graph, blocks: &mut Blocks, value: ValueId) -> Result<Operand> {
         if let (None, Some(tensor)) = (blocks[value], graph.constant(value)) {
-            blocks[value] = Some(self.add_block(Place::Constant(tensor.aligned()?), 0));
+            let tensor = match &graph[value].layout {
+                layout if layout.is_plain() => tensor.aligned()?,
+                layout => permute(tensor, &layout.order(tensor.ty().rank()))?,
+            };
+            blocks[value] = Some(self.add_block(Place::Constant(tensor), 0));
         }
         let block = blocks[value].expect("producers come first");
         self.lifetimes[block].last = self.steps.len();
@@ -121,8 +130,47 @@ impl Scheduler {
             blocks[node.outputs[0]] = Some(self.read(graph, blocks, node.inputs[0])?.block);
             return Ok(());
         }
+        if node.is::<Reorder>() {
+            return self.add_reorder(graph, blocks, node);
+        }
+        if let Some(instance) = Instance::of(node)? {
+            return self.add_custom(graph, blocks, node, instance);
+        }
         let work = Work::Kernel(decode(&node.op, &node.attrs)?);
         self.add_step(graph, blocks, work, [&node.inputs, &node.outputs], &node.origin)
+    }
+
+    /// A copy between layouts is a transpose of the tensor as it lies in memory.
+    fn add_reorder(&mut self, graph: &Graph, blocks: &mut Blocks, node: &Node) -> Result<()> {
+        let [from, to] = [node.inputs[0], node.outputs[0]].map(|value| &graph[value].layout);
+        let shape = graph.shape(node.inputs[0]);
+        let perm = to.order(shape.len()).into_iter().map(|axis| from.position(axis)).collect();
+        let work = Work::Kernel(decode(Transpose::NAME, &Transpose { perm }.to_attrs())?);
+        self.add_step(graph, blocks, work, [&node.inputs, &node.outputs], &node.origin)?;
+        let step = self.steps.last_mut().expect("it was just added");
+        step.inputs[0].ty.shape = from.permute(shape);
+        step.outputs[0].ty.shape = to.permute(shape);
+        Ok(())
+    }
+
+    fn add_custom(
+        &mut self,
+        graph: &Graph,
+        blocks: &mut Blocks,
+        node: &Node,
+        instance: Instance,
+    ) -> Result<()> {
+        let spec = |&value: &ValueId| Instance::spec(graph.ty(value), &graph[value].layout);
+        let specs: Vec<_> = node.inputs.iter().chain(&node.outputs).map(spec).collect();
+        let (inputs, outputs) = specs.split_at(node.inputs.len());
+        let bytes = instance.scratch_bytes(inputs, outputs);
+        let bytes = bytes.map_err(|error| error.context(&node.origin))?;
+        let block = self.add_block(Place::Arena(0), bytes);
+        let scratch = Operand::new(block, &TensorType::new(DType::U8, [bytes]), &Layout::plain());
+        let work = Work::Custom(instance, specs);
+        self.add_step(graph, blocks, work, [&node.inputs, &node.outputs], &node.origin)?;
+        self.steps.last_mut().expect("it was just added").outputs.push(scratch);
+        Ok(())
     }
 
     fn add_region(

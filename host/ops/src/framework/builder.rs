@@ -5,7 +5,7 @@ use tenon_plugin_api::ops::{Cast, Concat, Expand, Reshape, Slice, Transpose};
 use tenon_plugin_api::{Attrs, DType, Element, Operator, Result, ensure};
 
 use super::number::Number;
-use super::{decode, shape};
+use super::{operator, shape};
 
 /// Builds nodes that share one origin. Lowerings, decompositions and rewrites all go through it,
 /// so a graph never holds a node whose operator would refuse its operands.
@@ -38,10 +38,25 @@ impl<'a> Builder<'a> {
         attrs: Attrs,
         inputs: &[ValueId],
     ) -> Result<Vec<ValueId>> {
-        let types: Vec<_> = inputs.iter().map(|&input| self.graph.ty(input)).collect();
-        let types = decode(op, &attrs)?.output_types(&types)?;
+        self.append(Node { attrs, ..Node::new(op, inputs, []) })
+    }
+
+    /// Appends the operator of another node, which may be a custom one.
+    pub fn apply_like(&mut self, node: &Node, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
+        let (attrs, definition) = (node.attrs.clone(), node.definition.clone());
+        self.append(Node { attrs, definition, ..Node::new(&node.op, inputs, []) })
+    }
+
+    /// What the nodes that it appends come from.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    fn append(&mut self, mut node: Node) -> Result<Vec<ValueId>> {
+        let types: Vec<_> = node.inputs.iter().map(|&input| self.graph.ty(input)).collect();
+        let types = operator(&node)?.output_types(&types)?;
         let outputs: Vec<_> = types.into_iter().map(|ty| self.graph.add_value("", ty)).collect();
-        let mut node = Node { attrs, ..Node::new(op, inputs, outputs.clone()) };
+        node.outputs.clone_from(&outputs);
         node.origin.names.clone_from(&self.origin.names);
         if !self.origin.op.is_empty() {
             node.origin.op = self.origin.op.clone();

@@ -5,7 +5,7 @@ use tenon_plugin_api::abi::Key;
 use tenon_plugin_api::ops::{Reshape, Transpose};
 use tenon_plugin_api::{Operator, Result, ensure, error};
 
-use super::{Item, Lowering, Values, View, ViewMut, decode};
+use super::{Item, Lowering, Values, View, ViewMut, definition, operator};
 
 /// The results of one node in normal form. Their keys derive from the operands', so evaluating it
 /// again finds the weights that were packed the first time.
@@ -18,7 +18,7 @@ pub fn evaluate_node(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 }
 
 fn run_kernel(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let op = decode(&node.op, &node.attrs)?;
+    let op = operator(node)?;
     let types = op.output_types(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
     let aligned = inputs.iter().map(Tensor::aligned).collect::<Result<Vec<_>>>()?;
     let mut outputs = types.iter().cloned().map(Tensor::zeros).collect::<Result<Vec<_>>>()?;
@@ -36,7 +36,8 @@ fn run_kernel(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 /// Names the results of a node that has no bodies, on these operands.
 pub fn recipe(node: &Node, inputs: &[Tensor]) -> Key {
     let operands: Vec<_> = inputs.iter().map(|input| (input.ty(), input.key())).collect();
-    Tensor::derive_key((&node.op, &node.attrs, operands))
+    let identity = definition(node).map(|definition| definition.identity());
+    Tensor::derive_key((&node.op, identity, &node.attrs, operands))
 }
 
 /// The outputs of a graph in normal form. Layouts do not change values, so they are ignored.

@@ -99,11 +99,22 @@ impl<'a> Lowering<'a> {
             opset,
             outputs: node.outputs.len(),
         };
-        let op = onnx_operator(&node.op).ok_or_else(|| error!("the operator is not supported"));
-        match op.and_then(|op| (op.lower)(&mut cx)).and_then(|results| cx.finish(results)) {
+        let results = match onnx_operator(&node.op) {
+            Some(op) => (op.lower)(&mut cx),
+            None => cx.keep_custom(node),
+        };
+        match results.and_then(|results| cx.finish(results)) {
             Err(_) if cx.blocked => Ok(None),
             result => result.map(Some).map_err(|error| error.context(&node.origin)),
         }
+    }
+
+    /// A custom operator is the same in both forms.
+    fn keep_custom(&mut self, node: &Node) -> Result<Lowered> {
+        ensure!(node.definition.is_some(), "the operator is not supported");
+        self.unread = Attrs::new();
+        let inputs = self.inputs()?;
+        self.apply_like(node, &inputs).map(Into::into)
     }
 
     fn finish(&self, Lowered(mut results): Lowered) -> Result<Vec<Item>> {

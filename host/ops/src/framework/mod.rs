@@ -8,6 +8,7 @@ mod op;
 mod registry;
 
 mod builder;
+mod custom;
 mod evaluate;
 mod export;
 #[cfg(test)]
@@ -23,6 +24,7 @@ mod view;
 mod walk;
 
 pub use builder::Builder;
+pub use custom::{Definition, define, definition, operator};
 pub use evaluate::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute, recipe};
 pub use export::Export;
 pub use lowering::{Item, Lowered, Lowering};

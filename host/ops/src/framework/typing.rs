@@ -3,7 +3,7 @@
 use tenon_ir::{Faults, Graph, NodeId, TensorType, Type};
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::decode;
+use super::operator;
 
 /// Gives each untyped value of a graph in normal form its type, checks all others against their
 /// operators, and then [verifies](tenon_ir::verify) the structure.
@@ -32,7 +32,7 @@ fn infer_node(graph: &mut Graph, id: NodeId) -> Result<()> {
     let node = &mut graph[id];
     let results = match node.bodies.first_mut() {
         Some(body) => infer_body(&mut body.graph, inputs)?,
-        None => decode(&node.op, &node.attrs)?.output_types(&inputs.iter().collect::<Vec<_>>())?,
+        None => operator(node)?.output_types(&inputs.iter().collect::<Vec<_>>())?,
     };
     let outputs = node.outputs.clone();
     ensure!(

@@ -1,0 +1,73 @@
+//! Gives the nodes of other domains the definitions that plugins have for them.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tenon_ir::{Graph, Name, Node};
+use tenon_ops::{Definition, define};
+use tenon_plugin_api::{Result, bail, ensure};
+
+/// Where custom operators come from. Each is named `domain::name`.
+pub trait Catalog {
+    /// Whether it has the operator. This loads no code.
+    fn declares(&self, op: &str) -> bool;
+    /// Loads the operator.
+    fn load(&self, op: &str) -> Result<Arc<dyn Definition>>;
+    /// Tells a user where it has looked in vain.
+    fn searched(&self) -> String;
+}
+
+/// The catalog of a model that is opened without plugins.
+pub(crate) struct NoPlugins;
+
+impl Catalog for NoPlugins {
+    fn declares(&self, _: &str) -> bool {
+        false
+    }
+
+    fn load(&self, op: &str) -> Result<Arc<dyn Definition>> {
+        bail!("{op} needs a plugin")
+    }
+
+    fn searched(&self) -> String {
+        "no plugin folder was searched".into()
+    }
+}
+
+/// Whether an operator is of a domain other than ONNX's.
+pub(super) fn is_custom(op: &str) -> bool {
+    op.contains("::")
+}
+
+/// Defines every custom node of a graph and its bodies, and checks their attributes.
+pub(crate) fn bind(graph: &mut Graph, catalog: &dyn Catalog) -> Result<()> {
+    Binder { catalog, loaded: FxHashMap::default() }.graph(graph)
+}
+
+struct Binder<'a> {
+    catalog: &'a dyn Catalog,
+    loaded: FxHashMap<Name, Arc<dyn Definition>>,
+}
+
+impl Binder<'_> {
+    fn graph(&mut self, graph: &mut Graph) -> Result<()> {
+        for id in graph.node_ids() {
+            let node = &mut graph[id];
+            if is_custom(&node.op) {
+                self.node(node).map_err(|error| error.context(&node.origin))?;
+            }
+            node.bodies.iter_mut().try_for_each(|body| self.graph(&mut body.graph))?;
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, node: &mut Node) -> Result<()> {
+        ensure!(node.bodies.is_empty(), "a custom operator has no body");
+        let definition = match self.loaded.entry(node.op.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(self.catalog.load(&node.op)?),
+        };
+        define(node, definition.clone())
+    }
+}

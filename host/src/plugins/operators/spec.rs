@@ -1,0 +1,266 @@
+//! A manifest's `[[operators]]` tables. `docs/custom-operators.md` gives their format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer};
+use tenon_plugin_api::kernel::{AttrType, Declaration, Port, Scalar};
+use tenon_plugin_api::{Attr, Attrs, DType, Error, Result, bail, ensure, error};
+
+use crate::plugins::spelling::suggest;
+
+/// The longest identifier, and the most inputs, outputs and attributes of one operator.
+const MAX_NAME_LEN: usize = 128;
+const MAX_NAMES: usize = 256;
+
+/// An operator that a manifest declares.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "OperatorTable")]
+#[non_exhaustive]
+pub struct OperatorSpec {
+    /// Its interface.
+    pub declaration: Declaration,
+    /// What it computes.
+    pub description: String,
+    /// The values of the attributes that a node may leave out.
+    pub defaults: Attrs,
+    /// The same computation in ONNX's operators, as a text graph.
+    pub decomposition: Option<String>,
+}
+
+/// A table whose keys have not been checked against each other.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OperatorTable {
+    domain: String,
+    name: String,
+    symbol: Option<String>,
+    #[serde(default)]
+    description: String,
+    #[serde(default)]
+    types: BTreeMap<String, Vec<String>>,
+    inputs: Vec<PortTable>,
+    outputs: Vec<PortTable>,
+    #[serde(default)]
+    attributes: Vec<AttributeTable>,
+    decomposition: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PortTable {
+    name: String,
+    #[serde(rename = "type")]
+    ty: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AttributeTable {
+    name: String,
+    #[serde(rename = "type")]
+    ty: String,
+    default: Option<toml::Value>,
+}
+
+impl OperatorSpec {
+    /// The symbol of an operator whose table gives none: `com.acme` and `RankFilter` give
+    /// `com_acme_rank_filter`.
+    pub fn default_symbol(domain: &str, name: &str) -> String {
+        let mut symbol = format!("{}_", domain.replace('.', "_"));
+        let mut previous = '_';
+        for letter in name.chars() {
+            let starts_word = previous.is_ascii_lowercase() || previous.is_ascii_digit();
+            symbol.extend((letter.is_ascii_uppercase() && starts_word).then_some('_'));
+            symbol.push(letter);
+            previous = letter;
+        }
+        symbol.to_ascii_lowercase()
+    }
+
+    /// A node's attributes with the defaults filled in, or what is wrong with them.
+    pub fn complete(&self, given: &Attrs) -> Result<Attrs> {
+        let declared = &self.declaration.attributes;
+        let names = || declared.iter().map(|(name, _)| name.as_str());
+        if let Some((name, _)) = given.iter().find(|(name, _)| names().all(|it| it != *name)) {
+            bail!("attribute `{name}` is not understood: {}", suggest(name, names()));
+        }
+        let mut attrs = Attrs::new();
+        for (name, ty) in declared {
+            let value = given.get::<Attr>(name)?.or(self.defaults.get(name)?);
+            let value = value.ok_or_else(|| error!("attribute `{name}` ({ty}) is missing"))?;
+            let checked = ty.check(&value);
+            attrs.insert(name, checked.map_err(|why| error!("attribute `{name}` ({ty}): {why}"))?);
+        }
+        Ok(attrs)
+    }
+}
+
+impl TryFrom<OperatorTable> for OperatorSpec {
+    type Error = Error;
+
+    fn try_from(table: OperatorTable) -> Result<Self> {
+        table.check().map_err(|error| error.context(format_args!("operator {:?}", table.name)))
+    }
+}
+
+impl OperatorTable {
+    fn check(&self) -> Result<OperatorSpec> {
+        let Self { domain, name, .. } = self;
+        self.check_names()?;
+        let symbol = self.symbol.clone();
+        let symbol = symbol.unwrap_or_else(|| OperatorSpec::default_symbol(domain, name));
+        identifier(&symbol)?;
+        let (mut attributes, mut defaults) = (Vec::new(), Attrs::new());
+        for AttributeTable { name, ty, default } in &self.attributes {
+            let ty: AttrType = ty.parse()?;
+            if let Some(default) = default {
+                let value = attribute(ty, default).and_then(|value| ty.check(&value).ok());
+                let wrong = || error!("the default of `{name}` must be {ty}, and is {default}");
+                defaults.insert(name, value.ok_or_else(wrong)?);
+            }
+            attributes.push((name.clone(), ty));
+        }
+        let (inputs, outputs) = (self.ports(&self.inputs)?, self.ports(&self.outputs)?);
+        let (domain, name) = (domain.clone(), name.clone());
+        Ok(OperatorSpec {
+            declaration: Declaration { domain, name, symbol, inputs, outputs, attributes },
+            description: self.description.clone(),
+            defaults,
+            decomposition: self.decomposition.clone(),
+        })
+    }
+
+    /// Names go into generated C and Python, so each is an identifier.
+    fn check_names(&self) -> Result<()> {
+        ensure!(!["", "ai.onnx"].contains(&&*self.domain), "it needs a domain that is not ONNX's");
+        let domain = self.domain.split('.').try_for_each(identifier);
+        domain.map_err(|error| error.context("its domain"))?;
+        identifier(&self.name)?;
+        for variable in self.types.keys() {
+            identifier(variable)?;
+            ensure!(DType::from_name(variable).is_none(), "`{variable}` is a type, not a variable");
+        }
+        let ports = self.inputs.iter().chain(&self.outputs).map(|port| &port.name);
+        let mut seen = BTreeSet::new();
+        for name in ports.chain(self.attributes.iter().map(|attribute| &attribute.name)) {
+            identifier(name)?;
+            ensure!(seen.insert(name), "`{name}` names two of its inputs, outputs and attributes");
+        }
+        ensure!(seen.len() <= MAX_NAMES, "it has over {MAX_NAMES} inputs, outputs and attributes");
+        Ok(())
+    }
+
+    fn ports(&self, tables: &[PortTable]) -> Result<Vec<Port>> {
+        ensure!(!tables.is_empty(), "it needs an input and an output");
+        let port = |PortTable { name, ty }: &PortTable| {
+            let names = self.types.get(ty).map_or(std::slice::from_ref(ty), Vec::as_slice);
+            ensure!(!names.is_empty(), "`{ty}` allows no type");
+            let dtypes = names.iter().map(|name| dtype(name)).collect::<Result<BTreeSet<_>>>()?;
+            Ok(Port { name: name.clone(), variable: ty.clone(), dtypes: Vec::from_iter(dtypes) })
+        };
+        tables.iter().map(port).collect()
+    }
+}
+
+fn dtype(name: &str) -> Result<DType> {
+    DType::from_name(&name.to_ascii_lowercase())
+        .ok_or_else(|| error!("`{name}` is neither a key of `types` nor one of {:?}", DType::ALL))
+}
+
+fn identifier(name: &str) -> Result<()> {
+    ensure!(
+        name.len() <= MAX_NAME_LEN
+            && name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
+        "{name:?} is not a name: use up to {MAX_NAME_LEN} letters, digits and `_`, starting with \
+         a letter"
+    );
+    Ok(())
+}
+
+fn attribute(ty: AttrType, value: &toml::Value) -> Option<Attr> {
+    let items = if ty.is_list { value.as_array()? } else { std::slice::from_ref(value) }.iter();
+    let float = |item: &toml::Value| {
+        let wide = item.as_float().or(item.as_integer().map(|whole| whole as f64))?;
+        Some(wide as f32).filter(|narrow| narrow.is_finite() == wide.is_finite())
+    };
+    let list = match ty.scalar {
+        Scalar::Bool => {
+            Attr::Ints(items.map(|item| item.as_bool().map(i64::from)).collect::<Option<_>>()?)
+        }
+        Scalar::Int32 | Scalar::Int64 => {
+            Attr::Ints(items.map(toml::Value::as_integer).collect::<Option<_>>()?)
+        }
+        Scalar::Float => Attr::Floats(items.map(float).collect::<Option<_>>()?),
+        Scalar::String => {
+            Attr::Texts(items.map(|item| item.as_str().map(String::from)).collect::<Option<_>>()?)
+        }
+    };
+    Some(match list {
+        Attr::Ints(items) if !ty.is_list => Attr::Int(items[0]),
+        Attr::Floats(items) if !ty.is_list => Attr::Float(items[0]),
+        Attr::Texts(mut items) if !ty.is_list => Attr::Text(items.remove(0)),
+        list => list,
+    })
+}
+
+/// Reads all the tables, no two of which may share a name or a symbol.
+pub fn operator_specs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<OperatorSpec>, D::Error> {
+    let specs = Vec::<OperatorSpec>::deserialize(from)?;
+    let mut seen = BTreeSet::new();
+    for OperatorSpec { declaration, .. } in &specs {
+        for name in [declaration.qualified_name(), declaration.symbol.to_lowercase()] {
+            if let Some(name) = seen.replace(name) {
+                return Err(de::Error::custom(format_args!("two operators are called `{name}`")));
+            }
+        }
+    }
+    Ok(specs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plugins::Manifest;
+
+    const SCALE: &str = "[plugin]\nname = 'a'\nversion = '1.0.0'\nkind = 'operators'\nabi = '1'
+        [[operators]]
+        domain = 'com.acme'
+        name = 'Scale2D'
+        types = { T = ['f32', 'F64'] }
+        inputs = [{ name = 'x', type = 'T' }]
+        outputs = [{ name = 'y', type = 'T' }]
+        attributes = [{ name = 'k', type = 'list(int32)', default = [2] }]\n";
+
+    #[test]
+    fn a_table_gives_a_declaration() {
+        let spec = &Manifest::parse(SCALE, "m.toml").unwrap().operators[0];
+        assert_eq!(spec.declaration.symbol, "com_acme_scale2_d");
+        let signature = "(x: T f32|f64, k: list(int32)) -> (y: T f32|f64)";
+        assert_eq!(spec.declaration.signature(), signature);
+        assert_eq!(spec.complete(&Attrs::new()), Ok(Attrs::new().with("k", vec![2])));
+    }
+
+    #[test]
+    fn a_fault_gives_its_line_and_cause() {
+        let twice = format!("[2] }}]\n{}", &SCALE[SCALE.find("[[").unwrap()..]);
+        for (right, wrong, expected) in [
+            ("com.acme", "ai.onnx", "it needs a domain that is not ONNX's"),
+            ("com.acme", "com..acme", "its domain: \"\" is not a name"),
+            ("'x'", "'x); exit('", "\"x); exit(\" is not a name"),
+            ("'y'", "'k'", "`k` names two of"),
+            ("'F64'", "'double'", "`double` is neither a key of `types` nor one of [f32,"),
+            ("{ name = 'x', type = 'T' }", "", "it needs an input and an output"),
+            ("list(int32)", "ints", "`ints` is not an attribute's type"),
+            ("[2]", "2", "the default of `k` must be list(int32), and is 2"),
+            ("[2]", "[3000000000]", "must be list(int32), and is [3000000000]"),
+            ("default", "defualt", "unknown key `defualt`: did you mean `default`?"),
+            ("[2] }]\n", &twice, "two operators are called `com.acme::Scale2D`"),
+        ] {
+            let fault = Manifest::parse(&SCALE.replace(right, wrong), "m.toml").unwrap_err();
+            let fault = fault.to_string();
+            assert!(fault.starts_with("m.toml, line ") && fault.contains(expected), "{fault}");
+        }
+    }
+}
