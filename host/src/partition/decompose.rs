@@ -1,4 +1,5 @@
 //! `decompose` offers a compound operator's decomposition to the backends that decline it whole.
+//! `qnn-canonicalize` does the same for quantised operators.
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Def, Graph, Id, Inliner, Node, NodeId, ValueId};
@@ -25,13 +26,22 @@ enum Offer {
 }
 
 impl Planner<'_> {
-    /// Gives each compound node to the first backend that takes it whole, in a match, or in parts.
-    /// The parts are pinned, so that they stay together.
-    pub(super) fn decompose(&self, graph: &mut Graph, pins: &mut Pins) -> Result<Obstacles> {
+    /// Gives each chosen compound node to the first backend that takes it whole, in a match, or in
+    /// parts. The parts are pinned, so that they stay together.
+    pub(super) fn decompose(
+        &self,
+        graph: &mut Graph,
+        chosen: &dyn Fn(&Node) -> bool,
+        pins: &mut Pins,
+        obstacles: &mut Obstacles,
+    ) -> Result<()> {
+        if !graph.nodes().iter().any(chosen) {
+            return Ok(());
+        }
         let answers = self.annotate(graph, &view(graph)?, pins, self.match_patterns(graph)?)?;
         let places = places(&cover(graph, &answers.candidates, pins));
         let old_pins = std::mem::take(pins);
-        let mut obstacles = Obstacles::default();
+        let mut earlier = std::mem::take(obstacles);
         let ids = graph.node_ids();
         let nodes = graph.take_nodes(0);
         let mut inliner = Inliner::new(graph);
@@ -43,9 +53,11 @@ impl Planner<'_> {
                         pin.target == target && matches!(pin.cause, Cause::Rule(_))
                     })
             };
-            let mut declined = Vec::new();
+            let targets = || self.policy.targets().map(|(target, _)| target);
+            let mut declined: Vec<_> =
+                targets().filter_map(|to| Some((to, earlier.remove(&(id, to))?))).collect();
             let mut parts = None;
-            for target in self.policy.targets().map(|(target, _)| target).filter(is_open) {
+            for target in targets().filter(|target| chosen(&node) && is_open(target)) {
                 match self.offer(inliner.graph, &node, target)? {
                     Offer::NotCompound => break,
                     Offer::Declined(obstacle) => declined.push((target, obstacle)),
@@ -69,7 +81,7 @@ impl Planner<'_> {
             }
         }
         inliner.finish();
-        Ok(obstacles)
+        Ok(())
     }
 
     /// Decomposes a node, and then whatever parts the backend declines, until it accepts all.

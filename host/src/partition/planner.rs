@@ -1,6 +1,6 @@
 //! Runs the placement passes in order.
 
-use tenon_ir::Graph;
+use tenon_ir::{Graph, Node};
 
 use super::abi::view;
 use super::annotate::{Annotations, Declined};
@@ -10,10 +10,12 @@ use super::place::places;
 use super::show::earlier_targets;
 use super::{Bans, Error, Policy, Result};
 use crate::passes::PassContext;
+use crate::passes::quant::{CANONICALIZE, is_quantized};
 use crate::plugins::Backend;
 
 /// The placement passes, in order. Each needs those before it.
 pub const PASSES: &[&str] = &[
+    CANONICALIZE,
     "decompose",
     "match-patterns",
     "annotate-target",
@@ -95,10 +97,15 @@ impl Planner<'_> {
         }
         let earlier = earlier_targets(graph);
         let mut pins = self.flatten(graph);
-        let obstacles =
-            self.optional("decompose", graph, |graph| self.decompose(graph, &mut pins))?;
-        if last == "decompose" {
-            return Ok(Vec::new());
+        let mut obstacles = Obstacles::default();
+        for (pass, quantized) in [(CANONICALIZE, true), ("decompose", false)] {
+            let chosen = |node: &Node| is_quantized(node) == quantized;
+            self.optional(pass, graph, |it| {
+                self.decompose(it, &chosen, &mut pins, &mut obstacles)
+            })?;
+            if last == pass {
+                return Ok(Vec::new());
+            }
         }
 
         let matches = self.pass("match-patterns", graph, |graph| self.match_patterns(graph))?;

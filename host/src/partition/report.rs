@@ -9,6 +9,7 @@ use tenon_plugin_api::ops::Reorder;
 
 use super::axes::Axes;
 use super::{Declined, Partitioned};
+use crate::passes::Note;
 
 /// The version of the report's JSON.
 const VERSION: u32 = 1;
@@ -25,6 +26,8 @@ pub struct Report {
     pub layouts: Vec<TensorReport>,
     /// The copies between layouts that each run makes.
     pub copies: Vec<LayoutCopy>,
+    /// Why passes left nodes as they were, such as a quantised subgraph that stays in float.
+    pub notes: Vec<Note>,
 }
 
 /// One region.
@@ -75,8 +78,8 @@ pub struct LayoutCopy {
 
 impl Default for Report {
     fn default() -> Self {
-        let (regions, declined, layouts, copies) = Default::default();
-        Self { version: VERSION, regions, declined, layouts, copies }
+        let (regions, declined, layouts, copies, notes) = Default::default();
+        Self { version: VERSION, regions, declined, layouts, copies, notes }
     }
 }
 
@@ -107,6 +110,7 @@ impl Report {
         self.declined.append(&mut later.declined);
         self.layouts.append(&mut later.layouts);
         self.copies.append(&mut later.copies);
+        self.notes.append(&mut later.notes);
     }
 
     /// One line for each backend that has nodes, with no line break at the end.
@@ -149,6 +153,12 @@ impl fmt::Display for Report {
         }
         for Declined { node, op, backend, reason } in &self.declined {
             writeln!(f, "  {op} `{node}` by {backend}: {reason}")?;
+        }
+        if !self.notes.is_empty() {
+            writeln!(f, "\nnotes")?;
+        }
+        for Note { pass, node, op, reason } in &self.notes {
+            writeln!(f, "  {op} `{node}` is left by {pass}: {reason}")?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use tenon_ir::{Graph, Origin};
 
 use super::{Error, Result};
@@ -20,12 +21,37 @@ pub struct PassContext {
     pub fold_growth_limit: usize,
     /// Whether the verifier runs after every pass. It does by default in a debug build.
     pub verify: bool,
+    /// Whether a quantised subgraph with a missing or failing rule is an error.
+    pub hard_fail: bool,
+    /// Whether operators on dequantised inputs are converted alone when no quantise follows.
+    pub use_qat: bool,
+    /// Whether this is the context of a constant expression inside a pass.
+    pub is_derived: bool,
     /// What watches the passes.
     pub instruments: Vec<Arc<dyn Instrument>>,
 }
 
+/// Why a pass left one of the model's nodes as it was.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Note {
+    /// The pass.
+    pub pass: &'static str,
+    /// The node's name.
+    pub node: String,
+    /// Its operator.
+    pub op: String,
+    /// What stood in the way.
+    pub reason: String,
+}
+
 /// Watches passes, and may stop their rewrites.
 pub trait Instrument: Send + Sync {
+    /// Is shown the context that each pass is about to run under.
+    fn before_pass(&self, _pass: &str, _cx: &PassContext) {}
+
+    /// Is told why a pass left a node as it was.
+    fn note(&self, _note: &Note) {}
+
     /// Is shown each pass's result.
     fn after_pass(&self, _pass: &str, _graph: &Graph, _elapsed: Duration) {}
 
@@ -42,6 +68,9 @@ impl Default for PassContext {
             disabled: BTreeSet::new(),
             fold_growth_limit: 64 << 20,
             verify: cfg!(debug_assertions),
+            hard_fail: false,
+            use_qat: false,
+            is_derived: false,
             instruments: Vec::new(),
         }
     }
@@ -52,14 +81,26 @@ impl PassContext {
     pub fn set_option(&mut self, key: &str, value: &str) -> Result<()> {
         let error = |reason| Error::Option { key: key.into(), reason };
         let invalid = |kind| error(format!("`{value}` is not {kind}"));
+        let flag = || value.parse::<bool>().map_err(|_| invalid("`true` or `false`"));
         match key {
             "fold_growth_limit" => {
                 self.fold_growth_limit = value.parse().map_err(|_| invalid("a number of bytes"))?;
             }
-            "verify" => self.verify = value.parse().map_err(|_| invalid("`true` or `false`"))?,
-            _ => return Err(error("the options are `fold_growth_limit` and `verify`".into())),
+            "hard_fail" => self.hard_fail = flag()?,
+            "use_qat" => self.use_qat = flag()?,
+            "verify" => self.verify = flag()?,
+            _ => {
+                let known = "`fold_growth_limit`, `hard_fail`, `use_qat` and `verify`";
+                return Err(error(format!("the options are {known}")));
+            }
         }
         Ok(())
+    }
+
+    /// The context for evaluating a constant expression inside a pass: no pass is disabled, and
+    /// all else is inherited.
+    pub fn derived(&self) -> Self {
+        Self { disabled: BTreeSet::new(), is_derived: true, ..self.clone() }
     }
 
     /// Whether a pass has not been disabled.
@@ -75,6 +116,7 @@ impl PassContext {
         graph: &mut Graph,
         body: impl FnOnce(&mut Graph) -> Result<T, E>,
     ) -> Result<T, E> {
+        self.instruments.iter().for_each(|instrument| instrument.before_pass(pass, self));
         let start = Instant::now();
         let result = body(graph)?;
         let elapsed = start.elapsed();

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Node, Tensor, ValueId};
 use tenon_ops::{Item, Timing, evaluate_node, evaluate_onnx_node, onnx_operator, recipe};
 use tenon_plugin_api::abi::Key;
+use tenon_plugin_api::ops::DequantizeLinear;
 
 use super::rewrite::{Replacement, Rewriter};
 use super::{PassContext, Result};
@@ -68,9 +69,22 @@ fn constant_operands(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
 
 /// The pass, on either form.
 pub fn fold_constants(graph: &mut Graph, cx: &PassContext, folder: &Folder) -> Result<()> {
+    // The general form keeps quantised weights, which only specialising can put to use.
+    let is_general = graph.opset.is_some();
+    fold_where(graph, cx, folder, &|node| !(is_general && node.is::<DequantizeLinear>()))
+}
+
+/// Folds the nodes that `chosen` picks.
+pub(super) fn fold_where(
+    graph: &mut Graph,
+    cx: &PassContext,
+    folder: &Folder,
+    chosen: &dyn Fn(&Node) -> bool,
+) -> Result<()> {
     let mut rewriter = Rewriter::new(graph, cx);
     while let Some((node, _)) = rewriter.next_node() {
         let results = match rewriter.graph.opset {
+            _ if !chosen(&node) => None,
             None => fold_core(rewriter.graph, &node, cx, folder)?,
             Some(opset) => fold_onnx(rewriter.graph, &node, opset, cx)?,
         };

@@ -8,15 +8,17 @@ mod error;
 mod fold;
 mod fuse;
 mod pipeline;
+pub(crate) mod quant;
 mod recognize;
 mod rewrite;
 pub(crate) mod signature;
 mod site;
 pub(crate) mod specialize;
 
-pub use context::{Instrument, PassContext};
+pub use context::{Instrument, Note, PassContext};
 pub use error::{Error, Result};
 pub use fold::Folder;
 pub use fuse::{defuse_ops, fuse_ops};
 pub use pipeline::{PASSES, Pass, simplify};
+pub use quant::evaluate_constant;
 pub use specialize::specialize;

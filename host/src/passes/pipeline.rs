@@ -3,7 +3,7 @@
 use tenon_ir::Graph;
 
 use super::rewrite::apply_rules;
-use super::{Folder, PassContext, Result, algebra, batch_norm, cse, fold, fuse, recognize};
+use super::{Folder, PassContext, Result, algebra, batch_norm, cse, fold, fuse, quant, recognize};
 
 /// A pass that leaves a graph's results as they are, up to rounding.
 pub struct Pass {
@@ -54,6 +54,12 @@ const BATCH_NORM: Pass = Pass {
     body: |graph, cx, folder| apply_rules(graph, cx, folder, batch_norm::RULES),
 };
 
+const TO_INTEGER: Pass =
+    Pass { name: quant::TO_INTEGER, level: 2, general: false, body: quant::fake_quant_to_integer };
+
+const LEGALIZE: Pass =
+    Pass { name: "qnn-legalize", level: 2, general: false, body: quant::legalize };
+
 const FUSE: Pass = Pass {
     name: "fuse-ops",
     level: u8::MAX,
@@ -75,8 +81,8 @@ const DEFUSE: Pass = Pass {
 };
 
 /// Every such pass.
-pub const PASSES: [Pass; 8] =
-    [DEAD_CODE, FOLD, SIMPLIFY, COMMON, RECOGNIZE, BATCH_NORM, FUSE, DEFUSE];
+pub const PASSES: [Pass; 10] =
+    [DEAD_CODE, TO_INTEGER, FOLD, SIMPLIFY, COMMON, LEGALIZE, RECOGNIZE, BATCH_NORM, FUSE, DEFUSE];
 
 impl Pass {
     /// Runs the pass, whatever the context's level and disabled passes.
@@ -88,8 +94,9 @@ impl Pass {
 /// Runs the passes that the context asks for, of those that suit the graph's form.
 pub fn simplify(graph: &mut Graph, cx: &PassContext, folder: &Folder) -> Result<()> {
     let is_normal = graph.opset.is_none();
+    // Folding would turn quantised weights into floats, so the rewrite into integers comes first.
     // Simplifying can expose constants, and recognising leaves transposes that cancel.
-    [DEAD_CODE, FOLD, SIMPLIFY, FOLD, COMMON, RECOGNIZE, BATCH_NORM, SIMPLIFY]
+    [DEAD_CODE, TO_INTEGER, FOLD, SIMPLIFY, FOLD, COMMON, LEGALIZE, RECOGNIZE, BATCH_NORM, SIMPLIFY]
         .iter()
         .filter(|pass| {
             pass.level <= cx.opt_level && cx.is_enabled(pass.name) && (is_normal || pass.general)

@@ -1,13 +1,13 @@
 //! Says where each node would run, without compiling anything.
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon_ir::{Graph, Node, Tensor};
 use tenon_ops::evaluate_graph;
 
 use crate::partition::Report;
-use crate::passes::{self, specialize};
+use crate::passes::{self, Instrument, Note, specialize};
 use crate::runtime::{Engine, Planner, Program, Reports, Result, SessionOptions, order_inputs};
 
 /// The placement of a model for these inputs. No backend needs its runtime for this.
@@ -17,11 +17,13 @@ use crate::runtime::{Engine, Planner, Program, Reports, Result, SessionOptions, 
 pub fn explain(
     model: Graph,
     inputs: &[(String, Tensor)],
-    options: SessionOptions,
+    mut options: SessionOptions,
 ) -> Result<Report> {
     let inputs = order_inputs(&model, inputs)?;
+    let notes = Arc::new(Notes::default());
+    options.passes.instruments.push(notes.clone());
     let planner = Planner::new(&model, options);
-    let report = match specialize(&model, &inputs) {
+    let mut report = match specialize(&model, &inputs) {
         Err(passes::Error::DataDependent(_)) => {
             let explainer = Explainer { planner: &planner, reports: RefCell::default() };
             Program::new(model).run_model(&explainer, &inputs)?;
@@ -30,7 +32,18 @@ pub fn explain(
         graph => Report::of(&planner.partition(planner.simplify(graph?)?)?),
     };
     planner.check_rules()?;
+    report.notes = std::mem::take(&mut notes.0.lock().unwrap_or_else(PoisonError::into_inner));
     Ok(report)
+}
+
+/// Collects what the passes say.
+#[derive(Default)]
+struct Notes(Mutex<Vec<Note>>);
+
+impl Instrument for Notes {
+    fn note(&self, note: &Note) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(note.clone());
+    }
 }
 
 struct Explainer<'a> {

@@ -60,6 +60,14 @@ onnx_ops! {
     "Sum" => |cx| lower_chain(cx, Add),
 }
 
+quant_rules! { Computes:
+    Add => |_, cx| cx.binary(|a, b, output| QAdd { a, b, output }),
+    Sub => |_, cx| cx.binary(|a, b, output| QSub { a, b, output }),
+    Mul => |_, cx| cx.binary(|a, b, output| QMul { a, b, output }),
+}
+
+quant_rules!(Selects: Min => |_, cx| cx.merged(0..2), Max => |_, cx| cx.merged(0..2));
+
 #[cfg(test)]
 mod tests {
     use super::*;

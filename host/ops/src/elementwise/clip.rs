@@ -68,6 +68,8 @@ fn attribute(cx: &mut Lowering, bound: Option<ValueId>, default: f32) -> Result<
 core_ops!(Clip);
 onnx_ops!("Clip" => lower);
 
+quant_rules!(Selects: Clip => |Clip { min, max }, cx| cx.clamped(min, max));
+
 #[cfg(test)]
 mod tests {
     use super::*;

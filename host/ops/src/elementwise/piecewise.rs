@@ -184,6 +184,20 @@ onnx_ops! {
     "Shrink" => lower_shrink,
 }
 
+/// Both sides are rounded to the result's type, so the choice between them rounds nothing.
+fn quantized_prelu(_: PRelu, cx: &mut Rewriting) -> Result<Vec<Quantized>> {
+    let x = cx.operand(0);
+    let (Some(input), Some(ty)) = (x.ty.as_bytes(), cx.closing().cloned()) else {
+        return cx.unrounded();
+    };
+    let sloped = cx.binary(|a, b, output| QMul { a, b, output })?[0].value;
+    let (kept, negative) = (x.convert(cx, &ty)?, cx.with_scalar(Less, x.value, input.zero_point)?);
+    Ok(vec![Quantized { value: cx.apply(Where, &[negative, sloped, kept.value])?, ty }])
+}
+
+quant_rules!(Selects: Relu => |_, cx| cx.clamped(0., f32::INFINITY));
+quant_rules!(Computes: LeakyRelu => |_, cx| cx.unrounded(), PRelu => quantized_prelu);
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -35,6 +35,8 @@ fn select<B: Element>(inputs: &[View], output: &mut ViewMut) {
 core_ops!(Where);
 onnx_ops!("Where" => |cx| cx.forward(Where));
 
+quant_rules!(Selects: Where => |_, cx| cx.merged(1..3));
+
 #[cfg(test)]
 mod tests {
     use super::*;

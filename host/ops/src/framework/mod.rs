@@ -47,6 +47,7 @@ pub(crate) mod prelude {
     pub(crate) use super::op::CoreOp;
     pub(crate) use super::temporary::Temporary;
     pub(crate) use super::walk::{copy_strided, for_each_row};
+    pub(crate) use super::{AnyOp, OnnxOp, Timing, elements, shape};
     pub(crate) use super::{Builder, Export, Item, Kind, Lowering, Op, View, ViewMut};
-    pub(crate) use super::{OnnxOp, Timing, elements, shape};
+    pub(crate) use crate::{AffineType, Quantized, Rewriting};
 }

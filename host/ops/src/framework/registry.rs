@@ -44,6 +44,18 @@ macro_rules! onnx_ops {
     ($($name:expr => $lower:expr),+ $(,)?) => { onnx_ops!(Static: $($name => $lower),+); };
 }
 
+/// Registers rules for quantised operands: `quant_rules!(Role: Operator => rewrite, ...)`, where
+/// `rewrite` takes the operator and a `&mut Rewriting`.
+macro_rules! quant_rules {
+    ($role:ident: $($op:ident => $rewrite:expr),+ $(,)?) => {
+        $(inventory::submit!($crate::QuantRule {
+            op: $op::NAME,
+            role: $crate::Role::$role,
+            rewrite: |cx| cx.call::<$op>($rewrite),
+        });)+
+    };
+}
+
 static REGISTRY: LazyLock<FxHashMap<&str, &OnnxOp>> =
     LazyLock::new(|| inventory::iter::<OnnxOp>().map(|op| (op.name, op)).collect());
 

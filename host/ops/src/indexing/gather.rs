@@ -106,6 +106,17 @@ onnx_ops! {
     "GatherND" => lower_gather_nd,
 }
 
+quant_rules! { Selects:
+    Gather => |op, cx| {
+        let rank = cx.rank(cx.operand(1).value);
+        cx.moved(|ty, axis| {
+            (axis != op.axis).then(|| ty.moved_to(if axis < op.axis { axis } else { axis + rank - 1 }))
+        })
+    },
+    GatherElements => |_, cx| cx.moved(|_, _| None),
+    GatherND => |_, cx| cx.moved(|_, _| None),
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

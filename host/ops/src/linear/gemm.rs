@@ -3,6 +3,7 @@
 use super::matmul::{matmul, product_work, transpose_if};
 use super::product::{Matrix, add_product, add_scaled};
 use crate::framework::prelude::*;
+use crate::quantization::products::Weights;
 
 impl Op for Gemm {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=3;
@@ -109,6 +110,35 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 onnx_ops!("Gemm" => lower);
+
+fn quantized(op: Gemm, cx: &mut Rewriting) -> Result<Vec<Quantized>> {
+    let mut matrix = |index, transposed| {
+        let Quantized { value, mut ty } = cx.operand(index);
+        ty.axis = ty.axis.map(|axis| if transposed { 1 - axis } else { axis });
+        cx.transpose(value, if transposed { [1, 0] } else { [0, 1] })
+            .map(|value| Quantized { value, ty })
+    };
+    let (x, mut w) = (matrix(0, op.trans_a)?, matrix(1, op.trans_b)?);
+    if op.alpha != 1. {
+        w.ty = w.ty.scaled(op.alpha.into()).ok_or_else(|| error!("alpha is {}", op.alpha))?;
+    }
+    let c = cx.real_operand(2)?.filter(|_| op.beta != 0.);
+    let c = c.map(|c| cx.with_scalar(Mul, c, op.beta)).transpose()?;
+    let mut weights = Weights { channels: cx.result_shape()[1], w, axis: 1, bias: None };
+    match c.map(|c| (c, cx.shape(c))) {
+        Some((c, shape)) if shape.len() == 2 && shape[0] > 1 => {
+            let product = QMatMul { input: Rewriting::bytes(&x)?, output: Rounding::REAL };
+            let operands = [&[x.value], &weights.operands(cx)?[..]].concat();
+            let terms = [cx.apply(product, &operands)?, c];
+            return cx.rounded(|output| QAdd { a: Affine::REAL, b: Affine::REAL, output }, &terms);
+        }
+        Some((c, shape)) => weights.bias = Some(cx.reshape(c, [shape.iter().product()])?),
+        None => {}
+    }
+    weights.apply(cx, &x, |input, output| QMatMul { input, output })
+}
+
+quant_rules!(Sums: Gemm => quantized);
 
 #[cfg(test)]
 mod tests {

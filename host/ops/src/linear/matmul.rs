@@ -2,6 +2,7 @@
 
 use super::product::{Matrix, add_product};
 use crate::framework::prelude::*;
+use crate::quantization::products::Weights;
 
 impl Op for MatMul {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
@@ -145,6 +146,13 @@ onnx_ops! {
     "MatMul" => lower_matmul,
     "GroupedMatMul" => lower_grouped,
 }
+
+quant_rules!(Sums: MatMul => |_, cx| {
+    let (x, w) = (cx.operand(0), cx.operand(1));
+    let axis = cx.rank(w.value) - 1;
+    let weights = Weights { channels: cx.shape(w.value)[axis], w, axis, bias: None };
+    weights.apply(cx, &x, |input, output| QMatMul { input, output })
+});
 
 #[cfg(test)]
 mod tests {

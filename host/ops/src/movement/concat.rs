@@ -118,6 +118,23 @@ onnx_ops! {
     "Split" => lower_split,
 }
 
+fn quantized_split(op: Split, cx: &mut Rewriting) -> Result<Vec<Quantized>> {
+    let mut parts = cx.moved(|ty, _| Some(ty.clone()))?;
+    let mut start = 0;
+    for (part, len) in parts.iter_mut().zip(op.split) {
+        if part.ty.axis == Some(op.axis) {
+            part.ty = part.ty.select(op.axis, start..start + len);
+        }
+        start += len;
+    }
+    Ok(parts)
+}
+
+quant_rules! { Selects:
+    Concat => |_, cx| cx.merged(0..cx.operand_count()),
+    Split => quantized_split,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

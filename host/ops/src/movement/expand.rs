@@ -94,6 +94,17 @@ onnx_ops! {
     "Tile" => lower_tile,
 }
 
+quant_rules! { Selects:
+    Expand => |Expand { shape }, cx| {
+        let added = shape.len() - cx.rank(cx.operand(0).value);
+        cx.moved(|ty, axis| Some(ty.moved_to(axis + added)))
+    },
+    Tile => |Tile { repeats }, cx| cx.moved(|ty, axis| {
+        let len = ty.channels.len();
+        Some(ty.select(axis, (0..len * repeats[axis]).map(|index| index % len)))
+    }),
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -137,6 +137,17 @@ onnx_ops! {
     "CenterCropPad" => lower_center_crop_pad,
 }
 
+quant_rules!(Selects: Pad => |Pad { pads, mode }, cx| {
+    if mode != PadMode::Constant {
+        let is_unpadded = |axis| pads[axis] == 0 && pads[pads.len() / 2 + axis] == 0;
+        return cx.moved(|ty, axis| is_unpadded(axis).then(|| ty.clone()));
+    }
+    if cx.operand_count() == 1 {
+        cx.push_number(0.);
+    }
+    cx.merged(0..2)
+});
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -130,6 +130,24 @@ onnx_ops! {
     },
 }
 
+/// The type after a reshape, if one axis of the result spans the whole of the channels' axis.
+fn reshaped(ty: &AffineType, axis: usize, from: &[usize], to: &[usize]) -> Option<AffineType> {
+    let (before, len, after) = shape::split_at_axis(from, axis);
+    (0..to.len()).find_map(|axis| {
+        let (outer, size, inner) = shape::split_at_axis(to, axis);
+        let spans = before % outer == 0 && after % inner == 0;
+        spans.then(|| ty.select(axis, (0..size).map(|index| index / (after / inner) % len)))
+    })
+}
+
+quant_rules! { Selects:
+    Identity => |_, cx| cx.moved(|ty, _| Some(ty.clone())),
+    Reshape => |Reshape { shape }, cx| {
+        let from = cx.shape(cx.operand(0).value);
+        cx.moved(|ty, axis| reshaped(ty, axis, &from, &shape))
+    },
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

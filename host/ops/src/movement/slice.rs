@@ -98,6 +98,11 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 core_ops!(Slice);
 onnx_ops!("Slice" => lower);
 
+quant_rules!(Selects: Slice => |Slice { starts, steps, sizes }, cx| cx.moved(|ty, axis| {
+    let index = |n| (starts[axis] as i64 + n as i64 * steps[axis]) as usize;
+    Some(ty.select(axis, (0..sizes[axis]).map(index)))
+}));
+
 #[cfg(test)]
 mod tests {
     use super::*;

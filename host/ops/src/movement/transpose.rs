@@ -105,6 +105,10 @@ onnx_ops! {
     "SpaceToDepth" => lower_space_to_depth,
 }
 
+quant_rules!(Selects: Transpose => |Transpose { perm }, cx| {
+    cx.moved(|ty, axis| Some(ty.moved_to(perm.iter().position(|&from| from == axis)?)))
+});
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -95,6 +95,10 @@ fn lower<O: Operator>(cx: &mut Lowering, along: fn(usize) -> O) -> Result<ValueI
     cx.reshape(y, shape)
 }
 
+quant_rules!(Computes: Softmax => |Softmax { axis }, cx| {
+    cx.unary(|input, output| QSoftmax { axis, input, output })
+});
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -98,7 +98,7 @@ fn require_per_filter(what: &str, ty: &TensorType, filters: usize) -> Result<()>
 }
 
 /// `x` less a zero point, which broadcasts to it from `shape`.
-fn centered(x: View, zero_point: View, shape: &[usize]) -> Result<Temporary<f64>> {
+pub fn centered(x: View, zero_point: View, shape: &[usize]) -> Result<Temporary<f64>> {
     let (mut numbers, zero_point) = (Temporary::zeros(x.elements())?, zero_point.numbers::<f64>()?);
     f64::widen(x.dtype, x.bytes, &mut numbers);
     let strides = [shape::strides(&x.shape), shape::broadcast_strides(shape, x.rank())];

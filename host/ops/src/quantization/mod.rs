@@ -1,6 +1,13 @@
-//! Quantisation, and products of quantised integers.
+//! Quantisation, the operators on quantised tensors, and what their rules are written against.
 
 pub(crate) mod affine;
 mod dynamic;
 mod integer;
+mod lookup;
 mod packed;
+pub(crate) mod products;
+pub(crate) mod rewriting;
+pub(crate) mod rules;
+mod stored;
+pub(crate) mod types;
+mod wrapped;

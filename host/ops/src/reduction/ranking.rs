@@ -164,6 +164,12 @@ onnx_ops! {
     "Hardmax" => lower_hardmax,
 }
 
+quant_rules! { Computes:
+    ArgMax => |op, cx| cx.ranked(|axis| axis == op.axis),
+    ArgMin => |op, cx| cx.ranked(|axis| axis == op.axis),
+    TopK => |op, cx| cx.ranked(|axis| axis == op.axis),
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -184,6 +184,21 @@ onnx_ops! {
     }),
 }
 
+/// The type after a reduction that leaves the channels along `axis` apart.
+fn kept(ty: &AffineType, axis: usize, axes: &[usize], keepdims: bool) -> Option<AffineType> {
+    let dropped = axes.iter().filter(|&&reduced| reduced < axis && !keepdims).count();
+    (!axes.contains(&axis)).then(|| ty.moved_to(axis - dropped))
+}
+
+quant_rules! { Selects:
+    ReduceMax => |op, cx| cx.moved(|ty, axis| kept(ty, axis, &op.axes, op.keepdims)),
+    ReduceMin => |op, cx| cx.moved(|ty, axis| kept(ty, axis, &op.axes, op.keepdims)),
+}
+
+quant_rules!(Sums: ReduceMean => |ReduceMean { axes, keepdims }, cx| {
+    cx.unary(|input, output| QReduceMean { axes, keepdims, input, output })
+});
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -148,6 +148,17 @@ fn gather_along(b: &mut Builder, x: ValueId, axis: &Axis, extrapolation: f32) ->
     Ok(y)
 }
 
+quant_rules!(Computes: Resize => |op, cx| {
+    ensure!(op.roi.is_empty(), "it crops");
+    let x = cx.operand(0).ty;
+    // Interpolating integers rounds at the operand's scale, which is right only if that stays.
+    let exact = op.mode == Interpolation::Nearest || x.is_real() || cx.closing() == Some(&x);
+    ensure!(exact, "it interpolates, and its result has another type than its operand");
+    let from = cx.shape(cx.operand(0).value);
+    let stays = |axis| from[axis] == op.sizes[axis] && op.scales.get(axis).is_none_or(|&it| it == 1.);
+    cx.moved(|ty, axis| stays(axis).then(|| ty.clone()))
+});
+
 #[cfg(test)]
 mod tests {
     use super::*;

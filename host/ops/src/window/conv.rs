@@ -5,6 +5,7 @@ use super::geometry::{Sliding, Window, decompose_1d, image_shape};
 use crate::framework::prelude::*;
 use crate::linear::matmul::product_work;
 use crate::linear::product::{Matrix, add_product};
+use crate::quantization::products::Weights;
 
 /// How many outputs' patches are unfolded at a time.
 pub const PATCHES: usize = 256;
@@ -192,6 +193,12 @@ onnx_ops! {
     "Conv" => lower,
     "CausalConvWithState" => lower_causal,
 }
+
+quant_rules!(Sums: Conv => |Conv { strides, dilations, pads, group }, cx| {
+    let (x, w, bias) = (cx.operand(0), cx.operand(1), cx.real_operand(2)?);
+    let weights = Weights { channels: cx.result_shape()[1], w, axis: 0, bias };
+    weights.apply(cx, &x, |input, output| QConv { strides, dilations, pads, group, input, output })
+});
 
 #[cfg(test)]
 mod tests {

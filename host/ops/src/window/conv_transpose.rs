@@ -6,6 +6,7 @@ use super::geometry::{Sliding, Window, decompose_1d, image_shape};
 use crate::framework::prelude::*;
 use crate::linear::matmul::product_work;
 use crate::linear::product::{Matrix, add_product};
+use crate::quantization::products::Weights;
 
 impl Op for ConvTranspose {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=3;
@@ -127,6 +128,16 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 onnx_ops!("ConvTranspose" => lower);
+
+quant_rules!(Sums: ConvTranspose => |op, cx| {
+    let ConvTranspose { strides, dilations, pads, output_padding, group } = op;
+    let (x, w, bias) = (cx.operand(0), cx.operand(1), cx.real_operand(2)?);
+    // The scales along axis 1 repeat for each group.
+    let weights = Weights { channels: cx.result_shape()[1], w, axis: 1, bias };
+    weights.apply(cx, &x, |input, output| {
+        QConvTranspose { strides, dilations, pads, output_padding, group, input, output }
+    })
+});
 
 #[cfg(test)]
 mod tests {

@@ -214,6 +214,20 @@ onnx_ops! {
     },
 }
 
+quant_rules!(Selects: MaxPool => |op, cx| {
+    // No integer stands for the minus infinity of a window that meets only padding.
+    let fits = op.pads.iter().zip(op.kernel_shape.iter().cycle()).all(|(pad, taps)| pad < taps);
+    ensure!(fits, "a window may lie wholly in the padding");
+    cx.moved(|ty, axis| (axis < 2).then(|| ty.clone()))
+});
+
+quant_rules!(Sums: AveragePool => |op, cx| {
+    let AveragePool { kernel_shape, strides, dilations, pads, count_include_pad } = op;
+    cx.unary(|input, output| {
+        QAveragePool { kernel_shape, strides, dilations, pads, count_include_pad, input, output }
+    })
+});
+
 #[cfg(test)]
 mod tests {
     use super::*;

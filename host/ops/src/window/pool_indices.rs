@@ -56,6 +56,12 @@ fn plain(op: &MaxPoolWithIndices) -> MaxPool {
     MaxPool { kernel_shape, strides, dilations, pads }
 }
 
+quant_rules!(Computes: MaxPoolWithIndices => |op, cx| {
+    let fits = op.pads.iter().zip(op.kernel_shape.iter().cycle()).all(|(pad, taps)| pad < taps);
+    ensure!(fits, "a window may lie wholly in the padding");
+    cx.ranked(|axis| axis >= 2)
+});
+
 #[cfg(test)]
 mod tests {
     use super::*;
