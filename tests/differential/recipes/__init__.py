@@ -2,7 +2,7 @@
 
 from builder import Recipe
 
-from recipes import control, elementwise, indexing, layers, movement, reduction, spelled
+from recipes import control, elementwise, indexing, layers, movement, reduction, special, spelled
 
 # A recipe is listed as often as it should be drawn.
 STRAIGHT: list[Recipe] = [
@@ -11,6 +11,7 @@ STRAIGHT: list[Recipe] = [
     *layers.RECIPES,
     *movement.RECIPES,
     *reduction.RECIPES,
+    *special.RECIPES,
     *spelled.RECIPES,
 ]
 RECIPES = STRAIGHT + control.recipes(STRAIGHT)

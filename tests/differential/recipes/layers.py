@@ -84,12 +84,20 @@ def batch_norm(g: Builder, x: Value | None = None) -> Value:
     return g.op("BatchNormalization", x, scale, bias, mean, variance, epsilon=g.maybe(0.1))
 
 
+def may_start_outside(window: dict[str, Any]) -> bool:
+    kernel = window["kernel_shape"]
+    ends = (window["pads"] or [0] * 2 * len(kernel))[len(kernel) :]
+    axes = zip(kernel, window["strides"] or [], ends, strict=False)
+    return any(stride + end > size for size, stride, end in axes)
+
+
 def pool(g: Builder) -> Value:
     x, kind = image(g), g.one_of("Max", "Max", "Average", "Average", "Lp")
     if g.chance(0.2):
         return g.op(f"Global{kind}Pool", x)
     attributes = window(g, x, dilated=g.opset >= {"Max": 10, "Average": 19, "Lp": 18}[kind])
-    if "auto_pad" not in attributes:
+    # Before opset 22, shape inference counts windows that start past the input. Kernels do not.
+    if "auto_pad" not in attributes and (g.opset >= 22 or not may_start_outside(attributes)):
         attributes["ceil_mode"] = g.maybe(1, since=18 if kind == "Lp" else 10)
     # ONNX's own test counts what a dilated window overhangs, and ONNX Runtime fails that test.
     if kind == "Average" and not (attributes.get("ceil_mode") and attributes.get("dilations")):
