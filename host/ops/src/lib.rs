@@ -51,6 +51,9 @@ pub use framework::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute, 
 pub use quantization::rewriting::Rewriting;
 pub use quantization::rules::{QuantRule, Role, quant_rule};
 pub use quantization::types::{AffineType, Quantized};
+pub use framework::{
+    evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
+};
 
 /// The versions of ONNX's default domain that are lowered.
-pub const OPSETS: std::ops::RangeInclusive<u32> = 1..=29;
+pub const OPSETS: std::ops::RangeInclusive<u32> = 7..=29;

@@ -26,5 +26,5 @@ pub(crate) use custom::{NoPlugins, bind};
 pub use export::export;
 pub(crate) use import::import_file;
 pub use import::{ImportError, import, import_bytes};
+pub use support::CONTROL_FLOW;
 pub(crate) use support::check_support;
-pub use support::{CONTROL_FLOW, OLDEST_OPSET};

@@ -9,9 +9,6 @@ use tenon_plugin_api::{Result, ensure, error};
 use super::custom::is_custom;
 use super::{Catalog, proto};
 
-/// The oldest opset that is imported. Before it, operators broadcast by other rules.
-pub const OLDEST_OPSET: u32 = 7;
-
 /// The operators that have bodies.
 pub const CONTROL_FLOW: [&str; 4] = ["If", "Loop", "Scan", "SequenceMap"];
 
@@ -32,11 +29,11 @@ fn is_operator(op: &str) -> bool {
 }
 
 pub(super) fn check_opset(version: i64) -> Result<u32> {
-    let newest = *OPSETS.end();
-    let opset = u32::try_from(version).ok().filter(|opset| (OLDEST_OPSET..=newest).contains(opset));
+    let (oldest, newest) = OPSETS.into_inner();
+    let opset = u32::try_from(version).ok().filter(|opset| OPSETS.contains(opset));
     opset.ok_or_else(|| {
         error!(
-            "opset {version} is not supported: Tenon takes {OLDEST_OPSET} to {newest}, and \
+            "opset {version} is not supported: Tenon takes {oldest} to {newest}, and \
              `onnx.version_converter` converts between opsets"
         )
     })

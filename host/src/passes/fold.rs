@@ -4,7 +4,9 @@ use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Node, Tensor, ValueId};
-use tenon_ops::{Item, Timing, evaluate_node, evaluate_onnx_node, onnx_operator, recipe};
+use tenon_ops::{
+    Item, Timing, evaluate_graph, evaluate_node, lower_on_constants, onnx_operator, recipe,
+};
 use tenon_plugin_api::abi::Key;
 use tenon_plugin_api::ops::DequantizeLinear;
 
@@ -103,10 +105,8 @@ fn fold_core(
     cx: &PassContext,
     folder: &Folder,
 ) -> Result<Replacement> {
-    let bytes = |values: &[ValueId]| values.iter().map(|&v| graph.ty(v).byte_size()).sum::<usize>();
     let folds = node.inputs.iter().all(|&input| graph.constant(input).is_some())
-        && bytes(&node.outputs).saturating_sub(bytes(&node.inputs)) <= cx.fold_growth_limit
-        && cx.allow_rewrite("fold-constants", &node.origin);
+        && may_fold(cx, node, bytes(graph, &node.inputs), bytes(graph, &node.outputs));
     if folds { folder.fold(graph, node) } else { Ok(None) }
 }
 
@@ -118,13 +118,23 @@ fn fold_onnx(graph: &mut Graph, node: &Node, opset: u32, cx: &PassContext) -> Re
     let inputs = node.inputs.iter().map(operand).collect::<Option<Vec<_>>>();
     let repeatable = onnx_operator(&node.op).is_some_and(|op| op.timing != Timing::Random);
     let Some(inputs) = inputs.filter(|_| repeatable) else { return Ok(None) };
-    let results = evaluate_onnx_node(node, opset, &inputs)?;
-    let bytes = |items: &[Item<Tensor>]| -> usize {
-        items.iter().flat_map(Item::tensors).map(|tensor| tensor.bytes().len()).sum()
-    };
-    let folds = results.iter().all(|result| matches!(result, Item::Tensor(_)))
-        && bytes(&results).saturating_sub(bytes(&inputs)) <= cx.fold_growth_limit
-        && cx.allow_rewrite("fold-constants", &node.origin);
-    let tensors = results.iter().flat_map(Item::tensors);
-    Ok(folds.then(|| tensors.map(|tensor| graph.add_constant("", tensor.clone())).collect()))
+    let (lowered, results) = lower_on_constants(node, opset, &inputs)?;
+    let before = inputs.iter().flat_map(Item::tensors).map(|tensor| tensor.bytes().len()).sum();
+    if !results.iter().all(|result| matches!(result, Item::Tensor(_)))
+        || !may_fold(cx, node, before, bytes(&lowered, &lowered.outputs))
+    {
+        return Ok(None);
+    }
+    let tensors = evaluate_graph(&lowered, &[])?;
+    Ok(Some(tensors.into_iter().map(|tensor| graph.add_constant("", tensor)).collect()))
+}
+
+/// Whether operands of `before` bytes may become results of `after` bytes.
+fn may_fold(cx: &PassContext, node: &Node, before: usize, after: usize) -> bool {
+    after.saturating_sub(before) <= cx.fold_growth_limit
+        && cx.allow_rewrite("fold-constants", &node.origin)
+}
+
+fn bytes(graph: &Graph, values: &[ValueId]) -> usize {
+    values.iter().map(|&value| graph.ty(value).byte_size()).sum()
 }

@@ -22,7 +22,7 @@ def make_venv(folder: Path, requirements: list[str], work: Path) -> Path:
     """Makes a virtual environment that holds the requirements, and returns its Python."""
     venv.create(folder, symlinks=True, with_pip=True)
     python = folder / "bin" / "python"
-    pip = ["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    pip = ["-I", "-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
     # In another folder, a requirement's name could be taken for a file that lies there.
     subprocess.run([python, *pip, *requirements], check=True, cwd=work)
     return python

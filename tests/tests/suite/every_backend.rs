@@ -4,7 +4,7 @@ use std::path::Path;
 
 use assert_cmd::Command;
 use tenon::plugins::{Isolation, Kind, Need, Services};
-use tenon_tests::{Sandbox, bundled_registry, repository, test_python};
+use tenon_tests::{Sandbox, bundled_registry, operator_cases, repository, test_python};
 
 const SAMPLE: usize = 100;
 
@@ -28,12 +28,6 @@ fn backends() -> Vec<(String, usize)> {
     backends
 }
 
-fn make_cases(script: &str, folder: &Path) -> String {
-    let mut python = Command::new(test_python());
-    let made = python.arg(repository().join("tests").join(script)).arg(folder).assert().success();
-    String::from_utf8_lossy(&made.get_output().stdout).trim().into()
-}
-
 fn check_sample(cases: &Path) {
     for (backend, least) in backends() {
         let mut runner = Command::new(env!("CARGO_BIN_EXE_check-cases"));
@@ -50,14 +44,14 @@ fn check_sample(cases: &Path) {
 #[test]
 #[ignore = "needs Python and every runtime: run scripts/test"]
 fn a_sample_of_the_operator_tests_is_declined_or_right() {
-    let cases = make_cases("conformance/make_cases.py", Path::new(env!("CARGO_TARGET_TMPDIR")));
-    check_sample(Path::new(&cases));
+    check_sample(operator_cases());
 }
 
 #[test]
 #[ignore = "needs Python and every runtime: run scripts/test"]
 fn a_sample_of_the_edge_cases_is_declined_or_right() {
     let sandbox = Sandbox::default();
-    make_cases("conformance/make_edge_cases.py", &sandbox.path("cases"));
+    let script = repository().join("tests/conformance/make_edge_cases.py");
+    Command::new(test_python()).arg(script).arg(sandbox.path("cases")).assert().success();
     check_sample(&sandbox.path("cases"));
 }

@@ -6,13 +6,11 @@ use std::{env, fs};
 
 use tenon::SessionOptions;
 use tenon::files::{open_model, read_npz};
+use tenon::onnx::CONTROL_FLOW;
 use tenon::partition::Policy;
 use tenon::plugins::{Backend, Kind, Need, Services};
 use tenon::tools::explain;
 use tenon_tests::{bundled_registry, operator_cases, repository};
-
-/// The operators with bodies, which the host runs itself.
-const CONTROL_FLOW: [&str; 4] = ["If", "Loop", "Scan", "SequenceMap"];
 
 fn backends() -> Vec<Backend> {
     let registry = bundled_registry();

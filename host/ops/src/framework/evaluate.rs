@@ -68,6 +68,17 @@ pub fn evaluate_onnx_node(
     opset: u32,
     inputs: &[Item<Tensor>],
 ) -> Result<Vec<Item<Tensor>>> {
+    let (graph, results) = lower_on_constants(node, opset, inputs)?;
+    let mut tensors = evaluate_graph(&graph, &[])?.into_iter();
+    Ok(results.iter().map(|item| item.map(|_| tensors.next().expect("one for each"))).collect())
+}
+
+/// One ONNX node as a graph with no inputs, whose outputs are the tensors in the node's results.
+pub fn lower_on_constants(
+    node: &Node,
+    opset: u32,
+    inputs: &[Item<Tensor>],
+) -> Result<(Graph, Vec<Item>)> {
     let (mut graph, mut values) = (Graph::normal(), Values::default());
     let mut constant = |tensor: &Tensor| graph.add_constant("", tensor.clone());
     let inputs: Vec<_> = inputs.iter().map(|input| input.map(&mut constant)).collect();
@@ -75,8 +86,7 @@ pub fn evaluate_onnx_node(
     let results = results.ok_or_else(|| error!("{}: an operand is not known", node.origin))?;
     graph.outputs = results.iter().flat_map(Item::tensors).copied().collect();
     graph.remove_dead_nodes();
-    let mut tensors = evaluate_graph(&graph, &[])?.into_iter();
-    Ok(results.iter().map(|item| item.map(|_| tensors.next().expect("one for each"))).collect())
+    Ok((graph, results))
 }
 
 /// A tensor with its axes in the order `perm`.
