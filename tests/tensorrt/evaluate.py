@@ -10,8 +10,8 @@ import sys
 from typing import Any
 
 import numpy as np
-import windows  # noqa: F401 - it adds to MEANINGS.
 import sampling  # noqa: F401
+import windows  # noqa: F401 - it adds to MEANINGS.
 from layers import MEANINGS, TYPES, Array, Layer
 
 

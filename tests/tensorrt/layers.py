@@ -143,7 +143,9 @@ def take(x: Array, axis: int, places: Array, mode: int, filler: Any = 0) -> Arra
 @meaning
 def slice(layer: Layer, x: Array, *others: Array | None) -> Array:
     assert all(other is None for other in others[:3]), "the slice is dynamic"
-    for axis, (start, size, step) in enumerate(zip(layer.Start, layer.Size, layer.Stride, strict=True)):
+    for axis, (start, size, step) in enumerate(
+        zip(layer.Start, layer.Size, layer.Stride, strict=True)
+    ):
         x = take(x, axis, start + step * np.arange(size), layer.Mode, *others[3:])
     return x
 
@@ -172,7 +174,9 @@ def gather(layer: Layer, x: Array, indices: Array) -> Array:
 def scatter(layer: Layer, x: Array, indices: Array, updates: Array) -> Array:
     assert indices.min() >= 0, "a negative index has no documented meaning"
     y = x.copy()
-    y[tuple_places(indices, 0) if layer.Mode == 1 else element_places(indices, layer.Axis)] = updates
+    y[tuple_places(indices, 0) if layer.Mode == 1 else element_places(indices, layer.Axis)] = (
+        updates
+    )
     return y
 
 

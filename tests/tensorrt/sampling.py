@@ -35,7 +35,12 @@ def resize(layer: Layer, x: Array) -> Array:
             continue
         places = origins(layer, old, new)
         if layer.ResizeMode == NEAREST:
-            roundings = [np.floor(places + 0.5), np.ceil(places - 0.5), np.floor(places), np.ceil(places)]
+            roundings = [
+                np.floor(places + 0.5),
+                np.ceil(places - 0.5),
+                np.floor(places),
+                np.ceil(places),
+            ]
             x = take(x, axis, roundings[layer.NearestRounding].astype(int), CLAMP)
             continue
         total = weights = np.zeros(())
@@ -67,7 +72,10 @@ def grid_taps(layer: Layer, points: Array, size: int) -> list[tuple[Array, Array
 
 @meaning
 def grid_sample(layer: Layer, x: Array, grid: Array) -> Array:
-    rows, columns = grid_taps(layer, grid[..., 1], x.shape[2]), grid_taps(layer, grid[..., 0], x.shape[3])
+    rows, columns = (
+        grid_taps(layer, grid[..., 1], x.shape[2]),
+        grid_taps(layer, grid[..., 0], x.shape[3]),
+    )
     samples = np.arange(len(x))[:, None, None]
     terms = (
         x[samples, :, row, column] * (down * across)[..., None]

@@ -52,6 +52,9 @@ std::string_view unframe(std::string_view& bytes) {
     return contents;
 }
 
+// The stream of this thread's last run.
+thread_local uintptr_t last_stream;
+
 // GPU memory, by its start and its size.
 std::mutex memory_mutex;
 std::map<const void*, size_t> memory;
@@ -212,7 +215,8 @@ ICudaEngine* load(Runtime::Self& runtime, const char* bytes, size_t size) {
         return it.state.engine->port(name).mode != TensorIOMode::kNONE;
     });
     Context::define(&VExecutionContext::enqueueV3, [](Context::Self& it, uintptr_t stream) {
-        trace("run stream=" + std::to_string(stream));
+        trace("run");
+        last_stream = stream;
         return it.state.run();
     });
     return true;
@@ -234,6 +238,8 @@ void* createInferBuilder_INTERNAL(void* logger, int32_t version) noexcept {
 void* createInferRuntime_INTERNAL(void* logger, int32_t) noexcept {
     return static_cast<IRuntime*>(new Runtime(static_cast<ILogger*>(logger)));
 }
+
+uintptr_t simulator_last_stream() { return last_stream; }
 
 int32_t getInferLibVersion() noexcept { return REAL(getInferLibVersion)(); }
 int32_t getInferLibBuildVersion() noexcept { return REAL(getInferLibBuildVersion)(); }
@@ -263,10 +269,10 @@ cudaError_t cudaFree(void* start) {
     return free(start), cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
     bool is_upload = kind == cudaMemcpyHostToDevice;
     if (is_on_gpu(to, bytes) != is_upload || is_on_gpu(from, bytes) == is_upload) return cudaErrorInvalidValue;
-    trace("copy stream=" + std::to_string(reinterpret_cast<uintptr_t>(stream)));
+    trace("copy");
     return std::memcpy(to, from, bytes), cudaSuccess;
 }
 

@@ -40,7 +40,9 @@ def biased(layer: Layer, y: Array, bias: Array | None) -> Array:
 
 
 @meaning
-def convolution(layer: Layer, x: Array, kernel: Array | None = None, bias: Array | None = None) -> Array:
+def convolution(
+    layer: Layer, x: Array, kernel: Array | None = None, bias: Array | None = None
+) -> Array:
     groups, size = layer.NbGroups, layer.KernelSizeNd
     kernel = layer.KernelWeights if kernel is None else kernel
     kernel = kernel.reshape(groups, layer.NbOutputMaps // groups, x.shape[1] // groups, *size)
@@ -50,7 +52,9 @@ def convolution(layer: Layer, x: Array, kernel: Array | None = None, bias: Array
 
 
 @meaning
-def deconvolution(layer: Layer, x: Array, kernel: Array | None = None, bias: Array | None = None) -> Array:
+def deconvolution(
+    layer: Layer, x: Array, kernel: Array | None = None, bias: Array | None = None
+) -> Array:
     assert layer.PaddingMode == 0 and min(layer.PrePadding + layer.PostPadding) >= 0
     groups, size = layer.NbGroups, layer.KernelSizeNd
     kernel = layer.KernelWeights if kernel is None else kernel
@@ -68,7 +72,9 @@ def pooling(layer: Layer, x: Array) -> Array:
 
     def stacked(array: Array, filler: float) -> Array:
         array = padded(layer, array, filler)
-        return np.stack([array[under] for _, under in taps(layer, array.shape, size, [1] * len(size))])
+        return np.stack(
+            [array[under] for _, under in taps(layer, array.shape, size, [1] * len(size))]
+        )
 
     if layer.PoolingType == 0:
         return stacked(x, -math.inf).max(0)

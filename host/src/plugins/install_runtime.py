@@ -1,4 +1,4 @@
-"""Installs a plugin's pip, conda-forge and Cargo packages into an empty folder, for `tenon setup`."""
+"""Installs a plugin's pip, conda-forge and Cargo packages into a folder, for `tenon setup`."""
 
 import argparse
 import asyncio

@@ -1,4 +1,5 @@
 // The model as TensorRT layers, written by Tenon.
+#pragma once
 
 #include "command.hpp"
 

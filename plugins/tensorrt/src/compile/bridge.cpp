@@ -155,7 +155,10 @@ const char* tenon_build(const int64_t* words, size_t count, const BuildOptions* 
 }
 
 const char* tenon_load(const char* plan, size_t size, Engine** engine) {
-    return guard([&] { *engine = new Engine({plan, size}); });
+    return guard([&] {
+        Log::instance().take();
+        *engine = new Engine({plan, size});
+    });
 }
 
 const char* tenon_prepare(const Engine* engine, Context** context) {

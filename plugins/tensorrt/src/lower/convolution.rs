@@ -70,7 +70,10 @@ fn convolve(
     };
     let (kernel, bias) = (parameter(node.input(1)), bias.map_or(Argument::Absent, parameter));
     let channels = node.output(0).shape()[1];
-    net.layer(function, [arguments![x, kernel, bias, channels], geometry].concat(), x)
+    let y = net.layer(function, [arguments![x, kernel, bias, channels], geometry].concat(), x);
+    // TensorRT-RTX 1.7 crashes if a division and a product follow a convolution whose kernel is
+    // computed. It sees through an identity or a reshape, but not through this.
+    if node.input(1).is_constant() { y } else { net.binary(Binary::Max, y, y) }
 }
 
 fn with_added_bias(net: &mut Builder, group: Group) -> Result<()> {

@@ -87,3 +87,23 @@ fn check_value(value: Value) -> Result<()> {
     ensure!(value.elements() <= MAX_SIZE, "{shape:?} has more than {MAX_SIZE} elements");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// The tests across plugins take the generators that they must cover from that table.
+    #[test]
+    fn the_manual_lists_every_rule() {
+        let manual = include_str!("../../../../docs/tensorrt.md");
+        let table = manual.split("## Operators").nth(1).unwrap().split("\n#").next().unwrap();
+        let cells = table.lines().filter_map(|row| row.split('|').nth(1));
+        let listed = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2).map(String::from));
+        let rules = Rules::<Builder>::collect();
+        let patterns = rules.patterns().into_iter().map(|it| format!("tensorrt.{}", it.name));
+        let registered: BTreeSet<_> = rules.operators().map(String::from).chain(patterns).collect();
+        assert_eq!(listed.collect::<BTreeSet<_>>(), registered);
+    }
+}

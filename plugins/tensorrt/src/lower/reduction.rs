@@ -5,6 +5,7 @@ use tenon_plugin_api::{DType, Result, ensure, ops, register};
 
 use super::builder::arguments;
 use super::layers::NUMBERS;
+use super::values::full_type;
 use super::{Builder, rule};
 use crate::network::Tensor;
 use crate::nvinfer::{
@@ -12,9 +13,8 @@ use crate::nvinfer::{
     UnaryOperation as Unary,
 };
 
-/// The limits in the documentation of `addTopK`.
+/// The limit in the documentation of `addTopK`.
 const MAX_K: usize = 3840;
-const TOP_K_AXES: usize = 4;
 
 macro_rules! reduction {
     ($op:ident, $operation:ident) => {
@@ -76,13 +76,18 @@ fn cumulative_sum(net: &Builder, op: &ops::CumSum, node: Node) -> Result<Tensor>
 }
 
 fn top_k(net: &mut Builder, op: &ops::TopK, node: Node) -> Result<()> {
-    let (x, &ops::TopK { axis, k, largest }) = (net.get(node.input(0)), op);
+    let (value, k) = (node.input(0), op.k);
     ensure!(k <= MAX_K, "TensorRT's TopK keeps at most {MAX_K} elements, not {k}");
-    ensure!(axis + TOP_K_AXES >= x.rank, "TensorRT's TopK takes only the last {TOP_K_AXES} axes");
+    // The layer wants two axes or more, and one of the last four.
+    let (before, rest) = value.shape().split_at(op.axis);
+    let shape = [before.iter().product(), rest[0], rest[1..].iter().product()];
+    let x = net.view(value, full_type(value.dtype()), &shape);
     net.require(format_args!("TopK"), x, NUMBERS);
-    let operation = if largest { TopKOperation::Max } else { TopKOperation::Min };
+    let operation = if op.largest { TopKOperation::Max } else { TopKOperation::Min };
     let types = [(x.dtype, x.rank), (DType::I64, x.rank)];
-    let results = net.call("top_k", arguments![operation, x, k, axis], types);
-    node.outputs().zip(results).for_each(|(value, tensor)| net.set(value, tensor));
+    let results = net.call("top_k", arguments![operation, x, k, 1usize], types);
+    for (output, result) in node.outputs().zip(results) {
+        net.set(output, net.reshape(result, output.shape()));
+    }
     Ok(())
 }

@@ -1,0 +1,105 @@
+//! The simulated GPU of `tests/tensorrt`, on which running an engine is the read-back check.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use assert_cmd::Command;
+use assert_cmd::assert::Assert;
+use tenon::files::{read_npz, write_npz};
+use tenon_tests::{Sandbox, bundled_registry, repository, tenon_binary, test_python};
+
+use crate::dnnl_case::Case;
+
+/// What `tenon setup tensorrt` installed.
+pub fn real_runtime() -> PathBuf {
+    bundled_registry().find("tensorrt").unwrap().runtime_dir()
+}
+
+/// A `TENON_HOME` whose runtime is the simulator, with its bridge compiled and no engines.
+pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
+    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("simulated-gpu");
+    if home.exists() {
+        fs::remove_dir_all(&home).unwrap();
+    }
+    let mut make = Command::new(repository().join("tests/tensorrt/make-simulator"));
+    make.args([&real_runtime(), &test_python(), &home]).assert().success();
+    let info = in_home(tenon_binary(), &home).args(["plugin", "info", "tensorrt"]).assert();
+    assert!(!stdout(&info).contains("unavailable"), "{}", stdout(&info));
+    home
+});
+
+/// A program that finds the bundled plugins, and the runtimes in `home`.
+pub fn in_home(program: impl AsRef<Path>, home: &Path) -> Command {
+    let mut command = Command::new(program.as_ref());
+    command.env("TENON_PLUGIN_PATH", repository().join("manifests")).env("TENON_HOME", home);
+    command
+}
+
+pub fn stdout(assert: &Assert) -> String {
+    String::from_utf8_lossy(&assert.get_output().stdout).into()
+}
+
+pub fn stderr(assert: &Assert) -> String {
+    String::from_utf8_lossy(&assert.get_output().stderr).into()
+}
+
+/// Writes a case as a folder like those of the operator tests, with the outputs of `reference`.
+pub fn write_case(sandbox: &Sandbox, name: &str, case: &Case) -> PathBuf {
+    let model = sandbox.write(format!("{name}/model.onnx"), &case.text);
+    let expected = case.session(Default::default()).run(&case.inputs).unwrap();
+    write_npz(model.with_file_name("inputs.npz"), &case.inputs).unwrap();
+    write_npz(model.with_file_name("expected.npz"), &expected).unwrap();
+    sandbox.path(name)
+}
+
+/// Gives a command such as `run` the model and inputs in a case's folder.
+pub fn on_case(mut tenon: Command, verb: &str, case: &Path) -> Command {
+    tenon.arg(verb).arg(case.join("model.onnx")).arg("--inputs").arg(case.join("inputs.npz"));
+    tenon
+}
+
+/// The simulator with an engine cache and a trace of its own.
+pub struct Gpu(pub Sandbox);
+
+impl Gpu {
+    pub fn new() -> Self {
+        let sandbox = Sandbox::default();
+        fs::create_dir_all(sandbox.path("cache/tensorrt")).unwrap();
+        for entry in fs::read_dir(HOME.join("cache/tensorrt")).unwrap().map(Result::unwrap) {
+            if entry.path().is_file() {
+                let link = sandbox.path("cache/tensorrt").join(entry.file_name());
+                symlink(entry.path(), link).unwrap();
+            }
+        }
+        Self(sandbox)
+    }
+
+    /// A command on a case, with `tensorrt` as its only backend.
+    pub fn command(&self, verb: &str, case: &Case) -> Command {
+        let folder = write_case(&self.0, "case", case);
+        let mut tenon = on_case(in_home(tenon_binary(), &self.0.path("")), verb, &folder);
+        for (option, part) in [("root", "tensorrt"), ("cuda_root", "cuda")] {
+            let root = HOME.join("runtimes/tensorrt").join(part);
+            tenon.arg(format!("--option=tensorrt.{option}={}", root.display()));
+        }
+        tenon.arg("--backends=tensorrt").env("SIMULATOR_TRACE", self.0.write("trace", ""));
+        tenon
+    }
+
+    /// Runs a case, checks its outputs, and gives what was said on standard error.
+    pub fn run(&self, case: &Case, arguments: &[&str], variables: &[(&str, &str)]) -> String {
+        let (mut run, outputs) = (self.command("run", case), self.0.path("outputs.npz"));
+        run.args(arguments).envs(variables.iter().copied()).arg("--outputs").arg(&outputs);
+        let said = stderr(&run.assert().success());
+        case.assert_right(&read_npz(outputs).unwrap());
+        said
+    }
+
+    /// The last command's events of one kind, such as `build`.
+    pub fn events(&self, kind: &str) -> Vec<String> {
+        let trace = fs::read_to_string(self.0.path("trace")).unwrap();
+        trace.lines().filter(|line| line.starts_with(kind)).map(String::from).collect()
+    }
+}
