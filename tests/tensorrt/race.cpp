@@ -32,10 +32,12 @@ public:
         for (const char* name : engine.names(TensorIOMode::kINPUT)) {
             const std::string& bytes = given.at(name).bytes;
             void* memory = inputs.emplace_back(allocate(name)).data;
-            cuda(cudaMemcpyAsync(memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, cudaStreamPerThread),
+            cuda(cudaMemcpyAsync(memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice,
+                                 cudaStreamPerThread),
                  "cannot copy an input");
         }
-        for (const char* name : engine.names(TensorIOMode::kOUTPUT)) outputs.push_back(allocate(name));
+        for (const char* name : engine.names(TensorIOMode::kOUTPUT))
+            outputs.push_back(allocate(name));
     }
 
     // The median of a second's runs.
@@ -45,7 +47,8 @@ public:
         for (auto end = Clock::now() + std::chrono::seconds(1); Clock::now() < end;) {
             auto start = Clock::now();
             context.run(inputs, outputs, cudaStreamPerThread);
-            times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+            times.push_back(
+                std::chrono::duration<double, std::milli>(Clock::now() - start).count());
         }
         std::sort(times.begin(), times.end());
         return times[times.size() / 2];

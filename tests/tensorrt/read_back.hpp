@@ -58,24 +58,31 @@ private:
             CASE(ELEMENTWISE, IElementWiseLayer) GET(Operation);
             CASE(FILL, IFillLayer) GET(Operation), GET(Dimensions);
             CASE(GATHER, IGatherLayer) GET(Mode), GET(GatherAxis), GET(NbElementWiseDims);
-            CASE(GRID_SAMPLE, IGridSampleLayer) GET(InterpolationMode), GET(AlignCorners), GET(SampleMode);
+            CASE(GRID_SAMPLE, IGridSampleLayer) {
+                GET(InterpolationMode), GET(AlignCorners), GET(SampleMode);
+            }
             CASE(IDENTITY, IIdentityLayer) {}
             CASE(MATRIX_MULTIPLY, IMatrixMultiplyLayer) {
-                field("Operation0", layer.getOperation(0)), field("Operation1", layer.getOperation(1));
+                field("Operation0", layer.getOperation(0));
+                field("Operation1", layer.getOperation(1));
             }
             CASE(NORMALIZATION, INormalizationLayer) GET(Epsilon), GET(Axes), GET(NbGroups);
             CASE(PARAMETRIC_RELU, IParametricReLULayer) {}
             CASE(POOLING, IPoolingLayer) {
-                GET(PoolingType), GET(WindowSizeNd), GET(AverageCountExcludesPadding), window(layer);
+                GET(PoolingType), GET(WindowSizeNd), GET(AverageCountExcludesPadding);
+                window(layer);
             }
             CASE(REDUCE, IReduceLayer) GET(Operation), GET(ReduceAxes), GET(KeepDimensions);
             CASE(RESIZE, IResizeLayer) {
-                GET(OutputDimensions), GET(ResizeMode), GET(CoordinateTransformation), GET(CubicCoeff);
-                GET(SelectorForSinglePixel), GET(NearestRounding), GET(ExcludeOutside);
+                GET(OutputDimensions), GET(ResizeMode), GET(CoordinateTransformation);
+                GET(CubicCoeff), GET(ExcludeOutside);
+                GET(SelectorForSinglePixel), GET(NearestRounding);
             }
             CASE(SCATTER, IScatterLayer) GET(Mode), GET(Axis);
             CASE(SELECT, ISelectLayer) {}
-            CASE(SHUFFLE, IShuffleLayer) GET(FirstTranspose), GET(ReshapeDimensions), GET(SecondTranspose);
+            CASE(SHUFFLE, IShuffleLayer) {
+                GET(FirstTranspose), GET(ReshapeDimensions), GET(SecondTranspose);
+            }
             CASE(SLICE, ISliceLayer) GET(Start), GET(Size), GET(Stride), GET(Mode);
             CASE(SOFTMAX, ISoftMaxLayer) GET(Axes);
             CASE(TOPK, ITopKLayer) GET(Operation), GET(K), GET(ReduceAxes);
@@ -101,7 +108,8 @@ private:
 
     void attention(IAttention& layer) {
         GET(NormalizationOperation), GET(CausalKind), GET(Mask);
-        field("Query", layer.getInput(0)), field("Key", layer.getInput(1)), field("Value", layer.getInput(2));
+        field("Query", layer.getInput(0)), field("Key", layer.getInput(1));
+        field("Value", layer.getInput(2));
     }
 #undef GET
 #undef CASE
@@ -141,7 +149,8 @@ private:
         out << "{\"offset\": " << weights.size();
         field("count", given.count), field("type", given.type);
         out << "}";
-        if (given.count) weights.append(static_cast<const char*>(given.values), given.count * width(given.type));
+        size_t bytes = given.count * width(given.type);
+        if (bytes) weights.append(static_cast<const char*>(given.values), bytes);
     }
 
     void write(ITensor* tensor) {

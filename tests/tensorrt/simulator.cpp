@@ -127,7 +127,8 @@ struct Bound {
         std::string inputs;
         for (const Port& port : engine->ports) {
             auto* data = static_cast<char*>(addresses[port.name]);
-            if (!is_on_gpu(data, port.bytes())) return fail(std::string(port.name) + " is not on the GPU");
+            if (!is_on_gpu(data, port.bytes()))
+                return fail(std::string(port.name) + " is not on the GPU");
             if (port.mode == TensorIOMode::kINPUT) inputs.append(data, port.bytes());
         }
         // The answer is a complaint, perhaps empty, and the outputs.
@@ -168,11 +169,13 @@ IHostMemory* build(void* builder, INetworkDefinition& network, IBuilderConfig& c
         ports.append(reinterpret_cast<char*>(&port), sizeof port);
     };
     for (int i = 0; i < network.getNbInputs(); ++i) add(TensorIOMode::kINPUT, network.getInput(i));
-    for (int i = 0; i < network.getNbOutputs(); ++i) add(TensorIOMode::kOUTPUT, network.getOutput(i));
+    for (int i = 0; i < network.getNbOutputs(); ++i)
+        add(TensorIOMode::kOUTPUT, network.getOutput(i));
     ReadBack read(network);
     std::string plan(static_cast<char*>(built->data()), built->size());
     std::string length = frame(plan).substr(0, sizeof(uint64_t));
-    return new Memory(plan + frame(ports) + frame(read.json()) + frame(read.weights) + length + MARK.data());
+    return new Memory(plan + frame(ports) + frame(read.json()) + frame(read.weights) + length +
+                      MARK.data());
 }
 
 ICudaEngine* load(Runtime::Self& runtime, const char* bytes, size_t size) {
@@ -184,8 +187,8 @@ ICudaEngine* load(Runtime::Self& runtime, const char* bytes, size_t size) {
         // The version of the format follows the engine's first four bytes.
         std::string refused(plan);
         if (is_stale) --refused[8];
-        std::unique_ptr<IRuntime> judge(
-            static_cast<IRuntime*>(REAL(createInferRuntime_INTERNAL)(runtime.state, NV_TENSORRT_VERSION)));
+        std::unique_ptr<IRuntime> judge(static_cast<IRuntime*>(
+            REAL(createInferRuntime_INTERNAL)(runtime.state, NV_TENSORRT_VERSION)));
         return judge ? judge->deserializeCudaEngine(refused.data(), size) : nullptr;
     }
     trace("load");
@@ -202,18 +205,24 @@ ICudaEngine* load(Runtime::Self& runtime, const char* bytes, size_t size) {
     Memory::define(&VHostMemory::data, [](Memory::Self& it) { return it.state.data(); });
     Memory::define(&VHostMemory::size, [](Memory::Self& it) { return it.state.size(); });
     Runtime::define(&VRuntime::deserializeCudaEngine, load);
-    Engine::define(&VCudaEngine::getNbIOTensors, [](Engine::Self& it) { return int(it.state.ports.size()); });
-    Engine::define(&VCudaEngine::getIOTensorName, [](Engine::Self& it, int i) { return +it.state.ports[i].name; });
-    Engine::define(&VCudaEngine::getTensorIOMode, [](Engine::Self& it, Name name) { return it.state.port(name).mode; });
-    Engine::define(&VCudaEngine::getTensorDataType, [](Engine::Self& it, Name name) { return it.state.port(name).type; });
-    Engine::define(&VCudaEngine::getTensorShape, [](Engine::Self& it, Name name) { return it.state.port(name).shape; });
-    Engine::define(&VCudaEngine::createExecutionContext, [](Engine::Self& it) -> IExecutionContext* {
-        return new Context({&it.state, {}});
-    });
-    Context::define(&VExecutionContext::setTensorAddress, [](Context::Self& it, Name name, void* data) {
-        it.state.addresses[name] = data;
-        return it.state.engine->port(name).mode != TensorIOMode::kNONE;
-    });
+    Engine::define(&VCudaEngine::getNbIOTensors,
+                   [](Engine::Self& it) { return int(it.state.ports.size()); });
+    Engine::define(&VCudaEngine::getIOTensorName,
+                   [](Engine::Self& it, int i) { return +it.state.ports[i].name; });
+    Engine::define(&VCudaEngine::getTensorIOMode,
+                   [](Engine::Self& it, Name name) { return it.state.port(name).mode; });
+    Engine::define(&VCudaEngine::getTensorDataType,
+                   [](Engine::Self& it, Name name) { return it.state.port(name).type; });
+    Engine::define(&VCudaEngine::getTensorShape,
+                   [](Engine::Self& it, Name name) { return it.state.port(name).shape; });
+    Engine::define(
+        &VCudaEngine::createExecutionContext,
+        [](Engine::Self& it) -> IExecutionContext* { return new Context({&it.state, {}}); });
+    Context::define(&VExecutionContext::setTensorAddress,
+                    [](Context::Self& it, Name name, void* data) {
+                        it.state.addresses[name] = data;
+                        return it.state.engine->port(name).mode != TensorIOMode::kNONE;
+                    });
     Context::define(&VExecutionContext::enqueueV3, [](Context::Self& it, uintptr_t stream) {
         trace("run");
         last_stream = stream;
@@ -269,11 +278,12 @@ cudaError_t cudaFree(void* start) {
     return free(start), cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t) {
     bool is_upload = kind == cudaMemcpyHostToDevice;
-    if (is_on_gpu(to, bytes) != is_upload || is_on_gpu(from, bytes) == is_upload) return cudaErrorInvalidValue;
+    if (is_on_gpu(to, bytes) != is_upload || is_on_gpu(from, bytes) == is_upload)
+        return cudaErrorInvalidValue;
     trace("copy");
     return std::memcpy(to, from, bytes), cudaSuccess;
 }
-
 }

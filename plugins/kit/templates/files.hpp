@@ -102,7 +102,8 @@ public:
         auto fields = header.substr(entry, header.find('}', entry) - entry);
         auto range = numbers_after(fields, "\"data_offsets\":[");
         bool fits = range.size() == 2 && range[0] >= 0 && range[0] + bytes == uint64_t(range[1]);
-        require(fits, file.path + ": " + key + " does not have " + std::to_string(bytes) + " bytes");
+        require(fits,
+                file.path + ": " + key + " does not have " + std::to_string(bytes) + " bytes");
         file.position = 8 + header.size() + range[0];
         return file.bytes(bytes);
     }
@@ -121,7 +122,8 @@ inline Array read_npy(Reader& file, const std::string& what) {
     std::string header = file.bytes(file.number(is_version_1 ? 2 : 4));
     size_t code = header.find("'descr': '");
     std::string type = code == std::string::npos ? "" : header.substr(code + 10, 4);
-    bool is_plain = type.size() == 4 && type[0] != '>' && std::strchr("1248", type[2]) && type[3] == '\'';
+    bool is_plain =
+        type.size() == 4 && type[0] != '>' && std::strchr("1248", type[2]) && type[3] == '\'';
     require(is_plain, what + " does not hold little-endian numbers");
     require(header.find("True") == std::string::npos, what + " is in Fortran order");
     Array array{type.substr(1, 2), numbers_after(header, "'shape': ("), {}};
@@ -134,8 +136,8 @@ inline Array read_npy(Reader& file, const std::string& what) {
 }
 
 // The array for one of a model's inputs, which must have this type and shape.
-inline const Array& find_input(const Arrays& given, const std::string& name, const std::string& type,
-                               const std::vector<int64_t>& shape) {
+inline const Array& find_input(const Arrays& given, const std::string& name,
+                               const std::string& type, const std::vector<int64_t>& shape) {
     auto found = given.find(name);
     std::string input = "the input `" + name + "`";
     require(found != given.end(), input + " is missing");
@@ -199,8 +201,8 @@ inline void write_npz(const std::string& path, const Arrays& arrays) {
         entries += ZIP_ENTRY + facts + name + data;
     }
     std::string count = field(arrays.size(), 2);
-    write_file(path, {entries, listing, ZIP_END, field(0, 4), count, count, field(listing.size(), 4),
-                      field(entries.size(), 4), field(0, 2)});
+    write_file(path, {entries, listing, ZIP_END, field(0, 4), count, count,
+                      field(listing.size(), 4), field(entries.size(), 4), field(0, 2)});
 }
 
 #endif

@@ -44,13 +44,15 @@ inline Arrays run_engine(const Engine& engine, const Arrays& given, const Rename
     auto key = [&](const char* name) { return renamed.count(name) ? renamed.at(name) : name; };
     std::vector<Binding> inputs, outputs;
     for (const char* name : engine.names(TensorIOMode::kINPUT)) {
-        const Array& array = find_input(given, key(name), numpy_type(engine.type(name)), engine.shape(name));
+        const Array& array =
+            find_input(given, key(name), numpy_type(engine.type(name)), engine.shape(name));
         inputs.push_back({name, const_cast<char*>(array.bytes.data()), false});
     }
     Arrays results;
     for (const char* name : engine.names(TensorIOMode::kOUTPUT)) {
         Array& array = results[key(name)];
-        array = {numpy_type(engine.type(name)), engine.shape(name), std::string(engine.bytes(name), 0)};
+        array = {numpy_type(engine.type(name)), engine.shape(name),
+                 std::string(engine.bytes(name), 0)};
         outputs.push_back({name, array.bytes.data(), false});
     }
     Context(engine).run(inputs, outputs, cudaStreamPerThread);

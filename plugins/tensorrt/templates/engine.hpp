@@ -63,11 +63,13 @@ class Context {
 public:
     explicit Context(const Engine& engine) : engine(engine) {
         select_device();
-        context.reset(checked(engine.engine->createExecutionContext(), "cannot prepare the engine"));
+        context.reset(
+            checked(engine.engine->createExecutionContext(), "cannot prepare the engine"));
     }
 
     // Queues the engine on `stream`, with a copy for each tensor that is in main memory, and waits.
-    void run(const std::vector<Binding>& inputs, const std::vector<Binding>& outputs, cudaStream_t stream) {
+    void run(const std::vector<Binding>& inputs, const std::vector<Binding>& outputs,
+             cudaStream_t stream) {
         select_device();
         // Even after a failure, nothing may still be using the caller's memory.
         struct Wait {
@@ -111,9 +113,11 @@ private:
         return memory;
     }
 
-    void copy(const Binding& tensor, void* to, const void* from, cudaMemcpyKind kind, cudaStream_t stream) {
+    void copy(const Binding& tensor, void* to, const void* from, cudaMemcpyKind kind,
+              cudaStream_t stream) {
         if (tensor.is_on_gpu) return;
-        cuda(cudaMemcpyAsync(to, from, engine.bytes(tensor.name), kind, stream), "cannot copy a tensor");
+        cuda(cudaMemcpyAsync(to, from, engine.bytes(tensor.name), kind, stream),
+             "cannot copy a tensor");
     }
 
     const Engine& engine;

@@ -98,7 +98,8 @@ public:
     // The int32 numbers from zero up to `count`.
     Tensor range(int64_t count) {
         Tensor start = integer(0, DataType::kINT32, 0), step = integer(1, DataType::kINT32, 1);
-        auto* layer = named(definition->addFill(Shape{count}, FillOperation::kLINSPACE, DataType::kINT32));
+        auto* layer =
+            named(definition->addFill(Shape{count}, FillOperation::kLINSPACE, DataType::kINT32));
         layer->setInput(1, *start);
         layer->setInput(2, *step);
         return layer->getOutput(0);
@@ -123,7 +124,8 @@ public:
 
     Tensor cumulative_sum(Tensor x, int32_t axis, bool exclusive, bool reverse) {
         Tensor along = integer(axis, DataType::kINT32, 0);
-        return result(definition->addCumulative(*x, *along, CumulativeOperation::kSUM, exclusive, reverse));
+        return result(
+            definition->addCumulative(*x, *along, CumulativeOperation::kSUM, exclusive, reverse));
     }
 
     // The values and their indices.
@@ -138,7 +140,8 @@ public:
         return layer->getOutput(0);
     }
 
-    Tensor normalize(Tensor x, Tensor scale, Tensor bias, Shape axes, int64_t groups, float epsilon) {
+    Tensor normalize(Tensor x, Tensor scale, Tensor bias, Shape axes, int64_t groups,
+                     float epsilon) {
         auto* layer = named(definition->addNormalizationV2(*x, *scale, *bias, mask(axes)));
         layer->setNbGroups(groups);
         layer->setEpsilon(epsilon);
@@ -160,13 +163,15 @@ public:
 
     Tensor convolution(Tensor x, Parameter kernel, Parameter bias, int64_t channels, Window window,
                        Shape dilations, int64_t groups) {
-        auto* layer = definition->addConvolutionNd(*x, channels, window.size, kernel.weights, bias.weights);
+        auto* layer =
+            definition->addConvolutionNd(*x, channels, window.size, kernel.weights, bias.weights);
         return convolve(named(layer), kernel, bias, window, dilations, groups);
     }
 
-    Tensor deconvolution(Tensor x, Parameter kernel, Parameter bias, int64_t channels, Window window,
-                         Shape dilations, int64_t groups) {
-        auto* layer = definition->addDeconvolutionNd(*x, channels, window.size, kernel.weights, bias.weights);
+    Tensor deconvolution(Tensor x, Parameter kernel, Parameter bias, int64_t channels,
+                         Window window, Shape dilations, int64_t groups) {
+        auto* layer =
+            definition->addDeconvolutionNd(*x, channels, window.size, kernel.weights, bias.weights);
         return convolve(named(layer), kernel, bias, window, dilations, groups);
     }
 
@@ -192,7 +197,8 @@ public:
         return layer->getOutput(0);
     }
 
-    Tensor grid_sample(Tensor x, Tensor grid, InterpolationMode mode, SampleMode outside, bool align_corners) {
+    Tensor grid_sample(Tensor x, Tensor grid, InterpolationMode mode, SampleMode outside,
+                       bool align_corners) {
         auto* layer = named(definition->addGridSample(*x, *grid));
         layer->setInterpolationMode(mode);
         layer->setAlignCorners(align_corners);

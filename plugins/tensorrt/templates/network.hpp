@@ -31,8 +31,10 @@ struct BuildOptions {
 inline size_t size_of(DataType type) {
     switch (type) {
         case DataType::kINT64: return 8;
-        case DataType::kFLOAT: case DataType::kINT32: return 4;
-        case DataType::kHALF: case DataType::kBF16: return 2;
+        case DataType::kFLOAT:
+        case DataType::kINT32: return 4;
+        case DataType::kHALF:
+        case DataType::kBF16: return 2;
         default: return 1;
     }
 }
@@ -73,7 +75,8 @@ public:
     Tensor integer(int64_t value, DataType type, int32_t rank) {
         int32_t narrow = static_cast<int32_t>(value);
         bool is_wide = type == DataType::kINT64;
-        return number(is_wide ? keep(type, &value, 1) : keep(DataType::kINT32, &narrow, 1), type, rank);
+        return number(is_wide ? keep(type, &value, 1) : keep(DataType::kINT32, &narrow, 1), type,
+                      rank);
     }
 
     Tensor cast(Tensor x, DataType type) { return result(definition->addCast(*x, type)); }

@@ -14,7 +14,8 @@ namespace {
 // Reads a call's arguments from the words that `encode.rs` wrote, by the parameters' types.
 class Arguments {
 public:
-    Arguments(const int64_t* words, const std::vector<Tensor>& tensors) : words(words), tensors(tensors) {}
+    Arguments(const int64_t* words, const std::vector<Tensor>& tensors)
+        : words(words), tensors(tensors) {}
 
     template <typename T>
     T next() {
@@ -28,7 +29,9 @@ public:
 private:
     // Integers, flags and enumerations.
     template <typename T>
-    void read(T& value) { value = static_cast<T>(*words++); }
+    void read(T& value) {
+        value = static_cast<T>(*words++);
+    }
 
     void read(float& value) {
         uint32_t bits = next<uint32_t>();
@@ -50,11 +53,14 @@ private:
         for (int32_t i = 0; i < shape.nbDims; ++i) read(shape.d[i]);
     }
 
-    void read(Window& window) { window = {next<Shape>(), next<Shape>(), next<Shape>(), next<Shape>()}; }
+    void read(Window& window) {
+        window = {next<Shape>(), next<Shape>(), next<Shape>(), next<Shape>()};
+    }
 
     void read(Filter& filter) {
         auto& [mode, coordinates, single_pixel, rounding, coefficient, exclude] = filter;
-        read(mode), read(coordinates), read(single_pixel), read(rounding), read(coefficient), read(exclude);
+        read(mode), read(coordinates), read(single_pixel), read(rounding), read(coefficient),
+            read(exclude);
     }
 
     void read(std::string& text) {
@@ -64,7 +70,8 @@ private:
 
     void read(Weights& weights) {
         ++words;
-        weights = {next<DataType>(), reinterpret_cast<const void*>(next<intptr_t>()), next<int64_t>()};
+        weights = {next<DataType>(), reinterpret_cast<const void*>(next<intptr_t>()),
+                   next<int64_t>()};
     }
 
     void read(Parameter& parameter) {
@@ -99,12 +106,18 @@ struct Builder {
     {#name, [](Builder& builder, Arguments& arguments) { builder.call(&Layers::name, arguments); }}
 
 const std::map<std::string, void (*)(Builder&, Arguments&)> FUNCTIONS = {
-    CALL(activation), CALL(activation_with), CALL(attention), CALL(average_pool), CALL(binary),
-    CALL(cast), CALL(concatenate), CALL(constant), CALL(convolution), CALL(cumulative_sum),
-    CALL(deconvolution), CALL(gather), CALL(identity), CALL(input), CALL(integer), CALL(matmul),
-    CALL(max_pool), CALL(node), CALL(normalize), CALL(output), CALL(pad), CALL(parametric_relu),
-    CALL(range), CALL(real), CALL(reduce), CALL(reshape), CALL(scatter), CALL(select), CALL(slice),
-    CALL(softmax), CALL(top_k), CALL(transpose), CALL(unary), CALL(resize), CALL(grid_sample),
+    CALL(activation),      CALL(activation_with), CALL(attention),
+    CALL(average_pool),    CALL(binary),          CALL(cast),
+    CALL(concatenate),     CALL(constant),        CALL(convolution),
+    CALL(cumulative_sum),  CALL(deconvolution),   CALL(gather),
+    CALL(identity),        CALL(input),           CALL(integer),
+    CALL(matmul),          CALL(max_pool),        CALL(node),
+    CALL(normalize),       CALL(output),          CALL(pad),
+    CALL(parametric_relu), CALL(range),           CALL(real),
+    CALL(reduce),          CALL(reshape),         CALL(scatter),
+    CALL(select),          CALL(slice),           CALL(softmax),
+    CALL(top_k),           CALL(transpose),       CALL(unary),
+    CALL(resize),          CALL(grid_sample),
 };
 
 template <typename Work>
@@ -178,6 +191,5 @@ const char* tenon_run(Context* context, const Binding* bindings, size_t inputs, 
 void tenon_free_engine(Engine* engine) { delete engine; }
 
 void tenon_free_context(Context* context) { delete context; }
-
 }
 #pragma GCC visibility pop
