@@ -15,7 +15,8 @@ pub struct Weights {
 }
 
 impl Weights {
-    /// `dtype` is the constant's own, a 16-bit float for an f32, or i32 for an 8-bit integer.
+    /// `dtype` is the constant's own, a 16-bit float for an f32, f32 for a bf16, or i32 for an
+    /// 8-bit integer.
     pub fn of(value: Value, dtype: DType) -> Result<Self> {
         let (name, shape) = (value.name().into(), value.shape().into());
         Ok(Self { name, dtype, shape, stored: value.dtype(), data: value.data()?.clone() })
@@ -31,6 +32,9 @@ impl Weights {
         match (self.stored, self.dtype) {
             (DType::F32, DType::F16) => pack(floats(&self.data).map(f16::from_f32)),
             (DType::F32, DType::BF16) => pack(floats(&self.data).map(bf16::from_f32)),
+            (DType::BF16, DType::F32) => {
+                pack(self.data.as_chunks().0.iter().map(|&x| bf16::from_ne_bytes(x).to_f32()))
+            }
             (DType::U8, DType::I32) => pack(bytes.map(|&byte| i32::from(byte))),
             (DType::I8, DType::I32) => pack(bytes.map(|&byte| i32::from(byte as i8))),
             _ if self.data.as_ptr().addr().is_multiple_of(self.dtype.size()) => self.data.clone(),

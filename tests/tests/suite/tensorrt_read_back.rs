@@ -18,13 +18,20 @@ use crate::tensorrt_simulator::{HOME, in_home, on_case, real_runtime, stderr, st
 /// ONNX's operator tests, of which each generator has at least one.
 const SAMPLE: &str = include_str!("../../tensorrt/sample.txt");
 
-/// What those tests lack: constant weights, the patterns, and a graph that crashed the builder.
-const OWN_CASES: [(&str, &str); 5] = [
+/// What those tests lack: constant weights, the patterns, and graphs that TensorRT once refused.
+const OWN_CASES: [(&str, &str); 8] = [
     (
         "x[1,4,5,6] W[6,2,3,2] B[6,1,1]",
         "c = Conv(x, W, group=2, pads=[1,0,2,1]); y = Add(c, B); return y",
     ),
     ("x[3] z[3]", "less = Less(x, z); y = Not(less); return y"),
+    ("x[9]", "a: f32[] = -0.2; b: f32[] = 0.3; c = Clip(x, a, b); y = Clip(x, a); return c, y"),
+    ("x[5]", "y = Softmax(x); return y"),
+    (
+        "x[1,2,3,3]",
+        "a = Cast(x, to=16); k: bf16[2,1,1,1] = [0.5, -2]; b = ConvTranspose(a, k)
+         y = Cast(b, to=1); return y",
+    ),
     ("x[2,3,4] W[4,5] B[5]", "p = MatMul(x, W); y = Add(B, p); return y"),
     (
         "x[1,2,3,3] W[2,3,2,2] B[3]",

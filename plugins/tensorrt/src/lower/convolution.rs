@@ -1,7 +1,7 @@
 //! Convolutions and their transposes, with a bias of their own or one that is added after.
 
 use tenon_plugin_api::sdk::{Chain, Group, Node, Operand, PatternRule, Value};
-use tenon_plugin_api::{Operator, Result, ensure, ops, register};
+use tenon_plugin_api::{DType, Operator, Result, ensure, ops, register};
 
 use super::builder::arguments;
 use super::layers::FLOATS;
@@ -25,7 +25,8 @@ register!(
 
 fn forward(net: &Builder, op: &ops::Conv, node: Node, bias: Option<Value>) -> Result<Tensor> {
     let window = window(&node.input(1).shape()[2..], &op.strides, &op.pads)?;
-    Ok(convolve(net, "convolution", node, bias, arguments![window, &op.dilations[..], op.group]))
+    let geometry = arguments![window, &op.dilations[..], op.group];
+    Ok(convolve(net, "convolution", net.product_type(node), node, bias, geometry))
 }
 
 fn transposed(
@@ -37,36 +38,48 @@ fn transposed(
     let is_unit = |steps: &[usize]| steps.iter().all(|&step| step == 1);
     let is_simple = is_unit(&op.strides) || is_unit(&op.dilations);
     ensure!(is_simple, "TensorRT's Deconvolution takes strides or dilations, but not both");
+
     // The layer has no output padding, but can cut that much less from the end.
     let (starts, ends) = op.pads.split_at(op.strides.len());
-    let shortened =
-        ends.iter().zip(&op.output_padding).map(|(end, &extra)| end.saturating_sub(extra));
+    let paddings = || ends.iter().zip(&op.output_padding);
+    let shortened = paddings().map(|(end, &extra)| end.saturating_sub(extra));
     let pads: Vec<_> = starts.iter().copied().chain(shortened).collect();
+    let beyond: Vec<_> = paddings().map(|(&end, extra)| extra.saturating_sub(end)).collect();
+    let shape = node.output(0).shape();
+    let is_reached = beyond.iter().zip(&shape[2..]).all(|(beyond, size)| beyond < size);
+    ensure!(is_reached, "the pads {:?} leave only output padding", op.pads);
+
     let window = window(&node.input(1).shape()[2..], &op.strides, &pads)?;
     let geometry = arguments![window, &op.dilations[..], op.group];
-    if ends.iter().zip(&op.output_padding).all(|(end, extra)| extra <= end) {
-        return Ok(convolve(net, "deconvolution", node, bias, geometry));
-    }
-    // What lies beyond the last window holds only the bias.
-    let (y, shape) = (convolve(net, "deconvolution", node, None, geometry), node.output(0).shape());
-    let zero = net.scalar(0.0, Tensor { rank: 0, ..y });
-    let y = net.pad(SampleMode::Fill, y, &vec![0; y.rank], shape, Some(zero));
-    Ok(bias
-        .map_or(y, |bias| net.binary(Binary::Sum, y, net.view(bias, y.dtype, &per_channel(shape)))))
+    // The layer does not take bf16.
+    let product_type = net.product_type(node);
+    let dtype = if product_type == DType::BF16 { DType::F32 } else { product_type };
+    let y = if beyond.iter().all(|&count| count == 0) {
+        convolve(net, "deconvolution", dtype, node, bias, geometry)
+    } else {
+        // What lies beyond the last window holds only the bias.
+        let y = convolve(net, "deconvolution", dtype, node, None, geometry);
+        let zero = net.scalar(0.0, Tensor { rank: 0, ..y });
+        let y = net.pad(SampleMode::Fill, y, &vec![0; y.rank], shape, Some(zero));
+        let bias = bias.map(|bias| net.view(bias, dtype, &per_channel(shape)));
+        bias.map_or(y, |bias| net.binary(Binary::Sum, y, bias))
+    };
+    Ok(net.cast(y, product_type))
 }
 
 fn convolve(
     net: &Builder,
     function: &'static str,
+    dtype: DType,
     node: Node,
     bias: Option<Value>,
     geometry: Vec<Argument>,
 ) -> Tensor {
-    let x = net.view(node.input(0), net.product_type(node), node.input(0).shape());
+    let x = net.view(node.input(0), dtype, node.input(0).shape());
     net.require(format_args!("Convolution"), x, FLOATS);
     let parameter = |value: Value| match value.is_constant() {
-        true => net.weights(value, x.dtype),
-        false => net.view(value, x.dtype, value.shape()).into(),
+        true => net.weights(value, dtype),
+        false => net.view(value, dtype, value.shape()).into(),
     };
     let (kernel, bias) = (parameter(node.input(1)), bias.map_or(Argument::Absent, parameter));
     let channels = node.output(0).shape()[1];

@@ -12,11 +12,20 @@ use crate::nvinfer::{ElementWiseOperation as Binary, ReduceOperation, UnaryOpera
 
 register!(
     Builder,
-    rule(|net, op: &ops::Softmax, node| Ok(net.softmax(net.get(node.input(0)), op.axis))),
+    rule(softmax),
     rule(layer_normalization),
     rule(group_normalization),
     rule(rms_normalization),
 );
+
+fn softmax(net: &Builder, op: &ops::Softmax, node: Node) -> Result<Tensor> {
+    let x = node.input(0);
+    Ok(match x.rank() {
+        // The layer wants two axes or more.
+        1 => net.reshape(net.softmax(net.operand(x, x.dtype(), 2), 1), x.shape()),
+        _ => net.softmax(net.get(x), op.axis),
+    })
+}
 
 fn layer_normalization(net: &Builder, op: &ops::LayerNormalization, node: Node) -> Result<Tensor> {
     let x = net.get(node.input(0));
