@@ -17,6 +17,8 @@ pub struct Custom {
     pub library: PathBuf,
     /// The value of each of the declaration's attributes.
     pub values: Vec<Attr>,
+    /// The default of each, if it has one.
+    pub defaults: Vec<Option<Attr>>,
 }
 
 impl Custom {
@@ -36,7 +38,9 @@ impl Custom {
         let types = types.iter().map(|ty| ty.parse()).collect::<Result<Vec<AttrType>>>()?;
         let names = texts("tenon.attributes")?;
         let values = names.iter().zip(&types).map(|(name, ty)| ty.check(&attrs.require(name)?));
+        let defaults = names.iter().map(|name| attrs.get(&format!("tenon.default.{name}")));
         Ok(Self {
+            defaults: defaults.collect::<Result<_>>()?,
             library: attrs.require::<String>("tenon.library")?.into(),
             values: values.collect::<Result<_>>()?,
             declaration: Declaration {
@@ -57,7 +61,12 @@ impl Custom {
         let (names, types): (Vec<_>, Vec<_>) =
             attributes.iter().map(|(name, ty)| (name.clone(), ty.to_string())).unzip();
         let mut attrs = Attrs::new();
-        names.iter().zip(&self.values).for_each(|(name, value)| attrs.insert(name, value.clone()));
+        for ((name, value), default) in names.iter().zip(&self.values).zip(&self.defaults) {
+            attrs.insert(name, value.clone());
+            if let Some(default) = default {
+                attrs.insert(&format!("tenon.default.{name}"), default.clone());
+            }
+        }
         attrs
             .with("tenon.library", self.library.to_string_lossy().into_owned())
             .with("tenon.symbol", symbol.clone())

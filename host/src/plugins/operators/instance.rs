@@ -34,7 +34,9 @@ impl Instance {
     pub fn custom(&self) -> Custom {
         let Parts { spec, library, .. } = &*self.operator;
         let (declaration, library) = (spec.declaration.clone(), library.clone());
-        Custom { declaration, library, values: self.values.clone() }
+        let default = |(name, _): &(String, _)| spec.defaults.get(name).ok().flatten();
+        let defaults = declaration.attributes.iter().map(default).collect();
+        Custom { declaration, library, values: self.values.clone(), defaults }
     }
 
     /// The layouts that the kernel wants for its inputs and then its outputs, given those that
