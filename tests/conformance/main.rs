@@ -17,6 +17,8 @@ use std::{fs, io};
 
 use clap::Parser;
 use serde::{Deserialize, Serialize};
+// Linking it is what registers the built-in backend.
+use tenon_cpu as _;
 
 use crate::supervisor::Supervisor;
 
