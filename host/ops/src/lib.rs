@@ -47,7 +47,6 @@ pub use framework::{Definition, define, definition, operator};
 pub use framework::{
     Item, Lowered, Lowering, OnnxOp, Timing, Values, onnx_operator, onnx_operators,
 };
-pub use framework::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute, recipe};
 pub use quantization::rewriting::Rewriting;
 pub use quantization::rules::{QuantRule, Role, quant_rule};
 pub use quantization::types::{AffineType, Quantized};

@@ -25,7 +25,6 @@ mod walk;
 
 pub use builder::Builder;
 pub use custom::{Definition, define, definition, operator};
-pub use evaluate::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute, recipe};
 pub use evaluate::{
     evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
 };
