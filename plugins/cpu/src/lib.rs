@@ -24,7 +24,7 @@ struct Cpu {
 
 impl Cpu {
     fn new(config: Config, host: Host) -> Result<Self> {
-        let isa = Isa::named(&config.option::<String>("isa")?)?;
+        let isa = Isa::named(&config.option::<String>("isa")?, config.option("vnni")?)?;
         Ok(Self { rules: Rules::collect(), machine: Machine { isa, host } })
     }
 }

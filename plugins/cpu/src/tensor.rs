@@ -57,6 +57,13 @@ impl Tensor {
         matches!(self.walk(layout).loops(), [only] if only.strides == [1])
     }
 
+    /// Whether both have one shape, and each element lies as far from the start in both.
+    pub fn is_laid_out_as(&self, other: &Self) -> bool {
+        let alike =
+            |axis: usize| self.shape[axis] == 1 || self.strides[axis] == other.strides[axis];
+        self.shape == other.shape && (0..self.rank()).all(alike)
+    }
+
     /// Whether neighbours along `axis` are neighbours in memory.
     pub fn is_contiguous(&self, axis: usize) -> bool {
         self.shape[axis] == 1 || self.strides[axis] == 1

@@ -1,4 +1,4 @@
-//! Small models for the tests of `dnnl`, and their comparison with `reference`.
+//! Small models for the tests of `dnnl` and `cpu`, and their comparison with `reference`.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -78,13 +78,20 @@ impl Case {
     }
 
     pub fn assert_right(&self, outputs: &Named) {
+        self.assert_all_right(std::slice::from_ref(outputs));
+    }
+
+    /// Checks the outputs of several runs against one of `reference`.
+    pub fn assert_all_right(&self, runs: &[Named]) {
         let expected = self.session(SessionOptions::default()).run(&self.inputs);
         let expected = expected.unwrap_or_else(|error| self.fail(error));
-        assert_eq!(outputs.len(), expected.len(), "{}", self.label);
-        for (name, expected) in &expected {
-            let got = outputs.iter().find(|(other, _)| other == name);
-            let difference = compare(&got.unwrap_or_else(|| self.fail(name)).1, expected);
-            assert!(difference.is_within(None), "`{name}`: {difference}\n{}", self.label);
+        for outputs in runs {
+            assert_eq!(outputs.len(), expected.len(), "{}", self.label);
+            for (name, expected) in &expected {
+                let got = outputs.iter().find(|(other, _)| other == name);
+                let difference = compare(&got.unwrap_or_else(|| self.fail(name)).1, expected);
+                assert!(difference.is_within(None), "`{name}`: {difference}\n{}", self.label);
+            }
         }
     }
 

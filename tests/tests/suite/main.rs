@@ -3,6 +3,7 @@
 mod bad_files;
 mod bundled_plugins;
 mod conformance;
+mod cpu;
 mod discovery;
 mod dnnl_case;
 mod dnnl_emit;

@@ -1,12 +1,10 @@
 //! Attention for one head at a time, with scores that never leave the cache.
 
-use std::array;
-
 use tenon_plugin_api::{Result, ops};
 
 use super::normalize::{exponentiate, for_vectors, masked};
 use super::pack::{Pack, Panels};
-use super::tile::{Span, Tile};
+use super::tile::{FEW_ROWS, multiply_rows};
 use super::workspace::Workspace;
 use super::{Kernel, Machine, Memory};
 use crate::simd::{Isa, Simd, Vector, dispatch};
@@ -14,7 +12,7 @@ use crate::tensor::Tensor;
 use crate::walk::{Walk, share};
 
 /// The most queries that are scored at once.
-const QUERIES: usize = 24;
+const QUERIES: usize = FEW_ROWS;
 
 /// Reads queries, keys, values and perhaps a mask.
 pub struct Attention {
@@ -78,7 +76,7 @@ impl Attention {
                 let q = memory.input::<f32>(0).offset(q + first * self.strides[0]);
                 let (left, right) =
                     ((q, self.strides[0]), (packed_keys.cast_const(), self.keys.panels));
-                multiply(simd, rows, left, right, (scores, pitches[0]));
+                multiply_rows(simd, rows, left, right, (scores, pitches[0]));
                 let mut largest = [0.0; QUERIES];
                 for (row, largest) in largest[..rows].iter_mut().enumerate() {
                     let at = mask + (first + row as isize) * self.strides[1];
@@ -95,7 +93,13 @@ impl Attention {
                     }
                 }
                 let left = (scores.cast_const(), pitches[0] as isize);
-                multiply(simd, rows, left, (packed_values, self.values.panels), (sums, pitches[1]));
+                multiply_rows(
+                    simd,
+                    rows,
+                    left,
+                    (packed_values, self.values.panels),
+                    (sums, pitches[1]),
+                );
                 for (row, total) in totals[..rows].iter().enumerate() {
                     let at = output + (first + row as isize) * self.strides[2];
                     let (from, to) =
@@ -126,33 +130,6 @@ impl Attention {
             }
         });
         largest.largest()
-    }
-}
-
-/// Multiplies up to [`QUERIES`] rows by a packed matrix. Each matrix comes with its row's pitch.
-#[inline(always)]
-unsafe fn multiply<S: Simd>(
-    simd: S,
-    rows: usize,
-    (left, pitch): (*const f32, isize),
-    (packed, panels): (*const f32, Panels),
-    (sums, stride): (*mut f32, usize),
-) {
-    let offsets: [isize; QUERIES] = array::from_fn(|row| 4 * pitch * row as isize);
-    for panel in (0..panels.count()).map(|index| panels.get::<S>(index)) {
-        let tile = Tile {
-            left: left.cast(),
-            rows: &offsets[..rows],
-            spans: &[Span { offset: 0, words: panels.depth }],
-            panel: packed.wrapping_add(panel.offset),
-            vectors: panel.vectors,
-            sums: sums.wrapping_add(panel.column),
-            stride,
-            resume: false,
-            upcoming: (packed.cast(), 0),
-        };
-        // SAFETY: the caller vouches for the three matrices.
-        unsafe { tile.multiply_all(simd) };
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use tenon_plugin_api::Result;
+use tenon_plugin_api::{DType, Result};
 
 use super::epilogue::{Epilogue, Sums};
 use super::pack::{Panel, Panels};
@@ -24,16 +24,22 @@ const FILL_PIXELS: usize = 56;
 
 /// Where the input comes from.
 pub enum Source {
-    /// From the first input, with these strides along the batch, the height and the width.
-    Image([isize; 3]),
+    /// From the first input: f32, or bytes that the ring holds as floats less their zero point.
+    Image {
+        /// The strides along the batch, the height and the width.
+        strides: [isize; 3],
+        dtype: DType,
+        zero_point: f32,
+    },
     /// From a product of the first two inputs, with one row for each pixel.
     Product(Box<Product>),
 }
 
 impl Source {
     /// `image` is `[N, C, H, W]`, with contiguous channels.
-    pub fn image(image: &Tensor) -> Self {
-        Self::Image([0, 2, 3].map(|axis| image.strides[axis]))
+    pub fn image(image: &Tensor, zero_point: i32) -> Self {
+        let strides = [0, 2, 3].map(|axis| image.strides[axis]);
+        Self::Image { strides, dtype: image.dtype, zero_point: zero_point as f32 }
     }
 }
 
@@ -102,7 +108,8 @@ impl Depthwise {
         let (_workspace, [rows, zeros, sums]) =
             Workspace::take([capacity * pitch, pitch, outputs.max(BLOCK_ROWS) * pixel])?;
         let ring = Ring { rows, capacity, pixel, pitch };
-        let weights = memory.input::<f32>(if let Source::Image(_) = self.source { 1 } else { 2 });
+        let weights =
+            memory.input::<f32>(if let Source::Image { .. } = self.source { 1 } else { 2 });
         let needed = |y: usize| {
             let inside = |row: usize| row.saturating_sub(down.pad).min(down.input);
             inside(y * down.stride)..inside(y * down.stride + down.reach())
@@ -137,6 +144,7 @@ impl Depthwise {
                     output: memory.output(0),
                     origin: (row + panel.column) as isize,
                     rows: &self.targets,
+                    integers: None,
                 };
                 self.epilogue.store(simd, &sums, memory);
             }
@@ -158,15 +166,22 @@ impl Depthwise {
         let [down, across] = self.slides;
         let target = |y: usize, x: usize| ring.offset(y) + (across.pad + x) * ring.pixel;
         match &self.source {
-            Source::Image(strides) => {
+            &Source::Image { strides, dtype, zero_point } => {
+                let input = memory.input::<u8>(0);
                 for (y, x) in rows.flat_map(|y| (0..across.input).map(move |x| (y, x))) {
                     let at = [image, y, x].map(|index| index as isize);
                     let at = at[0] * strides[0] + at[1] * strides[1] + at[2] * strides[2];
                     for first in (0..panel.width).step_by(S::LANES) {
                         // SAFETY: the channels are inside the pixel, and the ring's are padded.
                         unsafe {
-                            let from = memory.input::<f32>(0).offset(at).add(panel.column + first);
-                            let values = simd.load_some(from, panel.width - first);
+                            let (at, count) =
+                                (at + (panel.column + first) as isize, panel.width - first);
+                            let values = if dtype == DType::F32 {
+                                simd.load_some(input.cast::<f32>().offset(at), count)
+                            } else {
+                                simd.load_bytes(input.offset(at), count, dtype == DType::I8)
+                                    - simd.splat(zero_point)
+                            };
                             values.store(ring.rows.add(target(y, x) + first));
                         }
                     }
@@ -197,8 +212,8 @@ impl Depthwise {
                         targets,
                     };
                     // Whole vectors, so that no lane of the ring is left with a slow subnormal.
-                    let offset = panel.column * product.panels.depth;
-                    let panel = Panel { width: ring.pixel, offset, ..panel };
+                    let own = product.panels.get::<S>(panel.column / (S::PANEL_VECTORS * S::LANES));
+                    let panel = Panel { width: ring.pixel, ..own };
                     // SAFETY: the pixels are rows of the product, and the targets are in the ring.
                     unsafe { product.multiply(simd, &block, panel, memory) };
                 }
@@ -276,7 +291,7 @@ impl Kernel for Depthwise {
             self.panels.depth
         );
         match &self.source {
-            Source::Image(_) => own,
+            Source::Image { .. } => own,
             Source::Product(product) => format!("{} + {own}", product.name()),
         }
     }

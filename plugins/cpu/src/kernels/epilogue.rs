@@ -1,10 +1,14 @@
 //! What happens to sums on their way to memory: scale, bias, residual and activation.
 
+use tenon_plugin_api::ops::Rounding;
+
 use super::Memory;
 use super::function::Unary;
+use super::rounding::{Addend, Rounded};
 use crate::simd::{MAX_LANES, Simd, Vector, enter};
 
 /// `activation(sum * scale + bias + residual)`, where scale and bias go by column.
+/// An 8-bit result is [`Rounded`] after the bias instead.
 #[derive(Clone, Debug)]
 pub struct Epilogue {
     /// Both are padded, so that a whole vector can be read from any column.
@@ -13,6 +17,7 @@ pub struct Epilogue {
     /// The input that holds the residual, which is laid out as the output is.
     residual: Option<usize>,
     activation: Option<Unary>,
+    rounded: Option<Rounded>,
 }
 
 /// Sums for some rows of one panel, and where they go.
@@ -28,18 +33,49 @@ pub struct Sums<'a> {
     pub output: *mut u8,
     pub origin: isize,
     pub rows: &'a [isize],
+    /// Is there if the sums are i32.
+    pub integers: Option<Integers>,
+}
+
+/// What turns the i32 sums of a panel into real numbers.
+#[derive(Clone, Copy)]
+pub struct Integers {
+    /// The sum of the weights in each column.
+    pub totals: *const f32,
+    /// The input's zero point, and as much of its scale as the epilogue does not hold.
+    pub zero_point: u8,
+    pub scale: f32,
+}
+
+/// Scale and bias for one vector of columns.
+#[derive(Clone, Copy)]
+pub struct Affine<S: Simd> {
+    /// What the input's zero point has added to sums that are i32.
+    excess: Option<S::Vector>,
+    scale: S::Vector,
+    bias: S::Vector,
+}
+
+impl<S: Simd> Affine<S> {
+    #[inline(always)]
+    pub fn of(self, sum: S::Vector) -> S::Vector {
+        match self.excess {
+            Some(excess) => sum.integers_minus(excess).mul_add(self.scale, self.bias),
+            None => sum.mul_add(self.scale, self.bias),
+        }
+    }
 }
 
 impl Epilogue {
     /// The epilogue that changes nothing.
     pub fn new(columns: usize) -> Self {
         let (scale, bias) = (vec![1.0; columns + MAX_LANES], vec![0.0; columns + MAX_LANES]);
-        Self { scale, bias, residual: None, activation: None }
+        Self { scale, bias, residual: None, activation: None, rounded: None }
     }
 
     /// Whether it only scales and adds a bias, so that more of that and a residual can follow.
     pub fn is_affine(&self) -> bool {
-        self.residual.is_none() && self.activation.is_none()
+        self.residual.is_none() && self.activation.is_none() && self.rounded.is_none()
     }
 
     pub fn columns(&self) -> usize {
@@ -47,7 +83,7 @@ impl Epilogue {
     }
 
     pub fn has_residual(&self) -> bool {
-        self.residual.is_some()
+        self.residual.is_some() || self.rounded.is_some_and(|rounded| rounded.addend.is_some())
     }
 
     /// Multiplies an [affine](Self::is_affine) result by a factor for each column, or one for all.
@@ -69,6 +105,31 @@ impl Epilogue {
             self.residual = Some(input);
         }
         possible
+    }
+
+    /// Ends an [affine](Self::is_affine) result by rounding it.
+    pub fn round(&mut self, rounding: Rounding) {
+        if !rounding.is_real() {
+            self.multiply(&[1.0 / rounding.scale]);
+            self.add(&[rounding.zero_point as f32]);
+            let bounds = [rounding.min as f32, rounding.max as f32];
+            self.rounded = Some(Rounded { bounds, as_floats: false, addend: None });
+        }
+    }
+
+    /// Adds an 8-bit tensor to a rounded result, and says whether it could.
+    pub fn add_rounded(&mut self, addend: Addend) -> bool {
+        let rounded = self.rounded.as_mut().filter(|rounded| rounded.addend.is_none());
+        rounded.map(|rounded| rounded.addend = Some(addend)).is_some()
+    }
+
+    /// Stores a rounded result that has no addend as floats, less `zero_point`.
+    pub fn keep_floats(&mut self, zero_point: i32) {
+        if let Some(rounded) = &mut self.rounded {
+            rounded.bounds = rounded.bounds.map(|bound| bound - zero_point as f32);
+            rounded.as_floats = true;
+            self.add(&[-zero_point as f32]);
+        }
     }
 
     /// Ends with `function`, and says whether it could.
@@ -94,6 +155,42 @@ impl Epilogue {
                 enter!(simd, unsafe { self.store_with(simd, *sums, memory, $activation) })
             };
         }
+        macro_rules! rounding {
+            ($rounded:expr, $integers:expr) => {
+                enter!(simd, {
+                    let (sums, rounded) = (Sums { integers: $integers, ..*sums }, $rounded);
+                    for first in (0..sums.width).step_by(S::LANES) {
+                        // SAFETY: the caller's promise.
+                        unsafe {
+                            rounded.store(
+                                simd,
+                                &sums,
+                                first,
+                                self.affine(simd, &sums, first),
+                                memory,
+                            )
+                        };
+                    }
+                })
+            };
+        }
+        // The common cases have loops of their own, with no choice left inside them.
+        match (self.rounded, sums.integers) {
+            (Some(Rounded { bounds, as_floats: false, addend: None }), Some(integers)) => {
+                return rounding!(
+                    Rounded { bounds, as_floats: false, addend: None },
+                    Some(integers)
+                );
+            }
+            (Some(Rounded { bounds, addend: Some(addend), .. }), Some(integers)) => {
+                return rounding!(
+                    Rounded { bounds, as_floats: false, addend: Some(addend) },
+                    Some(integers)
+                );
+            }
+            (Some(rounded), integers) => return rounding!(rounded, integers),
+            (None, _) => {}
+        }
         match self.activation {
             None => with!(None),
             Some(Unary::Clip { min, max }) => with!(Some(Unary::Clip { min, max })),
@@ -102,6 +199,20 @@ impl Epilogue {
             Some(Unary::LeakyRelu(alpha)) => with!(Some(Unary::LeakyRelu(alpha))),
             Some(Unary::Swish(alpha)) => with!(Some(Unary::Swish(alpha))),
             Some(other) => unreachable!("{other:?} is never fused"),
+        }
+    }
+
+    /// Scale and bias for the vector of columns from `first` on.
+    #[inline(always)]
+    unsafe fn affine<S: Simd>(&self, simd: S, sums: &Sums, first: usize) -> Affine<S> {
+        // SAFETY: the tables and the totals are padded to whole vectors.
+        unsafe {
+            let scale = simd.load(self.scale.as_ptr().add(sums.column + first));
+            let bias = simd.load(self.bias.as_ptr().add(sums.column + first));
+            let Some(integers) = sums.integers else { return Affine { excess: None, scale, bias } };
+            let excess =
+                simd.load(integers.totals.add(first)).integers_times(integers.zero_point.into());
+            Affine { excess: Some(excess), scale: scale * simd.splat(integers.scale), bias }
         }
     }
 
@@ -115,15 +226,14 @@ impl Epilogue {
     ) {
         let residual = self.residual.map(|input| memory.input::<f32>(input));
         for first in (0..sums.width).step_by(S::LANES) {
-            let (column, count) = (sums.column + first, sums.width - first);
-            // SAFETY: the tables are padded, and the caller vouches for the rest.
+            let count = sums.width - first;
+            // SAFETY: the caller's promise.
             unsafe {
-                let scale = simd.load(self.scale[column..].as_ptr());
-                let bias = simd.load(self.bias[column..].as_ptr());
+                let affine = self.affine(simd, &sums, first);
                 for (row, offset) in sums.rows.iter().enumerate() {
                     let at = sums.origin + offset + first as isize;
                     let sum = simd.load(sums.values.add(row * sums.stride + first));
-                    let mut value = sum.mul_add(scale, bias);
+                    let mut value = affine.of(sum);
                     if let Some(residual) = residual {
                         value = value + simd.load_some(residual.offset(at), count);
                     }

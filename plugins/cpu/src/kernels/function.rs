@@ -1,5 +1,8 @@
 //! The functions of single elements that kernels apply to runs of memory.
 
+use tenon_plugin_api::ops::{Affine, Rounding};
+
+use super::quantize::{dequantize, quantize};
 use crate::simd::{Simd, Vector, math};
 
 /// A function of one f32.
@@ -46,6 +49,8 @@ pub type Scalar = unsafe fn([*const u8; 3], *mut u8, usize);
 pub enum Function {
     Unary(Unary),
     Binary(Binary),
+    Quantize(Rounding),
+    Dequantize { affine: Affine, signed: bool },
     Scalar(Scalar),
 }
 
@@ -182,6 +187,10 @@ impl Function {
                 Self::Unary(unary) => unary.map(simd, from[0].cast(), to.cast(), len),
                 Self::Binary(binary) => {
                     binary.map(simd, [from[0].cast(), from[1].cast()], to.cast(), len);
+                }
+                Self::Quantize(rounding) => quantize(simd, rounding, from[0].cast(), to, len),
+                Self::Dequantize { affine, signed } => {
+                    dequantize(simd, affine, signed, from[0], to.cast(), len)
                 }
                 Self::Scalar(apply) => apply(from, to, len),
             }

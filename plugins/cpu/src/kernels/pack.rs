@@ -15,6 +15,8 @@ use crate::walk::{Walk, pieces, share};
 pub struct Panels {
     pub depth: usize,
     pub columns: usize,
+    /// The depth, and one more if a row of totals follows.
+    rows: usize,
     lanes: usize,
     full_width: usize,
 }
@@ -32,7 +34,12 @@ pub struct Panel {
 
 impl Panels {
     pub fn new(isa: Isa, depth: usize, columns: usize) -> Self {
-        Self { depth, columns, lanes: isa.lanes(), full_width: isa.panel() }
+        Self { depth, columns, rows: depth, lanes: isa.lanes(), full_width: isa.panel() }
+    }
+
+    /// With a row after each panel for the sums of its columns.
+    pub fn with_totals(self) -> Self {
+        Self { rows: self.depth + 1, ..self }
     }
 
     pub fn count(self) -> usize {
@@ -40,14 +47,14 @@ impl Panels {
     }
 
     pub fn words(self) -> usize {
-        self.depth * self.columns.next_multiple_of(self.lanes)
+        self.rows * self.columns.next_multiple_of(self.lanes)
     }
 
     #[inline(always)]
     pub fn get<S: Simd>(self, index: usize) -> Panel {
         let column = index * self.full_width;
         let width = self.full_width.min(self.columns - column);
-        Panel { column, width, vectors: width.div_ceil(S::LANES), offset: column * self.depth }
+        Panel { column, width, vectors: width.div_ceil(S::LANES), offset: column * self.rows }
     }
 }
 

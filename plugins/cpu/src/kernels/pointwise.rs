@@ -9,10 +9,10 @@ use crate::simd::{Isa, Simd, dispatch};
 use crate::tensor::Tensor;
 use crate::walk::{Walk, pieces, share};
 
-/// How many elements pass through one function before the next.
+/// About how many elements pass through one function before the next.
 const BLOCK: usize = 1024;
-/// The bytes of a block of the widest type.
-const REGISTER: usize = 8 * BLOCK;
+/// The bytes of the longest block of the widest type, and a line to keep registers in separate sets.
+const REGISTER: usize = 16 * BLOCK + 64;
 
 /// Where a function finds an operand.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,8 @@ pub struct Pointwise {
     inputs: Vec<(Walk<1>, usize)>,
     elements: usize,
     element: usize,
+    /// Blocks start at multiples of this, so that an input with this period is the same in each.
+    period: usize,
     tasks: usize,
 }
 
@@ -49,10 +51,14 @@ impl Pointwise {
         output: &Tensor,
     ) -> Self {
         let layout = output.layout();
+        let inputs: Vec<_> =
+            inputs.iter().map(|input| (input.walk(&layout), input.dtype.size())).collect();
+        let periods = inputs.iter().filter_map(|(walk, _)| period(walk));
         Self {
             tasks: machine.tasks(output.elements() * program.len()),
             program,
-            inputs: inputs.iter().map(|input| (input.walk(&layout), input.dtype.size())).collect(),
+            period: periods.filter(|&period| period <= 2 * BLOCK).max().unwrap_or(1),
+            inputs,
             elements: output.elements(),
             element: output.dtype.size(),
         }
@@ -64,15 +70,18 @@ impl Pointwise {
         let (_workspace, [gathered, results]) = Workspace::take(floats)?;
         let register = |area: *mut f32, index| area.cast::<u8>().wrapping_add(index * REGISTER);
         let mut inputs = vec![std::ptr::null(); self.inputs.len()];
-        let elements = share(self.elements, self.tasks, task);
-        for block in pieces(elements.clone(), BLOCK) {
+        let periods = share(self.elements / self.period, self.tasks, task);
+        let elements = periods.start * self.period..periods.end * self.period;
+        for block in pieces(elements.clone(), (BLOCK / self.period).max(1) * self.period) {
             for (index, (walk, size)) in self.inputs.iter().enumerate() {
                 let (input, mut to) = (memory.input::<u8>(index), register(gathered, index));
                 let [stride] = walk.innermost().strides;
-                inputs[index] = to.cast_const();
-                if walk.loops().len() == 1 && stride == 0 && block.start > elements.start {
+                if block.start > elements.start
+                    && period(walk).is_some_and(|own| own == 1 || own == self.period)
+                {
                     continue;
                 }
+                inputs[index] = to.cast_const();
                 for ([offset], len) in walk.runs(block.clone()) {
                     let from = input.wrapping_offset(offset * *size as isize);
                     if stride == 1 && len == block.len() {
@@ -102,6 +111,16 @@ impl Pointwise {
             }
         }
         Ok(())
+    }
+}
+
+/// After how many elements an input starts over, if it is a scalar or one repeated row.
+#[inline]
+fn period(walk: &Walk<1>) -> Option<usize> {
+    match walk.loops() {
+        [only] if only.strides == [0] => Some(1),
+        [outer, inner] if outer.strides == [0] => Some(inner.size),
+        _ => None,
     }
 }
 

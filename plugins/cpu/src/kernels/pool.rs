@@ -49,7 +49,13 @@ impl Slide {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pooling {
     Max,
-    Average { count_padding: bool },
+    Average {
+        count_padding: bool,
+    },
+    /// Of u8, or of i8 if `signed`.
+    MaxBytes {
+        signed: bool,
+    },
 }
 
 /// Writes a dense output with the channels last.
@@ -97,9 +103,43 @@ impl Pool {
                 }
                 let target = (row * width.output + x) * self.channels;
                 // SAFETY: the taps are inside the input, and the pixel is inside the output.
-                unsafe { self.pixel(simd, &taps, target, memory) };
+                unsafe {
+                    match self.pooling {
+                        Pooling::MaxBytes { signed } => {
+                            self.largest_bytes(signed, &taps, target, memory)
+                        }
+                        _ => self.pixel(simd, &taps, target, memory),
+                    }
+                }
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn largest_bytes(&self, signed: bool, taps: &[isize], target: usize, memory: &Memory) {
+        let (input, output) = (memory.input::<u8>(0), memory.output::<u8>(0).wrapping_add(target));
+        // Flipping the sign bit puts i8 into the order of u8.
+        let (flip, mut channel) = (if signed { 0x80 } else { 0 }, 0);
+        macro_rules! in_chunks_of {
+            ($($len:literal)+) => {$(
+                while channel + $len <= self.channels {
+                    let mut largest = [0u8; $len];
+                    // SAFETY: the caller vouches for all channels of the taps and the target.
+                    unsafe {
+                        for &tap in taps {
+                            let bytes = input.offset(tap).add(channel).cast::<[u8; $len]>().read();
+                            for at in 0..$len {
+                                largest[at] = largest[at].max(bytes[at] ^ flip);
+                            }
+                        }
+                        largest.iter_mut().for_each(|byte| *byte ^= flip);
+                        output.add(channel).cast::<[u8; $len]>().write(largest);
+                    }
+                    channel += $len;
+                }
+            )+};
+        }
+        in_chunks_of!(64 16 1);
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tenon_plugin_api::Result;
 
-use super::epilogue::{Epilogue, Sums};
+use super::epilogue::{Epilogue, Integers, Sums};
 use super::pack::{Panel, Panels};
 use super::tile::{self, Span, Tile};
 use super::workspace::Workspace;
@@ -21,6 +21,17 @@ const PASS_WORDS: usize = 512;
 /// About how much of the left operand stays in that cache beside them.
 const BLOCK_BYTES: usize = 512 << 10;
 
+/// What the left operand holds. Bytes are u8, and meet [packed i8](super::pack_bytes).
+#[derive(Clone, Copy, PartialEq)]
+pub enum Left {
+    Floats,
+    Bytes {
+        zero_point: u8,
+    },
+    /// Bytes whose scale and zero point are the third and the fourth input.
+    DynamicBytes,
+}
+
 /// Where the operands of a product lie.
 pub struct Geometry<'a> {
     /// Its axes are some for the batch, some for the rows, and the rest for the depth. The last
@@ -36,6 +47,7 @@ pub struct Geometry<'a> {
 
 /// Reads the left operand and the packed right operand.
 pub struct Product {
+    pub kind: Left,
     /// Offsets into the left operand in bytes, the packed matrices, the output and the epilogue.
     batch: Walk<4>,
     /// Offsets into the left operand in bytes, and into the output.
@@ -66,7 +78,7 @@ pub struct Block<'a> {
 }
 
 impl Product {
-    pub fn new(machine: &Machine, geometry: Geometry, epilogue: Epilogue) -> Self {
+    pub fn new(machine: &Machine, kind: Left, geometry: Geometry, epilogue: Epilogue) -> Self {
         let Geometry { left, output, batch, panels } = geometry;
         let bytes = |axis: usize| left.strides[axis] * left.dtype.size() as isize;
         let depth_axis = output.rank() - 1;
@@ -77,6 +89,7 @@ impl Product {
             (output.shape[axis], [bytes(axis), packed, output.strides[axis], columns as isize])
         });
         let mut product = Self {
+            kind,
             batch: Walk::new(batch),
             rows: Walk::new(rows),
             passes: passes(left, depth_axis, panels.depth),
@@ -126,6 +139,16 @@ impl Product {
     pub unsafe fn multiply<S: Simd>(&self, simd: S, block: &Block, panel: Panel, memory: &Memory) {
         let (vectors, stride) = (panel.vectors, panel.vectors * S::LANES);
         let mut weights = block.packed.wrapping_add(panel.offset);
+        let totals = weights.wrapping_add(self.panels.depth * stride);
+        let integers = match self.kind {
+            Left::Floats => None,
+            Left::Bytes { zero_point } => Some(Integers { totals, zero_point, scale: 1.0 }),
+            // SAFETY: those inputs are scalars of these types.
+            Left::DynamicBytes => Some(unsafe {
+                let (scale, zero_point) = (memory.input::<f32>(2), memory.input::<u8>(3));
+                Integers { totals, zero_point: zero_point.read(), scale: scale.read_unaligned() }
+            }),
+        };
         for (pass, spans) in self.passes.iter().enumerate() {
             let words: usize = spans.iter().map(|span| span.words).sum();
             let next = weights.wrapping_add(words * stride);
@@ -148,7 +171,13 @@ impl Product {
                     upcoming: (next.cast::<u8>().wrapping_add(index * words * pace), pace),
                 };
                 // SAFETY: the rows are the block's, and the spans are the panel's next words.
-                unsafe { tile.multiply(simd) };
+                unsafe {
+                    match (integers, simd.vnni()) {
+                        (None, _) => tile.multiply::<_, false>(simd),
+                        (Some(_), Some(vnni)) => tile.multiply::<_, true>(vnni),
+                        (Some(_), None) => tile.multiply::<_, true>(simd),
+                    }
+                }
                 if pass + 1 == self.passes.len() {
                     let sums = Sums {
                         values: sums,
@@ -158,6 +187,7 @@ impl Product {
                         output: block.output,
                         origin: block.origin,
                         rows: &block.targets[rows],
+                        integers,
                     };
                     // SAFETY: the tile has just written these sums.
                     unsafe { self.epilogue.store(simd, &sums, memory) };
@@ -210,7 +240,11 @@ fn passes(left: &Tensor, depth_axis: usize, depth: usize) -> Vec<Vec<Span>> {
 impl Kernel for Product {
     fn name(&self) -> String {
         let rows = self.batch.len() * self.rows.len();
-        format!("product {rows}x{}x{}", self.panels.depth, self.panels.columns)
+        let Panels { depth, columns, .. } = self.panels;
+        match self.kind {
+            Left::Floats => format!("product {rows}x{depth}x{columns}"),
+            _ => format!("int8 product {rows}x{}x{columns}", 4 * depth),
+        }
     }
 
     fn tasks(&self) -> usize {

@@ -1,6 +1,12 @@
 //! The innermost loop of every matrix product: a few rows times one panel, summed in registers.
 
+use std::array;
+
+use super::pack::Panels;
 use crate::simd::{Simd, Vector, enter, prefetch};
+
+/// The most rows that [`multiply_rows`] takes.
+pub const FEW_ROWS: usize = 24;
 
 /// A stretch of each row of the left operand: where it starts in bytes, and how many words it has.
 /// A convolution has one for each run of neighbouring taps.
@@ -38,7 +44,7 @@ pub fn heights<S: Simd>(rows: usize, vectors: usize) -> impl ExactSizeIterator<I
 }
 
 impl Tile<'_> {
-    /// Multiplies any number of rows.
+    /// Multiplies any number of rows of floats.
     ///
     /// # Safety
     /// The pointers must be valid for what the fields describe.
@@ -48,24 +54,25 @@ impl Tile<'_> {
         for height in heights::<S>(rest.len(), self.vectors) {
             (self.rows, rest) = rest.split_at(height);
             // SAFETY: these are some of the caller's rows.
-            unsafe { self.multiply(simd) };
+            unsafe { self.multiply::<S, false>(simd) };
             self.sums = self.sums.wrapping_add(height * self.stride);
             self.upcoming.0 = self.upcoming.0.wrapping_add(self.upcoming.1 * self.spans[0].words);
         }
     }
 
-    /// Multiplies as many rows as [`heights`] allows.
+    /// Multiplies as many rows as [`heights`] allows. A word is one f32, or else four `BYTES`: u8 in
+    /// the rows and i8 in the panel, with i32 sums.
     ///
     /// # Safety
     /// The pointers must be valid for what the fields describe.
     #[inline(always)]
-    pub unsafe fn multiply<S: Simd>(&self, simd: S) {
+    pub unsafe fn multiply<S: Simd, const BYTES: bool>(&self, simd: S) {
         macro_rules! sizes {
             ($($vectors:literal: $($rows:literal)+;)+) => {
                 match (self.vectors, self.rows.len()) {
                     $($(($vectors, $rows) if const { $vectors <= S::PANEL_VECTORS } => {
                         // SAFETY: the caller's promise.
-                        unsafe { self.sized::<S, $rows, $vectors>(simd) }
+                        unsafe { self.sized::<S, BYTES, $rows, $vectors>(simd) }
                     })+)+
                     size => unreachable!("no tile has the size {size:?}"),
                 }
@@ -80,14 +87,20 @@ impl Tile<'_> {
     }
 
     #[inline(never)]
-    unsafe fn sized<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
+    unsafe fn sized<S: Simd, const BYTES: bool, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+    ) {
         // SAFETY: the caller's promise.
-        enter!(simd, unsafe { self.in_registers::<S, ROWS, VECTORS>(simd) })
+        enter!(simd, unsafe { self.in_registers::<S, BYTES, ROWS, VECTORS>(simd) })
     }
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
-    unsafe fn in_registers<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
+    unsafe fn in_registers<S: Simd, const BYTES: bool, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+    ) {
         let Self { mut panel, sums: stored, stride, upcoming: (mut upcoming, pace), .. } = *self;
         let mut sums = [[simd.splat(0.0); VECTORS]; ROWS];
         let mut rows = [self.left; ROWS];
@@ -115,7 +128,12 @@ impl Tile<'_> {
                         let word = rows[row].wrapping_offset(at).cast::<f32>().read_unaligned();
                         let word = simd.splat(word);
                         for vector in 0..VECTORS {
-                            sums[row][vector] = word.mul_add(weights[vector], sums[row][vector]);
+                            let (sum, weight) = (sums[row][vector], weights[vector]);
+                            sums[row][vector] = if BYTES {
+                                simd.dot_bytes(sum, word, weight)
+                            } else {
+                                word.mul_add(weight, sum)
+                            };
                         }
                     }
                     panel = panel.add(VECTORS * S::LANES);
@@ -129,5 +147,35 @@ impl Tile<'_> {
                 }
             }
         }
+    }
+}
+
+/// Multiplies up to [`FEW_ROWS`] rows by a packed matrix. Each matrix comes with its row's pitch.
+///
+/// # Safety
+/// All three must be that large, with the sums padded to whole vectors.
+#[inline(always)]
+pub unsafe fn multiply_rows<S: Simd>(
+    simd: S,
+    rows: usize,
+    (left, pitch): (*const f32, isize),
+    (packed, panels): (*const f32, Panels),
+    (sums, stride): (*mut f32, usize),
+) {
+    let offsets: [isize; FEW_ROWS] = array::from_fn(|row| 4 * pitch * row as isize);
+    for panel in (0..panels.count()).map(|index| panels.get::<S>(index)) {
+        let tile = Tile {
+            left: left.cast(),
+            rows: &offsets[..rows],
+            spans: &[Span { offset: 0, words: panels.depth }],
+            panel: packed.wrapping_add(panel.offset),
+            vectors: panel.vectors,
+            sums: sums.wrapping_add(panel.column),
+            stride,
+            resume: false,
+            upcoming: (packed.cast(), 0),
+        };
+        // SAFETY: the caller vouches for the three matrices.
+        unsafe { tile.multiply_all(simd) };
     }
 }

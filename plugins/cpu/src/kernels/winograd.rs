@@ -209,6 +209,7 @@ impl Winograd {
                 output: memory.output(0),
                 origin: (((image * down + y) * across + x) * columns + panel.column) as isize,
                 rows: &targets[first..first + len],
+                integers: None,
             };
             // SAFETY: these pixels of the patch are inside the output.
             unsafe { self.epilogue.store(simd, &sums, memory) };

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use tenon_plugin_api::Result;
-use tenon_plugin_api::memory::Buffer;
+use tenon_plugin_api::memory::{Buffer, HUGE_PAGE};
 
 thread_local! {
     static SPARE: Cell<Option<Buffer>> = const { Cell::new(None) };
@@ -16,9 +16,11 @@ impl Workspace {
     /// Takes aligned areas for these numbers of floats. They last as long as the workspace.
     pub fn take<const N: usize>(floats: [usize; N]) -> Result<(Self, [*mut f32; N])> {
         let sizes = floats.map(|floats| floats.next_multiple_of(16) * size_of::<f32>());
-        let bytes = sizes.iter().sum();
+        let bytes: usize = sizes.iter().sum();
         let mut buffer = match SPARE.take() {
             Some(spare) if spare.len() >= bytes => spare,
+            // One huge page maps to the cache without conflicts, and is all that most tasks need.
+            _ if bytes > HUGE_PAGE / 16 => Buffer::zeroed(bytes.next_multiple_of(HUGE_PAGE))?,
             _ => Buffer::zeroed(bytes)?,
         };
         let mut next = buffer.as_mut_ptr();

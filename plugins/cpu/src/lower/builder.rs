@@ -9,6 +9,7 @@ use tenon_plugin_api::{DType, Element, Layout, Result, ensure};
 
 use crate::kernels::copy::Copy;
 use crate::kernels::pack::{Pack, Panels};
+use crate::kernels::pack_bytes::PackBytes;
 use crate::kernels::{Call, Kernel, Machine, Memory};
 use crate::tensor::Tensor;
 
@@ -33,7 +34,7 @@ pub struct Builder {
     /// Whether the result will be thrown away, so that no weights need packing.
     rehearsing: bool,
     buffers: Buffers,
-    /// What names the contents of each of the model's constants.
+    /// What names the contents of each constant: the host's key, or else the bytes themselves.
     keys: HashMap<BufferId, Vec<u8>>,
     tensors: HashMap<ValueId, Tensor>,
     uses: HashMap<ValueId, usize>,
@@ -115,8 +116,9 @@ impl Builder {
 
     /// A new constant of rank one.
     pub fn constant<T: Element>(&mut self, elements: &[T]) -> Tensor {
-        let data = Blob::new(bytemuck::cast_slice::<T, u8>(elements).to_vec());
-        let buffer = self.buffers.constant(data).buffer;
+        let bytes = bytemuck::cast_slice::<T, u8>(elements);
+        let buffer = self.buffers.constant(Blob::new(bytes.to_vec())).buffer;
+        self.keys.insert(buffer, bytes.into());
         Tensor::dense(buffer, T::DTYPE, &[elements.len()], &Layout::plain())
     }
 
@@ -193,8 +195,13 @@ impl Builder {
         self.dense(tensor, &Layout::new(&order))
     }
 
-    /// Packs matrices into panels. See [`Pack::new`] for their axes.
+    /// Packs matrices of f32 or i8 into panels. See [`Pack::new`] for their axes.
     pub fn pack(&mut self, source: &Tensor, batch_rank: usize) -> Result<(Tensor, Panels)> {
+        if source.dtype == DType::I8 {
+            let pack = PackBytes::new(&self.machine, source, batch_rank);
+            let (panels, words, format) = (pack.panels, pack.words(), format!("{pack:?}"));
+            return Ok((self.derive(pack, &format, source, words)?, panels));
+        }
         let pack = Pack::new(&self.machine, source, batch_rank);
         let (panels, words, format) = (pack.panels, pack.words(), format!("{pack:?}"));
         Ok((self.derive(pack, &format, source, words)?, panels))

@@ -12,7 +12,7 @@ use crate::kernels::depthwise::{Depthwise, Source};
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::function::Binary;
 use crate::kernels::pool::Slide;
-use crate::kernels::product::{Geometry, Product};
+use crate::kernels::product::{Geometry, Left, Product};
 use crate::kernels::winograd::Winograd;
 use crate::tensor::Tensor;
 
@@ -28,35 +28,42 @@ fn convolve(
         Window { taps: &weights.shape[2..], strides, dilations, pads }.slides(&x.shape, shape)?;
     let output = builder.allocate(DType::F32, shape, &Layout::channels_last(shape.len()));
     let (images, channels) = (x.shape[0], x.shape[1]);
+    let epilogue = Epilogue::new(shape[1]);
     let result = match widen(x, &slides) {
         Some((_, flat)) if *group > 1 && [channels, shape[1]] == [*group; 2] => {
-            depthwise(builder, x, weights, flat, output)?
+            depthwise(builder, (x, 0), weights, flat, epilogue, output)?
         }
         Some((image, flat)) if *group == 1 && Winograd::pays(flat, images, channels, shape[1]) => {
             let image = builder.contiguous(&image, 1);
             let (packed, panels) = builder.pack(&weights.permuted(&[1, 2, 3, 0]), 0)?;
-            let kernel =
-                Winograd::new(&builder.machine, &image, flat, panels, Epilogue::new(shape[1]));
+            let kernel = Winograd::new(&builder.machine, &image, flat, panels, epilogue);
             builder.produce(kernel, &[image, packed], output)
         }
-        _ => direct(builder, x, weights, *group, &slides, output)?,
+        _ => direct(builder, (x, Left::Floats), weights, &slides, epilogue, output)?,
     };
     let Some(bias) = operands.get(2) else { return Ok(result) };
     Ok(builder.binary(Binary::Add, &result, &along_channels(bias, shape.len())))
 }
 
-fn direct(
+/// Any convolution, as a product for each group.
+pub fn direct(
     builder: &mut Builder,
-    x: &Tensor,
+    (x, kind): (&Tensor, Left),
     weights: &Tensor,
-    groups: usize,
     slides: &[Slide],
+    epilogue: Epilogue,
     output: Tensor,
 ) -> Result<Tensor> {
     let pads: Vec<_> =
         slides.iter().map(|it| [it.pad, it.covered().saturating_sub(it.pad + it.input)]).collect();
-    let zero = builder.scalar(0f32);
-    let image = builder.pad_image(x, &pads, &zero);
+    let (groups, channels) = (x.shape[1] / weights.shape[1], x.shape[1]);
+    let (zero, extra) = match kind {
+        Left::Bytes { zero_point } => {
+            (builder.scalar(zero_point), channels.next_multiple_of(4) - channels)
+        }
+        _ => (builder.scalar(0f32), 0),
+    };
+    let image = builder.pad_image(x, extra, &pads, &zero);
     let steps = |it: &Slide| [(it.output, it.stride as isize), (it.taps, it.dilation as isize)];
     let left = windows(&grouped(&image, 1, groups), &slides.iter().map(steps).collect::<Vec<_>>());
     // From [groups, channels, taps…, columns] to [groups, taps…, channels, columns].
@@ -69,40 +76,44 @@ fn direct(
         batch: &[[1, panels.columns]],
         panels,
     };
-    let product = Product::new(&builder.machine, geometry, Epilogue::new(output.shape[1]));
+    let product = Product::new(&builder.machine, kind, geometry, epilogue);
     Ok(builder.produce(product, &[left, packed], output))
 }
 
-fn depthwise(
+/// A convolution with one f32 filter for each channel, which absorbs the product that makes `x`.
+pub fn depthwise(
     builder: &mut Builder,
-    x: &Tensor,
+    (x, zero_point): (&Tensor, i32),
     weights: &Tensor,
     slides: [Slide; 2],
+    epilogue: Epilogue,
     output: Tensor,
 ) -> Result<Tensor> {
     let order: Vec<_> = (2..weights.rank()).chain([0]).collect();
     let (packed, panels) = builder.pack(&weights.permuted(&order), 0)?;
     let makes_pixels = |product: &Product| {
         product.is_single()
+            && product.kind != Left::DynamicBytes
             && product.panels.columns == x.shape[1]
             && !product.epilogue.has_residual()
             && x.is_dense(&Layout::channels_last(x.rank()))
     };
-    let (source, mut reads) = match builder
-        .absorb(x, |step| step.kernel().is_some_and(makes_pixels))
-    {
-        Some(step) => {
-            let product = (step.kernel as Box<dyn Any>).downcast().expect("it was accepted as one");
-            (Source::Product(product), step.reads)
-        }
-        None => {
-            let image = builder.contiguous(x, 1);
-            let image = if x.rank() == 3 { image.with_axis(2) } else { image };
-            (Source::image(&image), vec![image])
-        }
-    };
+    let (source, mut reads) =
+        match builder.absorb(x, |step| step.kernel().is_some_and(makes_pixels)) {
+            Some(step) => {
+                let mut product =
+                    (step.kernel as Box<dyn Any>).downcast::<Product>().expect("it is one");
+                product.epilogue.keep_floats(zero_point);
+                (Source::Product(product), step.reads)
+            }
+            None => {
+                let image = builder.contiguous(x, 1);
+                let image = if x.rank() == 3 { image.with_axis(2) } else { image };
+                (Source::image(&image, zero_point), vec![image])
+            }
+        };
     reads.push(packed);
-    let epilogue = Epilogue::new(x.shape[1]);
+
     let kernel = Depthwise::new(&builder.machine, source, slides, x.shape[0], panels, epilogue);
     Ok(builder.produce(kernel, &reads, output))
 }

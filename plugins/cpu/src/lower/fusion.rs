@@ -33,8 +33,8 @@ impl Builder {
 
     /// Adds or multiplies by `other` in the epilogue that makes `x`.
     fn continue_affine(&mut self, function: Binary, x: &Tensor, other: &Tensor) -> Option<Tensor> {
-        let long_axes = || (0..x.rank()).filter(|&axis| x.shape[axis] > 1);
-        let varying: Vec<_> = long_axes().filter(|&axis| other.strides[axis] != 0).collect();
+        let varies = |&axis: &usize| x.shape[axis] > 1 && other.strides[axis] != 0;
+        let varying: Vec<_> = (0..x.rank()).filter(varies).collect();
         let by_column = varying.iter().all(|&axis| x.strides[axis] == 1);
         let constants =
             by_column.then(|| self.elements::<f32>(&other.permuted(&varying))).flatten();
@@ -52,9 +52,9 @@ impl Builder {
                 possible
             });
         }
-        let alike = long_axes().all(|axis| other.strides[axis] == x.strides[axis]);
+
         self.in_epilogue(x, Some(other), |epilogue, input| {
-            function == Binary::Add && alike && epilogue.add_input(input)
+            function == Binary::Add && x.is_laid_out_as(other) && epilogue.add_input(input)
         })
     }
 

@@ -15,8 +15,8 @@ fn gather(
     operands: &[Tensor],
     indexed: Range<usize>,
     batched: bool,
-    node: Node,
-) -> Result<Tensor> {
+    shape: &[usize],
+) -> Tensor {
     let [data, indices] = [0, 1].map(|index| builder.dense(&operands[index], &Layout::plain()));
     let outer: usize = data.shape[..indexed.start].iter().product();
     let kernel = Gather {
@@ -28,21 +28,35 @@ fn gather(
         index_type: indices.dtype,
         tasks: 1,
     };
-    let result = builder.allocate(data.dtype, node.output(0).shape(), &Layout::plain());
-    Ok(builder.produce(kernel.divided(&builder.machine), &[data, indices], result))
+    let result = builder.allocate(data.dtype, shape, &Layout::plain());
+    builder.produce(kernel.divided(&builder.machine), &[data, indices], result)
+}
+
+/// Gathers in the order that the data lies in, so that an image's pixels move whole.
+fn along_axis(
+    builder: &mut Builder,
+    op: &ops::Gather,
+    operands: &[Tensor],
+    _: Node,
+) -> Result<Tensor> {
+    let (data, indices) = (&operands[0], &operands[1]);
+    let layout = if data.is_dense(&Layout::plain()) { Layout::plain() } else { data.layout() };
+    let (data, at) = (data.permuted(&layout.order(data.rank())), layout.position(op.axis));
+    let shape = [&data.shape[..at], &indices.shape, &data.shape[at + 1..]].concat();
+    let stored = |axis: usize| match layout.position(axis) {
+        outer if outer < at => outer..outer + 1,
+        inner if inner > at => inner + indices.rank() - 1..inner + indices.rank(),
+        _ => at..at + indices.rank(),
+    };
+    let axes: Vec<_> = (0..data.rank()).flat_map(stored).collect();
+    Ok(gather(builder, &[data, indices.clone()], at..at + 1, false, &shape).permuted(&axes))
 }
 
 register!(
     Builder,
-    rule(|builder, op: &ops::Gather, x, node| gather(
-        builder,
-        x,
-        op.axis..op.axis + 1,
-        false,
-        node
-    )),
+    rule(along_axis),
     rule(|builder, op: &ops::GatherND, x, node| {
         let indexed = op.batch_dims..op.batch_dims + x[1].shape[x[1].rank() - 1];
-        gather(builder, x, indexed, true, node)
+        Ok(gather(builder, x, indexed, true, node.output(0).shape()))
     }),
 );

@@ -7,25 +7,47 @@ use super::{Builder, float_rule};
 use crate::kernels::attention::Attention;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::function::Binary;
-use crate::kernels::product::{Geometry, Product};
+use crate::kernels::product::{Geometry, Left, Product};
 use crate::tensor::Tensor;
 
 impl Builder {
-    /// `a @ b`, whose result has this shape.
+    /// `a @ b` of f32, whose result has this shape.
     pub fn matmul(&mut self, a: &Tensor, b: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        let output = self.allocate(DType::F32, shape, &Layout::plain());
+        let epilogue = Epilogue::new(shape[shape.len() - 1]);
+        self.multiply(&[a.clone(), b.clone()], Left::Floats, epilogue, output)
+    }
+
+    /// Multiplies the first two operands. Any others are those that `kind` asks for.
+    pub fn multiply(
+        &mut self,
+        operands: &[Tensor],
+        kind: Left,
+        epilogue: Epilogue,
+        output: Tensor,
+    ) -> Result<Tensor> {
+        let (a, b, shape) = (&operands[0], &operands[1], &output.shape);
         let (packed, panels) = self.pack(b, b.rank() - 2)?;
-        let (leading, depth) = (&shape[..shape.len() - 1], a.shape[a.rank() - 1]);
-        let left = self.contiguous(a, a.rank() - 1).broadcast(&[leading, &[depth]].concat());
+        let (last, depth) = (a.rank() - 1, 4 * panels.depth / a.dtype.size());
+        let a = if a.shape[last] == depth {
+            self.contiguous(a, last)
+        } else {
+            // Rows of bytes become whole words. The padding meets weights of zero.
+            let mut pads = vec![[0, 0]; a.rank()];
+            pads[last][1] = depth - a.shape[last];
+            let zero = self.scalar(0u8);
+            self.pad(a, &pads, &zero, &Layout::plain())
+        };
+        let left = a.broadcast(&[&shape[..shape.len() - 1], &[depth]].concat());
         // With one right operand for all, the batch is only more rows.
         let matrices = Tensor::dense(b.buffer, b.dtype, &b.shape[..b.rank() - 2], &Layout::plain());
         let strides = matrices.broadcast(&shape[..shape.len() - 2]).strides;
         let batch_rank = strides.iter().rposition(|&stride| stride != 0).map_or(0, |axis| axis + 1);
         let batch: Vec<_> =
             strides[..batch_rank].iter().map(|&stride| [stride as usize, 0]).collect();
-        let output = self.allocate(DType::F32, shape, &Layout::plain());
         let geometry = Geometry { left: &left, output: &output, batch: &batch, panels };
-        let product = Product::new(&self.machine, geometry, Epilogue::new(panels.columns));
-        Ok(self.produce(product, &[left, packed], output))
+        let product = Product::new(&self.machine, kind, geometry, epilogue);
+        Ok(self.produce(product, &[&[left, packed], &operands[2..]].concat(), output))
     }
 
     fn scaled(&mut self, x: Tensor, factor: f32) -> Tensor {

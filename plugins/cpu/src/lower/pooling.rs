@@ -1,10 +1,10 @@
 //! MaxPool and AveragePool.
 
 use tenon_plugin_api::sdk::Node;
-use tenon_plugin_api::{Layout, Result, error, ops, register};
+use tenon_plugin_api::{DType, Layout, Result, error, ops, register};
 
 use super::window::{Window, widen};
-use super::{Builder, float_rule};
+use super::{Builder, float_rule, rule};
 use crate::kernels::pool::{Pool, Pooling};
 use crate::tensor::Tensor;
 
@@ -25,9 +25,14 @@ fn pool(
 
 register!(
     Builder,
-    float_rule(|builder, op: &ops::MaxPool, x, node| {
+    rule(|builder, op: &ops::MaxPool, x, node| {
+        node.require_dtypes(&[DType::F32, DType::U8, DType::I8])?;
+        let pooling = match x[0].dtype {
+            DType::F32 => Pooling::Max,
+            bytes => Pooling::MaxBytes { signed: bytes == DType::I8 },
+        };
         let ops::MaxPool { kernel_shape: taps, strides, dilations, pads } = op;
-        pool(builder, Pooling::Max, Window { taps, strides, dilations, pads }, &x[0], node)
+        pool(builder, pooling, Window { taps, strides, dilations, pads }, &x[0], node)
     }),
     float_rule(|builder, op: &ops::AveragePool, x, node| {
         let ops::AveragePool { kernel_shape: taps, strides, dilations, pads, count_include_pad } =

@@ -19,16 +19,22 @@ impl Builder {
         let outer: usize = order[..first].iter().map(|&axis| x.shape[axis]).product();
         let size: usize = axes.iter().map(|&axis| x.shape[axis]).product();
         let divisor = if mean { size as f32 } else { 1.0 };
-        let kernel = Reduce::new(
-            &self.machine,
-            function,
-            divisor,
-            [outer, size, x.elements() / outer / size],
-        );
-        let mut shape = x.shape.clone();
+        let (inner, threads) = (x.elements() / outer / size, self.machine.host.threads());
+        let (mut x, mut size, mut shape) = (self.dense(x, &layout), size, x.shape.clone());
+        // Each thread first reduces its own part of a long axis, which it has likely just written.
+        if outer < threads && size >= 256 * threads && size.is_multiple_of(threads) {
+            let parts = self.allocate(DType::F32, &[outer, threads, inner], &Layout::plain());
+            let kernel =
+                Reduce::new(&self.machine, function, 1.0, [outer * threads, size / threads, inner]);
+            (x, size) = (self.produce(kernel, &[x], parts), threads);
+        }
         axes.iter().for_each(|&axis| shape[axis] = 1);
-        let (x, result) = (self.dense(x, &layout), self.allocate(DType::F32, &shape, &layout));
-        self.produce(kernel, &[x], result)
+        let result = self.allocate(DType::F32, &shape, &layout);
+        self.produce(
+            Reduce::new(&self.machine, function, divisor, [outer, size, inner]),
+            &[x],
+            result,
+        )
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Builder, float_rule};
 use crate::kernels::copy::Copy;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::function::Binary;
-use crate::kernels::product::{Geometry, Product};
+use crate::kernels::product::{Geometry, Left, Product};
 use crate::tensor::Tensor;
 
 const MOST_PHASES: usize = 1024;
@@ -80,7 +80,7 @@ fn convolve(
     )?;
 
     let zero = builder.scalar(0f32);
-    let image = builder.pad_image(x, &pads, &zero);
+    let image = builder.pad_image(x, 0, &pads, &zero);
     let output = builder.allocate(DType::F32, shape, &Layout::channels_last(shape.len()));
     let reached: usize = axes.iter().map(Vec::len).product();
     let known_bias = operands
@@ -127,7 +127,7 @@ fn convolve_phase(
     let (packed, panels) = builder.pack(&grouped(&weights, 0, op.group).permuted(&order), 1)?;
     let output = grouped(&output, 1, op.group);
     let geometry = Geometry { left: &left, output: &output, batch: &[[1, panels.columns]], panels };
-    let product = Product::new(&builder.machine, geometry, epilogue);
+    let product = Product::new(&builder.machine, Left::Floats, geometry, epilogue);
     builder.push(product, &[left, packed], &[output]);
     Ok(())
 }

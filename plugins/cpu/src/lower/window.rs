@@ -51,12 +51,24 @@ pub fn widen<const N: usize>(image: &Tensor, slides: &[Slide]) -> Option<(Tensor
 }
 
 impl Builder {
-    /// An image with contiguous channels, and `value` around it as `pads` say for each spatial axis.
-    pub fn pad_image(&mut self, x: &Tensor, pads: &[[usize; 2]], value: &Tensor) -> Tensor {
-        if pads.iter().all(|pad| *pad == [0, 0]) {
+    /// An image with contiguous channels, and `value` around it as `pads` say for each spatial
+    /// axis and in some `extra` channels.
+    pub fn pad_image(
+        &mut self,
+        x: &Tensor,
+        extra: usize,
+        pads: &[[usize; 2]],
+        value: &Tensor,
+    ) -> Tensor {
+        if extra == 0 && pads.iter().all(|pad| *pad == [0, 0]) {
             return self.contiguous(x, 1);
         }
-        self.pad(x, &[&[[0, 0]; 2], pads].concat(), value, &Layout::channels_last(x.rank()))
+        self.pad(
+            x,
+            &[&[[0, 0], [0, extra]], pads].concat(),
+            value,
+            &Layout::channels_last(x.rank()),
+        )
     }
 }
 

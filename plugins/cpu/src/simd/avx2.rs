@@ -6,14 +6,19 @@ use super::{Simd, Vector, intrinsics, operators};
 
 /// Proof of AVX2 and FMA.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool = false> {
+    /// Whether VNNI is there too. The parameter says whether this token uses it.
+    has_vnni: bool,
+}
 
 #[derive(Clone, Copy)]
 pub struct F32x8(__m256);
 
 impl Avx2 {
-    pub fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+    pub fn detect(vnni: bool) -> Option<Self> {
+        let has_vnni = vnni && is_x86_feature_detected!("avxvnni");
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"))
+            .then_some(Self { has_vnni })
     }
 }
 
@@ -29,8 +34,9 @@ fn power_of_two(exponent: __m256i) -> __m256 {
     _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_add_epi32(exponent, _mm256_set1_epi32(127))))
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Vector = F32x8;
+    type Vnni = Avx2<true>;
     const LANES: usize = 8;
     const PANEL_VECTORS: usize = 2;
 
@@ -41,12 +47,50 @@ impl Simd for Avx2 {
         fn with_features<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
+        #[inline(never)]
+        #[target_feature(enable = "avx2,fma,avxvnni")]
+        fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
         // SAFETY: the token proves the features.
-        unsafe { with_features(work) }
+        unsafe { if VNNI { with_vnni(work) } else { with_features(work) } }
+    }
+
+    #[inline(always)]
+    fn vnni(self) -> Option<Avx2<true>> {
+        self.has_vnni.then_some(Avx2 { has_vnni: true })
     }
 
     intrinsics! {
         fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
+        fn dot_bytes(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+            let (sums, a, b) = (sums.bits(), unsigned.bits(), signed.bits());
+            if VNNI {
+                return F32x8(_mm256_castsi256_ps(_mm256_dpbusd_avx_epi32(sums, a, b)));
+            }
+            // Widened first, since the instruction that multiplies bytes saturates.
+            let low = _mm256_and_si256(a, _mm256_set1_epi16(0xff));
+            let even = _mm256_madd_epi16(low, _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(b)));
+            let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(a), _mm256_srai_epi16::<8>(b));
+            F32x8(_mm256_castsi256_ps(_mm256_add_epi32(sums, _mm256_add_epi32(even, odd))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(self, from: *const u8, count: usize, signed: bool) -> F32x8 {
+        // SAFETY: no more than `count` bytes are read.
+        unsafe {
+            let mut word = 0i64;
+            if count >= 8 {
+                word = from.cast::<i64>().read_unaligned();
+            } else {
+                from.copy_to((&raw mut word).cast(), count);
+            }
+            let bytes = _mm_cvtsi64_si128(word);
+            let wide =
+                if signed { _mm256_cvtepi8_epi32(bytes) } else { _mm256_cvtepu8_epi32(bytes) };
+            F32x8(_mm256_cvtepi32_ps(wide))
+        }
     }
 
     #[inline(always)]
@@ -65,6 +109,12 @@ impl Simd for Avx2 {
 operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps);
 operators!(F32x8: Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 
+impl F32x8 {
+    intrinsics! {
+        fn bits(self) -> __m256i { _mm256_castps_si256(self.0) }
+    }
+}
+
 impl Vector for F32x8 {
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
@@ -78,7 +128,30 @@ impl Vector for F32x8 {
         unsafe { _mm256_maskstore_ps(to, first(count), self.0) }
     }
 
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut u8, count: usize) {
+        // SAFETY: no more than `count` bytes are written.
+        unsafe {
+            let low_bytes =
+                _mm256_shuffle_epi8(_mm256_cvtps_epi32(self.0), _mm256_set1_epi32(0x0c080400));
+            let halves =
+                (_mm256_castsi256_si128(low_bytes), _mm256_extracti128_si256::<1>(low_bytes));
+            let word = _mm_cvtsi128_si64(_mm_unpacklo_epi32(halves.0, halves.1));
+            if count >= 8 {
+                to.cast::<i64>().write_unaligned(word);
+            } else {
+                to.copy_from((&raw const word).cast(), count);
+            }
+        }
+    }
+
     intrinsics! {
+        fn integers_times(self, factor: i32) -> Self {
+            Self(_mm256_castsi256_ps(_mm256_mullo_epi32(self.bits(), _mm256_set1_epi32(factor))))
+        }
+        fn integers_minus(self, other: Self) -> Self {
+            Self(_mm256_cvtepi32_ps(_mm256_sub_epi32(self.bits(), other.bits())))
+        }
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
         }

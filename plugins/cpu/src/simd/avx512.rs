@@ -6,18 +6,22 @@ use super::{Simd, Vector, intrinsics, operators};
 
 /// Proof of AVX-512 F, BW, DQ and VL.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx512(());
+pub struct Avx512<const VNNI: bool = false> {
+    /// Whether VNNI is there too. The parameter says whether this token uses it.
+    has_vnni: bool,
+}
 
 #[derive(Clone, Copy)]
 pub struct F32x16(__m512);
 
 impl Avx512 {
-    pub fn detect() -> Option<Self> {
+    pub fn detect(vnni: bool) -> Option<Self> {
+        let has_vnni = vnni && is_x86_feature_detected!("avx512vnni");
         let present = is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");
-        present.then_some(Self(()))
+        present.then_some(Self { has_vnni })
     }
 }
 
@@ -26,8 +30,9 @@ fn first(count: usize) -> __mmask16 {
     ((1u32 << count) - 1) as __mmask16
 }
 
-impl Simd for Avx512 {
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type Vector = F32x16;
+    type Vnni = Avx512<true>;
     const LANES: usize = 16;
     const PANEL_VECTORS: usize = 4;
 
@@ -38,12 +43,48 @@ impl Simd for Avx512 {
         fn with_features<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
+        #[inline(never)]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
         // SAFETY: the token proves the features.
-        unsafe { with_features(work) }
+        unsafe { if VNNI { with_vnni(work) } else { with_features(work) } }
+    }
+
+    #[inline(always)]
+    fn vnni(self) -> Option<Avx512<true>> {
+        self.has_vnni.then_some(Avx512 { has_vnni: true })
     }
 
     intrinsics! {
         fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
+        fn dot_bytes(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+            let (sums, a, b) = (sums.bits(), unsigned.bits(), signed.bits());
+            if VNNI {
+                return F32x16(_mm512_castsi512_ps(_mm512_dpbusd_epi32(sums, a, b)));
+            }
+            // Widened first, since the instruction that multiplies bytes saturates.
+            let low = _mm512_and_si512(a, _mm512_set1_epi16(0xff));
+            let even = _mm512_madd_epi16(low, _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(b)));
+            let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(a), _mm512_srai_epi16::<8>(b));
+            F32x16(_mm512_castsi512_ps(_mm512_add_epi32(sums, _mm512_add_epi32(even, odd))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(self, from: *const u8, count: usize, signed: bool) -> F32x16 {
+        // SAFETY: no more than `count` bytes are read.
+        unsafe {
+            let bytes = if count >= 16 {
+                _mm_loadu_si128(from.cast())
+            } else {
+                _mm_maskz_loadu_epi8(first(count), from.cast())
+            };
+            let wide =
+                if signed { _mm512_cvtepi8_epi32(bytes) } else { _mm512_cvtepu8_epi32(bytes) };
+            F32x16(_mm512_cvtepi32_ps(wide))
+        }
     }
 
     #[inline(always)]
@@ -62,6 +103,12 @@ impl Simd for Avx512 {
 operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps);
 operators!(F32x16: Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
 
+impl F32x16 {
+    intrinsics! {
+        fn bits(self) -> __m512i { _mm512_castps_si512(self.0) }
+    }
+}
+
 impl Vector for F32x16 {
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
@@ -75,7 +122,26 @@ impl Vector for F32x16 {
         unsafe { _mm512_mask_storeu_ps(to, first(count), self.0) }
     }
 
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut u8, count: usize) {
+        // SAFETY: no more than `count` bytes are written.
+        unsafe {
+            let bytes = _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(self.0));
+            if count >= 16 {
+                _mm_storeu_si128(to.cast(), bytes);
+            } else {
+                _mm_mask_storeu_epi8(to.cast(), first(count), bytes);
+            }
+        }
+    }
+
     intrinsics! {
+        fn integers_times(self, factor: i32) -> Self {
+            Self(_mm512_castsi512_ps(_mm512_mullo_epi32(self.bits(), _mm512_set1_epi32(factor))))
+        }
+        fn integers_minus(self, other: Self) -> Self {
+            Self(_mm512_cvtepi32_ps(_mm512_sub_epi32(self.bits(), other.bits())))
+        }
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
         }

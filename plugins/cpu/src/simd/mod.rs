@@ -25,6 +25,8 @@ pub const MAX_LANES: usize = 16;
 /// Proof that the processor has an instruction set. Only a token makes vectors.
 pub trait Simd: Copy + Send + Sync {
     type Vector: Vector;
+    /// The same instruction set with VNNI, if there is such a thing.
+    type Vnni: Simd<Vector = Self::Vector>;
     const LANES: usize;
     /// How many vectors wide a matrix product's tile is, given the number of registers.
     const PANEL_VECTORS: usize;
@@ -33,6 +35,23 @@ pub trait Simd: Copy + Send + Sync {
     fn enter<R>(self, work: impl FnOnce() -> R) -> R;
 
     fn splat(self, value: f32) -> Self::Vector;
+
+    /// The token for VNNI, if the processor has it.
+    fn vnni(self) -> Option<Self::Vnni>;
+
+    /// Reads lanes as i32, and adds to each of `sums` the exact products of four u8 and four i8.
+    fn dot_bytes(
+        self,
+        sums: Self::Vector,
+        unsigned: Self::Vector,
+        signed: Self::Vector,
+    ) -> Self::Vector;
+
+    /// Converts as many of `count` u8 or i8 as a vector holds.
+    ///
+    /// # Safety
+    /// They must be readable.
+    unsafe fn load_bytes(self, from: *const u8, count: usize, signed: bool) -> Self::Vector;
 
     /// # Safety
     /// A whole vector must be readable at `from`, which need not be aligned.
@@ -101,6 +120,16 @@ pub trait Vector:
     /// `count` floats, fewer than all lanes, must be writable at `to`.
     unsafe fn store_first(self, to: *mut f32, count: usize);
 
+    /// Rounds, and stores the low byte of as many of `count` lanes as there are. NaN becomes 0.
+    ///
+    /// # Safety
+    /// That many bytes must be writable.
+    unsafe fn store_bytes(self, to: *mut u8, count: usize);
+
+    /// Reads the lanes as i32, and multiplies them by `factor`.
+    fn integers_times(self, factor: i32) -> Self;
+    /// Reads the lanes of both as i32, and gives their differences as floats.
+    fn integers_minus(self, other: Self) -> Self;
     /// `self * factor + addend`.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// Raises the lanes that are below `bound`. NaN stays, and a bound that is NaN has no effect.
@@ -174,13 +203,16 @@ macro_rules! enter {
 pub(crate) use {dispatch, enter};
 
 impl Isa {
-    /// The set that the `isa` option names, if this processor has it.
-    pub fn named(name: &str) -> Result<Self> {
+    /// The set that the `isa` option names, if this processor has it, with VNNI if that is
+    /// allowed and present.
+    pub fn named(name: &str, vnni: bool) -> Result<Self> {
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = vnni;
         let widest_first = [
             #[cfg(target_arch = "x86_64")]
-            ("avx512", Avx512::detect().map(Self::Avx512)),
+            ("avx512", Avx512::detect(vnni).map(Self::Avx512)),
             #[cfg(target_arch = "x86_64")]
-            ("avx2", Avx2::detect().map(Self::Avx2)),
+            ("avx2", Avx2::detect(vnni).map(Self::Avx2)),
             ("portable", Some(Self::Portable(Portable))),
         ];
         let mut allowed = widest_first.into_iter().filter(|(own, _)| ["auto", own].contains(&name));

@@ -19,6 +19,7 @@ macro_rules! lanes {
 
 impl Simd for Portable {
     type Vector = F32x4;
+    type Vnni = Self;
     const LANES: usize = 4;
     const PANEL_VECTORS: usize = 2;
 
@@ -30,6 +31,26 @@ impl Simd for Portable {
     #[inline(always)]
     fn splat(self, value: f32) -> F32x4 {
         F32x4([value; 4])
+    }
+
+    fn vnni(self) -> Option<Self> {
+        None
+    }
+
+    #[inline(always)]
+    fn dot_bytes(self, sums: F32x4, unsigned: F32x4, signed: F32x4) -> F32x4 {
+        let dot = |a: f32, b: f32| -> i32 {
+            let pairs = a.to_ne_bytes().into_iter().zip(b.to_ne_bytes());
+            pairs.map(|(a, b)| i32::from(a) * i32::from(b as i8)).sum()
+        };
+        lanes!(i => from_integer(sums.integer(i).wrapping_add(dot(unsigned.0[i], signed.0[i]))))
+    }
+
+    #[inline]
+    unsafe fn load_bytes(self, from: *const u8, count: usize, signed: bool) -> F32x4 {
+        // SAFETY: the caller vouches for `count` bytes.
+        let byte = |at| if at < count { unsafe { from.add(at).read() } } else { 0 };
+        lanes!(i => if signed { f32::from(byte(i) as i8) } else { f32::from(byte(i)) })
     }
 
     #[inline(always)]
@@ -67,6 +88,18 @@ fn power_of_two(exponent: i32) -> f32 {
     f32::from_bits(((exponent + 127) << 23) as u32)
 }
 
+#[inline(always)]
+fn from_integer(bits: i32) -> f32 {
+    f32::from_bits(bits as u32)
+}
+
+impl F32x4 {
+    #[inline(always)]
+    fn integer(self, lane: usize) -> i32 {
+        self.0[lane].to_bits() as i32
+    }
+}
+
 impl Vector for F32x4 {
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
@@ -78,6 +111,24 @@ impl Vector for F32x4 {
     unsafe fn store_first(self, to: *mut f32, count: usize) {
         // SAFETY: the caller vouches for `count` floats, which is fewer than four.
         unsafe { to.cast::<u8>().copy_from(self.0.as_ptr().cast(), 4 * count) }
+    }
+
+    #[inline]
+    unsafe fn store_bytes(self, to: *mut u8, count: usize) {
+        for (at, lane) in self.round().0.into_iter().take(count).enumerate() {
+            // SAFETY: the caller vouches for `count` bytes.
+            unsafe { to.add(at).write(lane as i32 as u8) };
+        }
+    }
+
+    #[inline(always)]
+    fn integers_times(self, factor: i32) -> Self {
+        lanes!(i => from_integer(self.integer(i).wrapping_mul(factor)))
+    }
+
+    #[inline(always)]
+    fn integers_minus(self, other: Self) -> Self {
+        lanes!(i => self.integer(i).wrapping_sub(other.integer(i)) as f32)
     }
 
     #[inline(always)]
