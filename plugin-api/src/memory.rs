@@ -8,16 +8,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
+use memmap2::MmapMut;
+
 use crate::{Result, error};
 
 /// The alignment of every buffer and planned offset: a cache line, and the widest vector.
 pub const ALIGNMENT: usize = 64;
 
-/// Zeroed bytes on the heap that start at a multiple of [`ALIGNMENT`].
+/// A buffer of this size or more lies in huge pages where the system has them. They take far
+/// fewer faults to fill, and fewer translations to read.
+pub const HUGE_PAGE: usize = 2 << 20;
+
+/// Zeroed bytes that start at a multiple of [`ALIGNMENT`].
 pub struct Buffer {
-    allocation: NonNull<u8>,
-    layout: alloc::Layout,
-    start: usize,
+    first: NonNull<u8>,
+    len: usize,
+    owner: Owner,
+}
+
+enum Owner {
+    Heap(NonNull<u8>, alloc::Layout),
+    Pages { _mapping: MmapMut },
 }
 
 // SAFETY: a buffer owns its bytes, as a `Vec<u8>` does.
@@ -28,19 +39,33 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// Allocates `len` bytes, or says that there is not enough memory.
     pub fn zeroed(len: usize) -> Result<Self> {
-        let failed = || error!("cannot allocate {len} bytes");
+        let buffer = if len < HUGE_PAGE { Self::on_heap(len) } else { Self::in_huge_pages(len) };
+        buffer.ok_or_else(|| error!("cannot allocate {len} bytes"))
+    }
+
+    fn on_heap(len: usize) -> Option<Self> {
         // Aligning by hand keeps the allocator on its path that zeroes pages only on first use.
-        let layout = alloc::Layout::array::<u8>(len.saturating_add(ALIGNMENT));
-        let layout = layout.map_err(|_| failed())?;
+        let layout = alloc::Layout::array::<u8>(len + ALIGNMENT).ok()?;
         // SAFETY: the layout's size is at least `ALIGNMENT`, so not zero.
-        let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(failed)?;
-        let address = allocation.addr().get();
-        Ok(Self { allocation, layout, start: address.next_multiple_of(ALIGNMENT) - address })
+        let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
+        let first =
+            allocation.map_addr(|at| at.saturating_add(at.get().wrapping_neg() % ALIGNMENT));
+        Some(Self { first, len, owner: Owner::Heap(allocation, layout) })
+    }
+
+    fn in_huge_pages(len: usize) -> Option<Self> {
+        let mut mapping = MmapMut::map_anon(len.checked_add(HUGE_PAGE)?).ok()?;
+        let start = mapping.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        // Only whole pages, so that none takes more memory than is used. A refusal does no harm.
+        #[cfg(target_os = "linux")]
+        mapping.advise_range(memmap2::Advice::HugePage, start, len - len % HUGE_PAGE).ok();
+        let first = NonNull::new(mapping.as_mut_ptr().wrapping_add(start))?;
+        Some(Self { first, len, owner: Owner::Pages { _mapping: mapping } })
     }
 
     /// A pointer to the first byte, made without borrowing the bytes.
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
-        self.allocation.as_ptr().wrapping_add(self.start)
+        self.first.as_ptr()
     }
 }
 
@@ -48,16 +73,15 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        let data = self.allocation.as_ptr().wrapping_add(self.start);
-        // SAFETY: `start` is below `ALIGNMENT`, so the range is inside the zeroed allocation.
-        unsafe { std::slice::from_raw_parts(data, self.layout.size() - ALIGNMENT) }
+        // SAFETY: the range is inside the owner's zeroed memory, which has room for the alignment.
+        unsafe { std::slice::from_raw_parts(self.first.as_ptr(), self.len) }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`, and `&mut self` makes the access exclusive.
-        unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr(), self.layout.size() - ALIGNMENT) }
+        unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr(), self.len) }
     }
 }
 
@@ -69,8 +93,10 @@ impl AsRef<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: the pointer came from `alloc_zeroed` with this layout.
-        unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) }
+        if let Owner::Heap(allocation, layout) = self.owner {
+            // SAFETY: the pointer came from `alloc_zeroed` with this layout.
+            unsafe { alloc::dealloc(allocation.as_ptr(), layout) }
+        }
     }
 }
 
@@ -195,8 +221,11 @@ mod tests {
 
     #[test]
     fn buffers_are_aligned_and_can_fail() {
-        let buffer = Buffer::zeroed(100).unwrap();
-        assert_eq!((buffer.as_ptr().addr() % ALIGNMENT, &buffer[..]), (0, &[0; 100][..]));
+        for len in [100, HUGE_PAGE + 100] {
+            let buffer = Buffer::zeroed(len).unwrap();
+            assert_eq!((buffer.as_ptr().addr() % ALIGNMENT, buffer.len()), (0, len));
+            assert!(buffer.iter().all(|&byte| byte == 0));
+        }
         assert!(Buffer::zeroed(usize::MAX).is_err());
     }
 }
