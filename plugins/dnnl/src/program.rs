@@ -1,8 +1,8 @@
 //! What a region is lowered to: oneDNN primitives over strided tensors, as plain data.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
+use rustc_hash::FxHashMap;
 use tenon_kit::chain::{BufferId, Buffers};
 use tenon_plugin_api::sdk::Key;
 
@@ -12,9 +12,9 @@ use crate::tensor::{Desc, Tensor};
 #[derive(Default)]
 pub struct Program {
     pub buffers: Buffers,
-    pub constants: HashMap<BufferId, Constant>,
+    pub constants: FxHashMap<BufferId, Constant>,
     /// The model's name for the first value that a buffer holds, if it holds one.
-    pub names: HashMap<BufferId, String>,
+    pub names: FxHashMap<BufferId, String>,
     pub inputs: Vec<Tensor>,
     pub steps: Vec<Step>,
     pub outputs: Vec<Tensor>,

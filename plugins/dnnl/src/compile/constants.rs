@@ -1,10 +1,10 @@
 //! Puts constants into the form that kernels read, once for all plans of a session.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use tenon_kit::chain::{BufferId, Buffers, Home, Slot};
-use tenon_plugin_api::memory::Buffer;
+use tenon_plugin_api::memory::{ALIGNMENT, Buffer};
 use tenon_plugin_api::sdk::Blob;
 use tenon_plugin_api::{Result, bail};
 
@@ -14,13 +14,13 @@ use crate::tensor::{ELEMENT_BYTES, Tensor};
 
 /// The constant buffers of a program, and the means to repack them.
 pub struct Constants {
-    keys: HashMap<BufferId, Vec<u8>>,
+    keys: FxHashMap<BufferId, Vec<u8>>,
     stream: Stream,
     engine: Arc<Engine>,
 }
 
 impl Constants {
-    pub fn new(engine: &Arc<Engine>, constants: &HashMap<BufferId, Constant>) -> Result<Self> {
+    pub fn new(engine: &Arc<Engine>, constants: &FxHashMap<BufferId, Constant>) -> Result<Self> {
         let keys =
             constants.iter().map(|(&buffer, constant)| (buffer, constant.key.into())).collect();
         Ok(Self { keys, stream: Stream::new(engine)?, engine: engine.clone() })
@@ -30,10 +30,13 @@ impl Constants {
         self.keys.contains_key(&tensor.slot.buffer)
     }
 
-    /// Where a kernel can read a tensor. A constant may lie anywhere in a file, so it is copied.
+    /// Where a kernel can read a tensor. A constant that is not aligned for vectors is copied.
     pub fn aligned(&self, buffers: &mut Buffers, tensor: &Tensor) -> Result<Slot> {
         let Some(key) = self.keys.get(&tensor.slot.buffer) else { return Ok(tensor.slot) };
         let data = data(buffers, tensor)?;
+        if data.as_ptr().addr() % ALIGNMENT == 0 {
+            return Ok(tensor.slot);
+        }
         let copy = self.engine.host().packed(key, data.len(), |copy| {
             copy.copy_from_slice(data);
             Ok(())

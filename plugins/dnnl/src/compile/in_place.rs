@@ -1,14 +1,13 @@
 //! Lets a step overwrite an operand that nothing reads afterwards, which keeps the cache warm.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use tenon_kit::chain::{BufferId, Buffers};
 
 use crate::program::{Algorithm, PostOp, Primitive, Step};
 use crate::tensor::Tensor;
 
 /// The index of the last step that reads each buffer.
-pub struct LastReads(HashMap<BufferId, usize>);
+pub struct LastReads(FxHashMap<BufferId, usize>);
 
 impl LastReads {
     pub fn new(steps: &[Step]) -> Self {

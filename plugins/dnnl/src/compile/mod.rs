@@ -4,12 +4,12 @@ mod constants;
 mod in_place;
 mod runner;
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashMap;
 use tenon_kit::chain::{self, Buffers, Chain, Home, Slot};
-use tenon_plugin_api::Result;
 use tenon_plugin_api::sdk::KernelKind;
+use tenon_plugin_api::{Error, Result};
 
 use self::constants::Constants;
 use self::in_place::LastReads;
@@ -19,21 +19,24 @@ use crate::program::{Primitive, Program, Step};
 use crate::tensor::Tensor;
 
 pub fn compile(program: Program, engine: Arc<Engine>) -> Result<Chain<Runner>> {
-    let last_reads = LastReads::new(&program.steps);
     let mut compiler = Compiler {
         constants: Constants::new(&engine, &program.constants)?,
         buffers: program.buffers,
         kernels: Vec::new(),
-        known: HashMap::new(),
         calls: Vec::new(),
         engine: &engine,
     };
-    for (time, mut step) in program.steps.into_iter().enumerate() {
-        last_reads.work_in_place(&mut compiler.buffers, &mut step, time);
-        compiler.add(&step).map_err(|error| error.context(format_args!("node `{}`", step.node)))?;
+    let steps = compiler.settle_memory(program.steps)?;
+    let indices = compiler.create_kernels(&steps)?;
+    for (step, kernel) in steps.iter().zip(indices) {
+        compiler.add(step, kernel).map_err(blame(step))?;
     }
     let Compiler { buffers, kernels, calls, .. } = compiler;
     Chain::new(Runner { kernels, engine }, &buffers, calls)
+}
+
+fn blame(step: &Step) -> impl FnOnce(Error) -> Error {
+    |error| error.context(format_args!("node `{}`", step.node))
 }
 
 struct Compiler<'a> {
@@ -41,21 +44,52 @@ struct Compiler<'a> {
     buffers: Buffers,
     constants: Constants,
     kernels: Vec<Arc<Kernel>>,
-    /// The index in `kernels` of each signature met so far. A model's layers repeat.
-    known: HashMap<Signature, usize>,
     calls: Vec<chain::Step<Call>>,
 }
 
 impl Compiler<'_> {
-    fn add(&mut self, step: &Step) -> Result<()> {
-        let result = step.result.slot;
-        if step.primitive == Primitive::Reorder
-            && self.constants.holds(&step.sources[0])
-            && self.buffers.is_temporary(result.buffer)
-        {
-            return self.constants.fold(&mut self.buffers, &step.sources[0], &step.result);
+    /// Does the copies of constants now, and gives the other steps, working in place if they can.
+    fn settle_memory(&mut self, steps: Vec<Step>) -> Result<Vec<Step>> {
+        let last_reads = LastReads::new(&steps);
+        let mut left = Vec::new();
+        for (time, mut step) in steps.into_iter().enumerate() {
+            let (source, result) = (&step.sources[0], &step.result);
+            if step.primitive == Primitive::Reorder
+                && self.constants.holds(source)
+                && self.buffers.is_temporary(result.slot.buffer)
+            {
+                self.constants.fold(&mut self.buffers, source, result).map_err(blame(&step))?;
+            } else {
+                last_reads.work_in_place(&mut self.buffers, &mut step, time);
+                left.push(step);
+            }
         }
-        let index = self.kernel(Signature::of(step))?;
+        Ok(left)
+    }
+
+    /// Makes one kernel for each distinct signature, and gives each step's index among them.
+    /// Generating their code is most of the cost of a new input shape, so all threads share it.
+    fn create_kernels(&mut self, steps: &[Step]) -> Result<Vec<usize>> {
+        let (mut known, mut distinct) = (FxHashMap::default(), Vec::new());
+        let index_of = |step| {
+            *known.entry(Signature::of(step)).or_insert_with(|| {
+                distinct.push((step, OnceLock::new()));
+                distinct.len() - 1
+            })
+        };
+        let indices = steps.iter().map(index_of).collect();
+        self.engine.host().parallel_for(distinct.len(), |index| {
+            let (step, kernel) = &distinct[index];
+            kernel.get_or_init(|| Kernel::new(self.engine, &Signature::of(step)).map(Arc::new));
+        })?;
+        for (step, kernel) in distinct {
+            let kernel = kernel.into_inner().expect("the loop visits every index");
+            self.kernels.push(kernel.map_err(blame(step))?);
+        }
+        Ok(indices)
+    }
+
+    fn add(&mut self, step: &Step, index: usize) -> Result<()> {
         let kernel = self.kernels[index].clone();
         let mut reads = Vec::new();
         for (position, tensor) in step.reads().enumerate() {
@@ -65,17 +99,8 @@ impl Compiler<'_> {
                 self.constants.aligned(&mut self.buffers, tensor)?
             });
         }
-        self.call(index, &step.primitive, &step.node, reads, result);
+        self.call(index, &step.primitive, &step.node, reads, step.result.slot);
         Ok(())
-    }
-
-    fn kernel(&mut self, signature: Signature) -> Result<usize> {
-        if let Some(&index) = self.known.get(&signature) {
-            return Ok(index);
-        }
-        self.kernels.push(Arc::new(Kernel::new(self.engine, &signature)?));
-        self.known.insert(signature, self.kernels.len() - 1);
-        Ok(self.kernels.len() - 1)
     }
 
     /// Weights in a kernel's own format: packed now if they are constant, or else in each run.

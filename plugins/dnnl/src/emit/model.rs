@@ -1,7 +1,6 @@
 //! Writes the body of the function that builds the network: one statement for each step.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use tenon_kit::chain::{BufferId, Home};
 use tenon_kit::source::Language::Cpp;
 use tenon_kit::source::{Names, Source};
@@ -46,7 +45,7 @@ pub struct Model<'a> {
     program: &'a Program,
     names: Names,
     /// The variable that holds each buffer, and how it describes it.
-    variables: HashMap<BufferId, (String, Desc)>,
+    variables: FxHashMap<BufferId, (String, Desc)>,
 }
 
 impl<'a> Model<'a> {
@@ -56,7 +55,7 @@ impl<'a> Model<'a> {
             weights: Weights::default(),
             program,
             names: Names::new(Cpp, RESERVED),
-            variables: HashMap::new(),
+            variables: FxHashMap::default(),
         };
         for (value, tensor) in region.inputs().zip(&program.inputs) {
             let (name, desc) = (Cpp.literal(value.name()), expression::desc(&tensor.desc));

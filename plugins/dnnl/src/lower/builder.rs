@@ -1,7 +1,6 @@
 //! What the rules write into: a growing program, and the tensor that holds each value.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use tenon_kit::chain::Home;
 use tenon_plugin_api::sdk::{Node, Value, ValueId};
 use tenon_plugin_api::{Layout, Result};
@@ -15,9 +14,9 @@ pub struct Builder {
     /// Whether NaN and infinity may be mishandled.
     pub finite_math: bool,
     program: Program,
-    tensors: HashMap<ValueId, Tensor>,
+    tensors: FxHashMap<ValueId, Tensor>,
     /// The copies made so far, so that two users of one layout share one.
-    copies: HashMap<(Tensor, Layout), Tensor>,
+    copies: FxHashMap<(Tensor, Layout), Tensor>,
     node: String,
 }
 

@@ -2,11 +2,13 @@
 
 use std::error::Error;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use rustc_hash::FxHashMap;
 use tenon_plugin_api::sdk::Host;
 use tenon_plugin_api::{Result, ensure, error};
 
+use super::Format;
 use super::api::{self, Api, Object};
 use super::threadpool::ThreadPool;
 
@@ -18,6 +20,8 @@ const REMEDY: &str = "run `tenon setup dnnl`";
 pub struct Engine {
     pub(super) api: Api,
     pub(super) object: Object,
+    /// The format of a linear layer's weights, by their shape. Asking oneDNN again is slow.
+    pub(super) linear_formats: Mutex<FxHashMap<Vec<usize>, Arc<Format>>>,
     pool: ThreadPool,
 }
 
@@ -41,7 +45,12 @@ impl Engine {
         // SAFETY: there is always a first processor engine.
         let create = |out| unsafe { (api.engine_create)(out, api::ENGINE_CPU, 0) };
         let object = api.create("create an engine", api.engine_destroy, create)?;
-        Ok(Arc::new(Self { api, object, pool: ThreadPool::new(host) }))
+        Ok(Arc::new(Self {
+            api,
+            object,
+            linear_formats: Mutex::default(),
+            pool: ThreadPool::new(host),
+        }))
     }
 
     pub fn host(&self) -> &Host {

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::{Arc, PoisonError};
 
 use tenon_plugin_api::Result;
 
@@ -53,27 +54,32 @@ impl Signature {
     }
 
     pub(super) fn descriptor(&self, engine: &Engine) -> Result<Object> {
-        let sources = self.sources.iter().map(|desc| Format::strided(engine, desc));
-        let mut sources = sources.collect::<Result<Vec<_>>>()?;
-        if self.primitive.packs_weights() {
-            sources[1] = self.weights_format(engine)?;
-        }
-        let sources: Vec<_> = sources.iter().collect();
+        let format = |(position, desc): (usize, &Desc)| match &self.primitive {
+            Primitive::Linear if position == 1 => linear_weights(engine, &desc.shape),
+            other if position == 1 && other.packs_weights() => {
+                Format::any(engine, &desc.shape).map(Arc::new)
+            }
+            _ => Format::strided(engine, desc).map(Arc::new),
+        };
+        let sources = self.sources.iter().enumerate().map(format).collect::<Result<Vec<_>>>()?;
+        let sources: Vec<_> = sources.iter().map(Arc::as_ref).collect();
         let result = Format::strided(engine, &self.result)?;
         describe(engine, &self.primitive, &sources, &self.post_ops, &result)
     }
+}
 
-    fn weights_format(&self, engine: &Engine) -> Result<Format> {
-        let shape = &self.sources[1].shape;
-        let any = Format::any(engine, shape)?;
-        if self.primitive != Primitive::Linear {
-            return Ok(any);
-        }
-        let rows = |columns| Format::strided(engine, &Desc::plain(&[TYPICAL_ROWS, columns]));
-        let (data, result) = (rows(shape[0])?, rows(shape[1])?);
-        let typical = describe(engine, &self.primitive, &[&data, &any], &[], &result)?;
-        Format::of_argument(engine, &typical, api::ARG_WEIGHTS)
+/// The format that oneDNN chooses for a linear layer's weights of this shape.
+fn linear_weights(engine: &Engine, shape: &[usize]) -> Result<Arc<Format>> {
+    let mut known = engine.linear_formats.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(format) = known.get(shape) {
+        return Ok(format.clone());
     }
+    let rows = |columns| Format::strided(engine, &Desc::plain(&[TYPICAL_ROWS, columns]));
+    let sources = [&rows(shape[0])?, &Format::any(engine, shape)?];
+    let typical = describe(engine, &Primitive::Linear, &sources, &[], &rows(shape[1])?)?;
+    let format = Arc::new(Format::of_argument(engine, &typical, api::ARG_WEIGHTS)?);
+    known.insert(shape.into(), format.clone());
+    Ok(format)
 }
 
 /// The descriptor of a primitive over tensors in these formats.
