@@ -24,9 +24,10 @@ register!(
 
 fn gemm(op: &Gemm, node: Node) -> String {
     let scaled = |scale: f32| if scale == 1.0 { String::new() } else { literal(&scale) + " * " };
-    let a = if op.trans_a { ", transpose_a=True" } else { "" };
+    // With `transpose_a`, the fused kernel fails on any addend but a vector.
+    let a = if op.trans_a { "tf.transpose($0)" } else { "$0" };
     let b = if op.trans_b { ", transpose_b=True" } else { "" };
-    let product = format!("{}tf.matmul($0, $1{a}{b})", scaled(op.alpha));
+    let product = format!("{}tf.matmul({a}, $1{b})", scaled(op.alpha));
     match node.optional_input(2) {
         Some(_) => format!("{product} + {}$2", scaled(op.beta)),
         None => product,
