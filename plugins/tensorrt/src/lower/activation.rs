@@ -2,7 +2,7 @@
 
 use tenon_plugin_api::ops::{self, GeluApproximation};
 use tenon_plugin_api::sdk::{Node, OpRule};
-use tenon_plugin_api::{Operator, Result, ensure, register};
+use tenon_plugin_api::{DType, Operator, Result, bf16, ensure, f16, register};
 
 use super::builder::arguments;
 use super::layers::FLOATS;
@@ -61,11 +61,17 @@ fn softplus(net: &Builder, x: Tensor) -> Tensor {
 }
 
 fn clip(net: &Builder, op: &ops::Clip, node: Node) -> Result<Tensor> {
-    let bounds = [(Binary::Max, op.min), (Binary::Min, op.max)];
+    // Given a bound that overflows the tensor's type, TensorRT writes to standard output.
+    let [min, max] = [op.min, op.max].map(|bound| match node.input(0).dtype() {
+        DType::F16 => f16::from_f32(bound).to_f32(),
+        DType::BF16 => bf16::from_f32(bound).to_f32(),
+        _ => bound,
+    });
+    let bounds = [(Binary::Max, min), (Binary::Min, max)];
     let fits = bounds.iter().all(|(_, bound)| fits_16_bits(bound.abs()));
     let x = if fits { net.as_held(node.input(0)) } else { net.get(node.input(0)) };
-    if op.min.is_finite() && op.max.is_finite() {
-        return Ok(net.activation_with(Kind::Clip, x, op.min, op.max));
+    if min.is_finite() && max.is_finite() {
+        return Ok(net.activation_with(Kind::Clip, x, min, max));
     }
     let limits = bounds.into_iter().zip([f32::NEG_INFINITY, f32::INFINITY]);
     let limits = limits.filter(|&((_, bound), open)| bound != open);
