@@ -4,5 +4,6 @@ pub mod source;
 pub mod weights;
 
 pub mod chain;
+pub mod custom;
 pub mod python;
 pub mod worker;

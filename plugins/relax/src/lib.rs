@@ -1,5 +1,6 @@
 //! The Relax backend: writes a region for Apache TVM's block builder, and runs it in a worker.
 
+mod custom;
 mod ops;
 
 use tenon_kit::python::{Constant, Framework, PythonBackend, literal, type_name};
@@ -19,7 +20,7 @@ static RELAX: Framework = Framework {
         include_str!("../templates/compile.py.jinja")
     ),
     functions: include_str!("../templates/relax_functions.py"),
-    reserved: "builder emit inputs op relax result te tirx tvm weights",
+    reserved: "builder emit inputs op pack_attributes relax result te tirx tvm weights",
     depths: (1, 3),
     is_eager: false,
     assignment: "$0 = emit($1)",
@@ -29,6 +30,7 @@ static RELAX: Framework = Framework {
     transpose: "op.permute_dims($0, $1)",
     declare,
     check: ops::check_tensors,
+    custom: Some(custom::SUPPORT),
 };
 
 export_backend!(|config, host| PythonBackend::new(&RELAX, config, &host));

@@ -26,6 +26,7 @@ static TENSORFLOW: Framework = Framework {
     transpose: "tf.transpose($0, $1)",
     declare,
     check: ops::check_ranks,
+    custom: None,
 };
 
 export_backend!(|config, host| PythonBackend::new(&TENSORFLOW, config, &host));

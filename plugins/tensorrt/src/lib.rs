@@ -17,8 +17,10 @@ mod weights;
 
 use std::sync::OnceLock;
 
+use tenon_kit::custom::Operators;
+use tenon_plugin_api::kernel::Custom;
 use tenon_plugin_api::sdk::{Backend, Compiled, Config, Group, Host, Pattern, Project, Region};
-use tenon_plugin_api::{Result, export_backend};
+use tenon_plugin_api::{Result, ensure, export_backend};
 
 use crate::compile::Compiler;
 use crate::installation::Installation;
@@ -58,6 +60,10 @@ impl Backend for TensorRt {
     }
 
     fn check(&self, group: Group) -> Result<()> {
+        ensure!(
+            self.options.plugins || !Custom::is(group.root()),
+            "TensorRT-RTX has no plugins; to emit one for TensorRT 11, set the option `plugins`"
+        );
         self.lowerer.check(group)
     }
 
@@ -66,6 +72,7 @@ impl Backend for TensorRt {
     }
 
     fn compile(&self, region: Region) -> Result<Compiled> {
+        ensure!(Operators::of(region)?.is_empty(), "plugins run only in an emitted project");
         self.compiler()?.compile(&self.lowerer.lower(region)?).map(Compiled::new)
     }
 

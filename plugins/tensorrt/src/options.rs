@@ -9,6 +9,8 @@ use tenon_plugin_api::{DType, Result};
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub precision: Precision,
+    /// Whether custom operators are taken whole, as plugins.
+    pub plugins: bool,
     pub build: BuildOptions,
 }
 
@@ -38,7 +40,7 @@ impl Options {
             workspace_bytes: config.option::<usize>("workspace_mib")?.saturating_mul(1 << 20),
             optimization_level: config.option("opt_level")?,
         };
-        Ok(Self { precision, build })
+        Ok(Self { precision, plugins: config.option("plugins")?, build })
     }
 }
 

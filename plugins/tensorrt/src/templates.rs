@@ -15,13 +15,19 @@ pub const CLASSES: [(&str, &str); 4] = [
 ];
 
 /// What makes a program of those.
-pub const PROGRAM: [(&str, &str); 5] = [
-    template!("CMakeLists.txt"),
+pub const PROGRAM: [(&str, &str); 4] = [
     template!("README.md"),
     template!("command.hpp"),
     template!("main.cpp"),
     tenon_kit::weights::CPP_READER,
 ];
 
-/// The one file with gaps to fill.
+/// The build, to which custom operators add their libraries.
+pub const CMAKE: (&str, &str) = template!("CMakeLists.txt");
+
+/// What custom operators need, and the class for one of them.
+pub const PLUGINS: [(&str, &str); 2] = [template!("plugin.hpp"), template!("plugin_layers.hpp")];
+pub const PLUGIN_CLASS: &str = template!("plugin_class.hpp.jinja").1;
+
+/// The model, with gaps to fill.
 pub const MODEL: (&str, &str) = template!("model.hpp");

@@ -2,10 +2,13 @@
 #pragma once
 
 #include "command.hpp"
+{% if plugins %}#include "operators.hpp"
+#include "plugin_layers.hpp"
 
-class Model : public StoredLayers {
+{{ plugins }}{% endif %}
+class Model : public {{ base }} {
 public:
-    using StoredLayers::StoredLayers;
+    using {{ base }}::{{ base }};
 
     static constexpr BuildOptions options{
         {{ tf32 }},  // TF32

@@ -1,5 +1,6 @@
 //! The PyTorch backend: writes a region as an `nn.Module`, and runs it in a worker.
 
+mod custom;
 mod ops;
 
 use tenon_kit::python::{Constant, Framework, PythonBackend, tuple, type_name};
@@ -34,6 +35,7 @@ static TORCH: Framework = Framework {
     transpose: "$0.permute($1)",
     declare,
     check: |_| Ok(()),
+    custom: Some(custom::SUPPORT),
 };
 
 export_backend!(|config, host| PythonBackend::new(&TORCH, config, &host));

@@ -4,6 +4,7 @@ mod bad_files;
 mod bundled_plugins;
 mod conformance;
 mod cpu;
+mod custom;
 mod discovery;
 mod dnnl_case;
 mod dnnl_emit;

@@ -1,9 +1,11 @@
 //! Turns a region into the text of `model.py`.
 
+use tenon_plugin_api::kernel::Custom;
 use tenon_plugin_api::ops::Reorder;
 use tenon_plugin_api::sdk::{Region, Rules, Value};
 use tenon_plugin_api::{DType, Result};
 
+use super::operators::Module;
 use super::script::{Script, describe};
 use super::syntax::{joined, list, literal};
 use super::{Framework, type_name};
@@ -19,6 +21,7 @@ pub(super) fn assemble(
     framework: &'static Framework,
     rules: &Rules<Script>,
     region: Region,
+    custom: &Module,
 ) -> Result<Program> {
     let functions = functions(framework.functions);
     let words = framework.reserved.split_whitespace().chain(RESERVED.split_whitespace());
@@ -29,13 +32,16 @@ pub(super) fn assemble(
     for (index, group) in region.groups().enumerate() {
         let start = script.body.line_count();
         script.variables.release(index, &group.inputs().collect::<Vec<_>>());
-        rules.generate_group(&mut script, group)?;
+        match Custom::is(group.root()) {
+            true => custom.call(&mut script, group.root())?,
+            false => rules.generate_group(&mut script, group)?,
+        }
         if !group.first().is::<Reorder>() {
             nodes.push((start..script.body.line_count(), describe(group.first())));
         }
     }
 
-    let source = fill_template(&script, region, &functions)?;
+    let source = fill_template(&script, region, &functions, &custom.import()?)?;
     let before_body = source.rfind(script.body.text().trim_end()).unwrap_or_default();
     let offset = source[..before_body].lines().count() + 1;
     for (lines, _) in &mut nodes {
@@ -44,7 +50,12 @@ pub(super) fn assemble(
     Ok(Program { source, weights: script.weights, nodes })
 }
 
-fn fill_template(script: &Script, region: Region, functions: &[(&str, &str)]) -> Result<String> {
+fn fill_template(
+    script: &Script,
+    region: Region,
+    functions: &[(&str, &str)],
+    operators: &str,
+) -> Result<String> {
     let framework = script.framework;
     let mut body = Source::indented(Language::Python, framework.depths.1);
     for dimension in script.dimensions.values().filter(|dimension| dimension.is_used) {
@@ -64,6 +75,7 @@ fn fill_template(script: &Script, region: Region, functions: &[(&str, &str)]) ->
             ("declarations", script.declarations.text().trim_end()),
             ("body", body.trim_end()),
             ("functions", &called(functions, &body)),
+            ("operators", operators),
             ("has_bf16", if has_bf16 { "yes" } else { "" }),
         ],
     )

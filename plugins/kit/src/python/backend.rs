@@ -6,11 +6,13 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenon_plugin_api::kernel::Custom;
 use tenon_plugin_api::sdk::{Backend, Compiled, Config, Group, Host, Layouts, Pattern};
 use tenon_plugin_api::sdk::{Project, Region, Rules};
 use tenon_plugin_api::{Result, ensure};
 
 use super::assemble::assemble;
+use super::operators::Module;
 use super::{Framework, Script};
 use crate::source::render;
 use crate::weights;
@@ -78,18 +80,26 @@ impl Backend for PythonBackend {
     }
 
     fn check(&self, group: Group) -> Result<()> {
-        self.rules.check(group)?;
+        match self.framework.custom {
+            Some(_) if Custom::is(group.root()) => drop(Custom::of(group.root())?),
+            _ => self.rules.check(group)?,
+        }
         (self.framework.check)(group)
     }
 
     fn infer_layout(&self, group: Group) -> Result<Layouts> {
-        self.rules.infer_layout(group)
+        if Custom::is(group.root()) { Ok(Layouts::plain()) } else { self.rules.infer_layout(group) }
     }
 
     fn emit(&self, region: Region) -> Result<Project> {
         let Framework { title, usage, requirements, .. } = *self.framework;
-        let program = assemble(self.framework, &self.rules, region)?;
-        Ok(Project::default()
+        let custom = Module::new(self.framework, region, false)?;
+        let program = assemble(self.framework, &self.rules, region, &custom)?;
+        let mut project = Project::default();
+        if !custom.operators.is_empty() {
+            project = custom.operators.copy_into(project)?.file("operators.py", custom.source()?);
+        }
+        Ok(project
             .file("model.py", program.source)
             .file(weights::FILE_NAME, program.weights.to_bytes()?)
             .file("requirements.txt", requirements)
@@ -97,7 +107,8 @@ impl Backend for PythonBackend {
     }
 
     fn compile(&self, region: Region) -> Result<Compiled> {
-        let program = assemble(self.framework, &self.rules, region)?;
+        let custom = Module::new(self.framework, region, true)?;
+        let program = assemble(self.framework, &self.rules, region, &custom)?;
         let worker = self.worker.clone();
         Remote::load(worker, self.timeouts, program, region, &self.cache_dir).map(Compiled::new)
     }

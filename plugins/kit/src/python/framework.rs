@@ -3,6 +3,8 @@
 use tenon_plugin_api::sdk::Group;
 use tenon_plugin_api::{DType, Result};
 
+use super::CustomSupport;
+
 /// Describes a framework. In a format, `$0` and `$1` stand for what its field says.
 pub struct Framework {
     /// Its name in messages.
@@ -41,6 +43,8 @@ pub struct Framework {
     pub declare: fn(&Constant) -> (String, String),
     /// Declines what the framework can do for no operator.
     pub check: fn(Group) -> Result<()>,
+    /// How it calls custom operators. Without this, it takes only their decompositions.
+    pub custom: Option<CustomSupport>,
 }
 
 /// A tensor of the weights file.

@@ -7,6 +7,7 @@ mod assemble;
 mod backend;
 mod framework;
 pub mod movement;
+mod operators;
 mod resize;
 pub mod rules;
 mod script;
@@ -16,6 +17,7 @@ mod variables;
 
 pub use backend::PythonBackend;
 pub use framework::{Constant, Framework};
+pub use operators::{CustomSupport, Definition, attribute};
 pub use resize::ImageResize;
 pub use script::Script;
 pub use syntax::{list, literal, pad_pairs, scalar, tuple};

@@ -1,9 +1,11 @@
 //! Writes a [`Network`] as a stand-alone CMake project.
 
 mod model;
+mod plugins;
 
 use std::path::Path;
 
+use tenon_kit::custom::Operators;
 use tenon_kit::source::Language::Cpp;
 use tenon_kit::source::render;
 use tenon_kit::weights;
@@ -25,14 +27,18 @@ pub fn emit(
 ) -> Result<Project> {
     let Model { source, weights, .. } = Model::write(network)?;
     let (name, template) = templates::MODEL;
+    let operators = Operators::of(region)?;
     let fields = [
         ("tf32", &*options.build.tf32.to_string()),
         ("workspace_bytes", &options.build.workspace_bytes.to_string()),
         ("opt_level", &options.build.optimization_level.to_string()),
         ("renamed", &renamed(region, network)),
+        ("plugins", &plugins::registrations(&operators)),
+        ("base", if operators.is_empty() { "StoredLayers" } else { "PluginLayers" }),
         ("body", source.text().trim_end()),
     ];
-    let project = Project::default()
+    let project = plugins::add_files(Project::default(), &operators)?
+        .file(templates::CMAKE.0, [templates::CMAKE.1, &plugins::cmake(&operators)].concat())
         .file(name, render(template, &fields)?)
         .file(weights::FILE_NAME, weights.to_bytes()?);
     let fixed = templates::CLASSES.iter().chain(&templates::PROGRAM);

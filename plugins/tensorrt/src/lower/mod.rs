@@ -6,6 +6,7 @@ mod attention;
 mod binary;
 mod builder;
 mod convolution;
+mod custom;
 mod edge;
 mod indexing;
 mod layers;
@@ -18,6 +19,7 @@ mod sampling;
 mod unary;
 mod values;
 
+use tenon_plugin_api::kernel::Custom;
 use tenon_plugin_api::sdk::{Group, Node, OpRule, Pattern, Region, Rules, Value};
 use tenon_plugin_api::{Operator, Result, ensure};
 
@@ -44,7 +46,10 @@ impl Lowerer {
 
     /// Lowers a group on trial.
     pub fn check(&self, group: Group) -> Result<()> {
-        self.rules.check(group)?;
+        let is_custom = Custom::is(group.root());
+        if !is_custom {
+            self.rules.check(group)?;
+        }
         group
             .nodes()
             .flat_map(|node| node.inputs().chain(node.outputs()))
@@ -53,7 +58,10 @@ impl Lowerer {
         for input in group.inputs().filter(|input| !input.is_constant()) {
             edge.input(&net, input);
         }
-        self.rules.rehearse(&mut net, group)?;
+        match is_custom {
+            true => custom::lower(&net, group.root())?,
+            false => self.rules.rehearse(&mut net, group)?,
+        }
         net.finish().map(drop)
     }
 
@@ -62,7 +70,10 @@ impl Lowerer {
         let inputs = region.inputs().map(|input| edge.input(&net, input)).collect();
         for group in region.groups() {
             net.node(group.first().name());
-            self.rules.generate_group(&mut net, group)?;
+            match Custom::is(group.root()) {
+                true => custom::lower(&net, group.root())?,
+                false => self.rules.generate_group(&mut net, group)?,
+            }
         }
         let outputs = region.outputs().map(|output| edge.output(&net, output)).collect();
         Ok(Network { inputs, outputs, ..net.finish()? })
