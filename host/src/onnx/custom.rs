@@ -35,9 +35,9 @@ impl Catalog for NoPlugins {
     }
 }
 
-/// Whether an operator is of a domain other than ONNX's.
+/// Whether an operator is of a domain other than ONNX's, and not one that Tenon has itself.
 pub(super) fn is_custom(op: &str) -> bool {
-    op.contains("::")
+    op.contains("::") && tenon_ops::onnx_operator(op).is_none()
 }
 
 /// Defines every custom node of a graph and its bodies, and checks their attributes.

@@ -21,7 +21,10 @@ pub(super) fn domain(name: &str) -> &str {
 }
 
 pub(super) fn is_built_in(node: &proto::Node) -> bool {
-    domain(&node.domain).is_empty() && (node.op == "Constant" || is_operator(&node.op))
+    match domain(&node.domain) {
+        "" => node.op == "Constant" || (is_operator(&node.op) && !node.op.contains("::")),
+        domain => is_operator(&format!("{domain}::{}", node.op)),
+    }
 }
 
 fn is_operator(op: &str) -> bool {

@@ -16,6 +16,10 @@ pub trait Definition: Any + Send + Sync {
     fn instantiate(&self, attrs: &Attrs) -> Result<Box<dyn AnyOp>>;
     /// Tells it from any other definition in this process, of the same name or not.
     fn identity(&self) -> &str;
+    /// How it is rewritten when its operands are quantised.
+    fn quant_rule(&self) -> Option<crate::CustomRule> {
+        None
+    }
 }
 
 /// Gives a node its definition, and checks and completes its attributes.

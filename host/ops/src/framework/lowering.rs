@@ -117,6 +117,26 @@ impl<'a> Lowering<'a> {
         self.apply_like(node, &inputs).map(Into::into)
     }
 
+    /// Lowers ONNX's operator `op` of some opset on other operands, with the attributes that have
+    /// not been read.
+    pub(crate) fn delegate(&mut self, (op, opset): (&str, u32), inputs: &[Item]) -> Result<Vec<ValueId>> {
+        let origin = self.builder.origin().clone();
+        let mut inner = Lowering {
+            builder: Builder::new(self.builder.graph, origin),
+            values: self.values,
+            unread: std::mem::take(&mut self.unread),
+            inputs,
+            inputs_read: 0,
+            blocked: false,
+            opset,
+            outputs: self.outputs,
+        };
+        let op = onnx_operator(op).ok_or_else(|| error!("{op} is not supported"))?;
+        let results = (op.lower)(&mut inner);
+        (self.unread, self.blocked) = (inner.unread, self.blocked || inner.blocked);
+        Ok(results?.0.iter().flat_map(Item::tensors).copied().collect())
+    }
+
     fn finish(&self, Lowered(mut results): Lowered) -> Result<Vec<Item>> {
         if let Some((name, _)) = self.unread.iter().next() {
             bail!("attribute `{name}` is not understood in opset {}", self.opset);

@@ -3,6 +3,7 @@
 //! The kernels sum in f64, which holds every such sum exactly and is faster than i64.
 
 use super::affine::{read_scale, read_zero_point, single};
+use super::products::Weights;
 use crate::framework::prelude::*;
 use crate::linear::matmul::{multiply, product_shape, with_vectors};
 use crate::window::conv::{add_convolution, conv_shape, read_conv, require_bias};
@@ -171,7 +172,38 @@ fn requantize(
     b.apply(QuantizeLinear { axis: 0, block_size: 0 }, &operands)
 }
 
+/// The types of a QLinear operator's input, weights and result, if they are constants that a
+/// quantised product takes. The weights' `channels` lie along `axis`.
+fn constant_types(
+    cx: &mut Lowering,
+    axis: usize,
+    channels: usize,
+) -> Result<Option<(Affine, AffineType, Rounding)>> {
+    let mut read = |index: usize, len: usize| -> Result<Option<AffineType>> {
+        let (scale, zero_point) = (read_scale(cx, index)?, cx.input(index + 1)?);
+        let count = cx.ty(scale).elements();
+        let fits = (count == 1 || count == len) && cx.ty(zero_point).elements() == count;
+        let tensors = cx.if_constant(scale)?.zip(cx.if_constant(zero_point)?).filter(|_| fits);
+        let ty = tensors.and_then(|(scale, zero)| AffineType::from_tensors(&scale, &zero, axis).ok());
+        Ok(ty.filter(|ty| ty.is_byte() && !ty.channels.is_empty()))
+    };
+    let (Some(x), Some(w), Some(y)) = (read(1, 1)?, read(4, channels)?, read(6, 1)?) else {
+        return Ok(None);
+    };
+    let stored = [cx.input(0)?, cx.input(3)?].map(|operand| cx.dtype(operand));
+    let output = Rounding::new(y.dtype, y.channels[0]);
+    Ok((stored == [x.dtype, w.dtype]).then_some((x.channels[0], w, output)))
+}
+
 fn lower_qlinear_matmul(cx: &mut Lowering) -> Result<ValueId> {
+    let (x, value) = (cx.input(0)?, cx.input(3)?);
+    if let (&[_, channels], 2..) = (&cx.shape(value)[..], cx.rank(x))
+        && let Some((input, ty, output)) = constant_types(cx, 1, channels)?
+    {
+        let weights = Weights { w: Quantized { value, ty }, axis: 1, channels, bias: None };
+        let operands = [&[x], &weights.operands(cx)?[..]].concat();
+        return cx.apply(QMatMul { input, output }, &operands);
+    }
     let [a, b, a_zero_point, b_zero_point] = read_operands(cx, [0, 3, 2, 5])?;
     let (mut scales, zero_point) = (read_scales(cx)?, cx.input(7)?);
     scales[0] = along_rows(cx, scales[0])?;
@@ -182,7 +214,27 @@ fn lower_qlinear_matmul(cx: &mut Lowering) -> Result<ValueId> {
     })
 }
 
+/// A QLinearConv with constant scales. Its i32 bias counts in steps of their product.
+fn lower_constant_conv(cx: &mut Lowering) -> Result<Option<ValueId>> {
+    let (x, value) = (cx.input(0)?, cx.input(3)?);
+    let Some(&channels) = cx.shape(value).first() else { return Ok(None) };
+    let Some((input, ty, output)) = constant_types(cx, 0, channels)? else { return Ok(None) };
+    let weights = Weights { w: Quantized { value, ty }, axis: 0, channels, bias: None };
+    let [w, scale, zero_point, mut bias] = weights.operands(cx)?;
+    if let Some(steps) = cx.optional(8)? {
+        require_bias(Some(cx.ty(steps)), channels)?;
+        let factors = [cx.cast(steps, DType::F32)?, cx.with_scalar(Mul, scale, input.scale)?];
+        bias = cx.apply(Mul, &factors)?;
+    }
+    let Conv { strides, dilations, pads, group } = read_conv(cx, x, w)?;
+    let op = QConv { strides, dilations, pads, group, input, output };
+    cx.apply(op, &[x, w, scale, zero_point, bias]).map(Some)
+}
+
 fn lower_qlinear_conv(cx: &mut Lowering) -> Result<ValueId> {
+    if let Some(y) = lower_constant_conv(cx)? {
+        return Ok(y);
+    }
     let mut sums = convolve(cx, [0, 3, 2, 5])?;
     let (mut scales, zero_point) = (read_scales(cx)?, cx.input(7)?);
     let (filters, rank) = (cx.shape(sums)[1], cx.rank(sums));

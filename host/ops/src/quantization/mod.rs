@@ -4,6 +4,7 @@ pub(crate) mod affine;
 mod dynamic;
 mod integer;
 mod lookup;
+mod microsoft;
 mod packed;
 pub(crate) mod products;
 pub(crate) mod rewriting;

@@ -159,6 +159,15 @@ impl<'a> Rewriting<'a> {
         self.repeat(&ty)
     }
 
+    /// [`merged`](Self::merged) for all float operands, which must be neighbours.
+    pub(crate) fn merged_floats(&mut self) -> Result<Vec<Quantized>> {
+        let floats: Vec<_> = self.node.inputs.iter().map(|&it| self.dtype(it).is_float()).collect();
+        let start = floats.iter().position(|&is_float| is_float).unwrap_or(0);
+        let end = start + floats[start..].iter().take_while(|&&is_float| is_float).count();
+        ensure!(start < end && !floats[end..].contains(&true), "its float operands are not neighbours");
+        self.merged(start..end)
+    }
+
     /// The rule of `min(max(x, min), max)`.
     pub fn clamped(&mut self, min: f32, max: f32) -> Result<Vec<Quantized>> {
         if self.operands[0].ty.is_real() {
@@ -191,7 +200,7 @@ impl<'a> Rewriting<'a> {
     /// Appends the node itself on the stored operands. Its float results have the type `ty`.
     fn repeat(&mut self, ty: &AffineType) -> Result<Vec<Quantized>> {
         let (node, inputs) = (self.node, Vec::from_iter(self.operands.iter().map(|it| it.value)));
-        let results = self.apply_named(&node.op, node.attrs.clone(), &inputs)?;
+        let results = self.apply_like(node, &inputs)?;
         let typed = |(value, &old): (ValueId, &ValueId)| match self.dtype(old).is_float() {
             true => Quantized { value, ty: ty.clone() },
             false => Quantized::plain(self, value),

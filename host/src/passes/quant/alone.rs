@@ -70,7 +70,7 @@ fn covering_rule(
         _ => graph.constant(input).is_some(),
     };
     let adds_bias = node.is::<Add>() && node.inputs.iter().any(is_constant);
-    quant_rule(&node.op).filter(|rule| rule.role != Role::Computes || adds_bias)
+    quant_rule(node).filter(|rule| rule.role != Role::Computes || adds_bias)
 }
 
 /// The converted results, or `None` if the node does not work on dequantised tensors.

@@ -93,7 +93,7 @@ impl Subgraphs {
         if node.is::<QuantizeLinear>() {
             return affine_type(graph, node).ok().filter(|ty| ty.as_bytes().is_some());
         }
-        quant_rule(&node.op).filter(|rule| rule.role == Role::Selects)?;
+        quant_rule(node).filter(|rule| rule.role == Role::Selects)?;
         self.closing_of(node.outputs.iter().filter(|&&output| used[output]))
     }
 
@@ -145,7 +145,7 @@ fn sweep(graph: &Graph) -> Table<NodeId, Reach> {
 fn obstacle(graph: &Graph, node: &Node) -> Option<String> {
     let checked = if node.is::<QuantizeLinear>() || node.is::<DequantizeLinear>() {
         affine_type(graph, node).map(drop)
-    } else if quant_rule(&node.op).is_some() || may_be_tabled(graph, node) {
+    } else if quant_rule(node).is_some() || may_be_tabled(graph, node) {
         require_usable(graph, node)
     } else {
         return Some(format!("{} has no rule for quantised operands", node.op));

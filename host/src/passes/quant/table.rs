@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Attrs, Body, DType, Graph, Id, Node, Origin, Table, Tensor, TensorType, ValueId};
-use tenon_ops::{AffineType, Builder, Kind, Quantized, decode, elements};
+use tenon_ops::{AffineType, Builder, Quantized, elements, is_elementwise};
 use tenon_plugin_api::ops::{DequantizeLinear, Lookup, QuantizeLinear};
 use tenon_plugin_api::{Result, ensure, error};
 
@@ -22,7 +22,7 @@ const MAX_OPERATORS: usize = 64;
 /// Whether a node can be part of such a function.
 pub fn may_be_tabled(graph: &Graph, node: &Node) -> bool {
     node.inputs.iter().chain(&node.outputs).all(|&value| graph.ty(value).dtype == DType::F32)
-        && decode(&node.op, &node.attrs).is_ok_and(|op| op.kind() == Kind::Elementwise)
+        && node.outputs.len() == 1 && is_elementwise(node)
 }
 
 /// The real number in a constant of one element, which may be dequantised.
@@ -78,7 +78,7 @@ impl Chain<'_> {
             let operands = link.inputs.iter().map(operand).collect::<Result<Vec<_>>>()?;
             inside.insert(
                 link.outputs[0],
-                b.apply_named(&link.op, link.attrs.clone(), &operands)?[0],
+                b.apply_like(link, &operands)?[0],
             );
         }
         let real = Quantized::plain(&b, inside[&last]);
@@ -131,7 +131,7 @@ pub fn tabulate(graph: &mut Graph, node: &Node, cx: &PassContext) -> passes::Res
 
 /// Whether a body is what its name says. One from a text graph may be anything.
 fn is_function(body: &Graph) -> bool {
-    let is_elementwise = |node: &Node| {
+    let is_link = |node: &Node| {
         let is_number =
             |&input: &ValueId| body.constant(input).is_none() || body.shape(input).is_empty();
         let converts = node.is::<QuantizeLinear>() || node.is::<DequantizeLinear>();
@@ -140,7 +140,7 @@ fn is_function(body: &Graph) -> bool {
     matches!(body.ty(body.inputs[0]).dtype, DType::U8 | DType::I8)
         && body.outputs.len() == 1
         && body.shape(body.outputs[0]) == body.shape(body.inputs[0])
-        && body.nodes().iter().all(is_elementwise)
+        && body.nodes().iter().all(is_link)
 }
 
 /// The constant expression that applies `body` to each bit pattern in turn.
@@ -156,7 +156,7 @@ fn on_all_bytes(body: &Graph) -> Result<Graph> {
             None => copies[input],
         };
         let operands: Vec<_> = node.inputs.iter().map(operand).collect();
-        copies.insert(node.outputs[0], b.apply_named(&node.op, node.attrs.clone(), &operands)?[0]);
+        copies.insert(node.outputs[0], b.apply_like(node, &operands)?[0]);
     }
     let result = copies.get(&body.outputs[0]);
     expression.add_output("table", *result.ok_or_else(|| error!("`{FUNCTION}` gives a constant"))?);

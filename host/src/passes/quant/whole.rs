@@ -93,7 +93,7 @@ impl Rewriter<'_> {
     }
 
     fn apply_rule(&mut self, node: &Node) -> Result<()> {
-        let rule = quant_rule(&node.op).ok_or_else(|| {
+        let rule = quant_rule(node).ok_or_else(|| {
             error!("{} has no rule, and a table needs one operand that is 8-bit already", node.op)
         })?;
         let operands = node.inputs.iter().map(|&input| self.operand(input));
@@ -115,7 +115,7 @@ impl Rewriter<'_> {
             self.held[node.outputs[0]] = Some(scaled);
             return true;
         }
-        quant_rule(&node.op).is_some_and(|rule| rule.role == Role::Selects)
+        quant_rule(node).is_some_and(|rule| rule.role == Role::Selects)
             && self.apply_rule(node).is_ok()
     }
 

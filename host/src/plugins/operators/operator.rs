@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon_ir::Node;
-use tenon_ops::{AnyOp, Definition};
+use tenon_ops::{AnyOp, CustomRule, Definition};
 use tenon_plugin_api::kernel::{Call, Spec};
 use tenon_plugin_api::{Attr, Attrs, Layout, Result};
 
@@ -106,5 +106,9 @@ impl Definition for Operator {
 
     fn identity(&self) -> &str {
         &self.0.identity
+    }
+
+    fn quant_rule(&self) -> Option<CustomRule> {
+        self.spec().quantization
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
+use tenon_ops::CustomRule;
 use tenon_plugin_api::kernel::{AttrType, Declaration, Port, Scalar};
 use tenon_plugin_api::{Attr, Attrs, DType, Error, Result, bail, ensure, error};
 
@@ -26,6 +27,8 @@ pub struct OperatorSpec {
     pub defaults: Attrs,
     /// The same computation in ONNX's operators, as a text graph.
     pub decomposition: Option<String>,
+    /// How it is rewritten when its operands are quantised.
+    pub quantization: Option<CustomRule>,
 }
 
 /// A table whose keys have not been checked against each other.
@@ -44,6 +47,7 @@ struct OperatorTable {
     #[serde(default)]
     attributes: Vec<AttributeTable>,
     decomposition: Option<String>,
+    quantization: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -128,6 +132,7 @@ impl OperatorTable {
             description: self.description.clone(),
             defaults,
             decomposition: self.decomposition.clone(),
+            quantization: self.quantization.as_deref().map(quant_rule).transpose()?,
         })
     }
 
@@ -160,6 +165,14 @@ impl OperatorTable {
             Ok(Port { name: name.clone(), variable: ty.clone(), dtypes: Vec::from_iter(dtypes) })
         };
         tables.iter().map(port).collect()
+    }
+}
+
+fn quant_rule(name: &str) -> Result<CustomRule> {
+    match &*name.to_ascii_lowercase() {
+        "selects" => Ok(CustomRule::Selects),
+        "elementwise" => Ok(CustomRule::Elementwise),
+        _ => bail!("`quantization` is `{name}`, not `selects` or `elementwise`"),
     }
 }
 
