@@ -47,16 +47,12 @@ pub use framework::{Definition, define, definition, operator};
 pub use framework::{
     Item, Lowered, Lowering, OnnxOp, Timing, Values, onnx_operator, onnx_operators,
 };
+pub use framework::{
+    evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
+};
 pub use quantization::rewriting::Rewriting;
 pub use quantization::rules::{CustomRule, QuantRule, Role, is_elementwise, quant_rule};
 pub use quantization::types::{AffineType, Quantized};
-pub use framework::{
-    evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
-};
-pub use framework::{
-    evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
-};
-pub use quantization::rules::{QuantRule, Role, quant_rule};
 
 /// The versions of ONNX's default domain that are lowered.
 pub const OPSETS: std::ops::RangeInclusive<u32> = 7..=29;

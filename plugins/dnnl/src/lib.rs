@@ -60,12 +60,13 @@ impl Backend for Dnnl {
     }
 
     fn emit(&self, region: Region) -> Result<Project> {
-        emit::emit(region, &self.lowerer.lower(region)?, &self.runtime_dir)
+        emit::emit(region, &self.lowerer.lower(region, true)?, &self.runtime_dir)
     }
 
     fn compile(&self, region: Region) -> Result<Compiled> {
-        let program = self.lowerer.lower(region)?;
-        compile::compile(program, self.engine()?).map(Compiled::new)
+        let engine = self.engine()?;
+        let program = self.lowerer.lower(region, engine.has_vnni())?;
+        compile::compile(program, engine).map(Compiled::new)
     }
 
     fn probe(&self) -> Result<()> {

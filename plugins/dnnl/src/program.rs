@@ -4,7 +4,6 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHashMap;
 use tenon_kit::chain::{BufferId, Buffers};
-use tenon_plugin_api::sdk::Key;
 
 use crate::tensor::{Desc, Tensor};
 
@@ -25,7 +24,7 @@ pub struct Constant {
     /// The whole of it, as the model has it.
     pub tensor: Tensor,
     /// Names its contents in the host's cache of packed weights.
-    pub key: Key,
+    pub key: Vec<u8>,
 }
 
 /// One call of a primitive. It fills a buffer that no other step writes.
@@ -133,15 +132,28 @@ pub enum PostOp<T = Tensor> {
     Eltwise(Eltwise),
     /// Combines the element, on the left, with one of a tensor of the result's rank.
     Binary(Algorithm, T),
-    /// Adds what the result's memory held before. Only `compile` makes these.
-    Sum,
+    /// Adds a multiple of a tensor that lies as the result does. `compile` replaces these.
+    Residual(Real, T),
+    /// Adds a multiple of what the result's memory held before. Only `compile` makes these.
+    Sum(Real),
+    /// Not a post-op, but set along with them: a number that an integer product needs.
+    Parameter(Parameter, T),
+}
+
+/// What a [`PostOp::Parameter`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Parameter {
+    /// The f32 factors of the sums, along the axes of the weights whose bits are in `mask`.
+    WeightScales { mask: i32 },
+    /// The i32 that is taken off each element of the first source.
+    ZeroPoint,
 }
 
 impl PostOp {
     pub fn operand(&self) -> Option<&Tensor> {
         match self {
-            Self::Binary(_, operand) => Some(operand),
-            Self::Eltwise(_) | Self::Sum => None,
+            Self::Binary(_, it) | Self::Residual(_, it) | Self::Parameter(_, it) => Some(it),
+            Self::Eltwise(_) | Self::Sum(_) => None,
         }
     }
 
@@ -150,7 +162,9 @@ impl PostOp {
         match self {
             Self::Eltwise(function) => PostOp::Eltwise(*function),
             Self::Binary(algorithm, operand) => PostOp::Binary(*algorithm, operand.desc.clone()),
-            Self::Sum => PostOp::Sum,
+            Self::Residual(factor, operand) => PostOp::Residual(*factor, operand.desc.clone()),
+            Self::Sum(factor) => PostOp::Sum(*factor),
+            Self::Parameter(parameter, value) => PostOp::Parameter(*parameter, value.desc.clone()),
         }
     }
 }
@@ -244,6 +258,7 @@ algorithms! {
     MIN = binary_min 0x1fff3,
     DIV = binary_div 0x1fff4,
     SUB = binary_sub 0x1fff5,
+    EQUAL = binary_eq 0x1fffa,
     REDUCE_MAX = reduction_max 0x2fff2,
     REDUCE_MIN = reduction_min 0x2fff3,
     REDUCE_SUM = reduction_sum 0x2fff4,

@@ -3,21 +3,28 @@
 use std::cmp::Reverse;
 
 use tenon_kit::chain::Slot;
-use tenon_plugin_api::Layout;
+use tenon_plugin_api::{DType, Layout};
 
-/// The size of an element. Every tensor holds f32.
+/// The size of the widest element, and of all those in emitted code.
 pub const ELEMENT_BYTES: usize = size_of::<f32>();
 
-/// A shape, and the distance in elements between neighbours along each axis.
+/// An element type, a shape, and the distance in elements between neighbours along each axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Desc {
+    pub dtype: DType,
     pub shape: Vec<usize>,
     pub strides: Vec<usize>,
 }
 
 impl Desc {
+    /// A dense f32 tensor.
     pub fn new(shape: &[usize], layout: &Layout) -> Self {
-        Self { shape: shape.into(), strides: layout.strides(shape) }
+        Self { dtype: DType::F32, shape: shape.into(), strides: layout.strides(shape) }
+    }
+
+    /// The same with another element type.
+    pub fn of(&self, dtype: DType) -> Self {
+        Self { dtype, ..self.clone() }
     }
 
     pub fn plain(shape: &[usize]) -> Self {
@@ -37,13 +44,13 @@ impl Desc {
     }
 
     pub fn bytes(&self) -> usize {
-        self.elements() * ELEMENT_BYTES
+        self.elements() * self.dtype.size()
     }
 
     /// The number of bytes from the start of the first element to the end of the last.
     pub fn reach(&self) -> usize {
         let steps = self.shape.iter().zip(&self.strides).map(|(size, stride)| (size - 1) * stride);
-        (steps.sum::<usize>() + 1) * ELEMENT_BYTES
+        (steps.sum::<usize>() + 1) * self.dtype.size()
     }
 
     /// Whether the elements lie exactly where a dense tensor in `layout` has them.
@@ -82,7 +89,7 @@ impl Desc {
             strides[axis] = stride;
             (left, stride) = (left / size, stride * size);
         }
-        Some(Self::new(shape, &Self { shape: shape.into(), strides }.layout()))
+        Some(Self::new(shape, &Self { shape: shape.into(), strides, ..*self }.layout()))
     }
 }
 
@@ -102,16 +109,16 @@ impl Tensor {
         self.desc.rank()
     }
 
-    /// The same memory, described differently.
+    /// The same elements, described differently. They keep their type.
     pub fn view(&self, desc: Desc) -> Self {
-        Self { slot: self.slot, desc }
+        Self { slot: self.slot, desc: Desc { dtype: self.desc.dtype, ..desc } }
     }
 
     /// The view whose axis `i` is this tensor's axis `perm[i]`.
     pub fn transposed(&self, perm: &[usize]) -> Self {
         let perm = Layout::new(perm);
         let (shape, strides) = (perm.permute(self.shape()), perm.permute(&self.desc.strides));
-        self.view(Desc { shape, strides })
+        self.view(Desc { shape, strides, ..self.desc })
     }
 
     /// The view with the last two axes exchanged.
@@ -128,7 +135,7 @@ impl Tensor {
     pub fn with_rank(&self, rank: usize) -> Self {
         let padded = |items: &[usize], filler| [&vec![filler; rank - items.len()], items].concat();
         let strides = padded(&self.desc.strides, self.desc.elements());
-        self.view(Desc { shape: padded(self.shape(), 1), strides })
+        self.view(Desc { shape: padded(self.shape(), 1), strides, ..self.desc })
     }
 
     /// The view of every `steps[i]`th element from `starts[i]` on along each axis `i`.
@@ -136,8 +143,9 @@ impl Tensor {
         let scaled = |factors: &[usize]| -> Vec<usize> {
             factors.iter().zip(&self.desc.strides).map(|(factor, stride)| factor * stride).collect()
         };
-        let offset = self.slot.offset + scaled(starts).iter().sum::<usize>() * ELEMENT_BYTES;
-        let desc = Desc { shape: shape.into(), strides: scaled(steps) };
+        let offset =
+            self.slot.offset + scaled(starts).iter().sum::<usize>() * self.desc.dtype.size();
+        let desc = Desc { shape: shape.into(), strides: scaled(steps), ..self.desc };
         Self { slot: Slot { offset, ..self.slot }, desc }
     }
 }

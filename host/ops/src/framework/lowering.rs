@@ -119,7 +119,11 @@ impl<'a> Lowering<'a> {
 
     /// Lowers ONNX's operator `op` of some opset on other operands, with the attributes that have
     /// not been read.
-    pub(crate) fn delegate(&mut self, (op, opset): (&str, u32), inputs: &[Item]) -> Result<Vec<ValueId>> {
+    pub(crate) fn delegate(
+        &mut self,
+        (op, opset): (&str, u32),
+        inputs: &[Item],
+    ) -> Result<Vec<ValueId>> {
         let origin = self.builder.origin().clone();
         let mut inner = Lowering {
             builder: Builder::new(self.builder.graph, origin),

@@ -184,7 +184,8 @@ fn constant_types(
         let count = cx.ty(scale).elements();
         let fits = (count == 1 || count == len) && cx.ty(zero_point).elements() == count;
         let tensors = cx.if_constant(scale)?.zip(cx.if_constant(zero_point)?).filter(|_| fits);
-        let ty = tensors.and_then(|(scale, zero)| AffineType::from_tensors(&scale, &zero, axis).ok());
+        let ty =
+            tensors.and_then(|(scale, zero)| AffineType::from_tensors(&scale, &zero, axis).ok());
         Ok(ty.filter(|ty| ty.is_byte() && !ty.channels.is_empty()))
     };
     let (Some(x), Some(w), Some(y)) = (read(1, 1)?, read(4, channels)?, read(6, 1)?) else {

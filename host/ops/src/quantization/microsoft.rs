@@ -90,7 +90,8 @@ fn lower_gemm(cx: &mut Lowering) -> Result<ValueId> {
     let dtype = cx.dtype(b);
     let [scale, zero_point] = read_parameters(cx, 4, dtype)?;
     let axis = usize::from(!trans_b && cx.rank(scale) > 0);
-    let mut operands = vec![a, cx.apply(DequantizeLinear { axis, ..PER_TENSOR }, &[b, scale, zero_point])?];
+    let mut operands =
+        vec![a, cx.apply(DequantizeLinear { axis, ..PER_TENSOR }, &[b, scale, zero_point])?];
     if let Some(c) = cx.optional(6)? {
         let scales = [cx.input(1)?, scale];
         let factors = [cx.cast(c, DType::F32)?, cx.apply(Mul, &scales)?];
@@ -131,7 +132,8 @@ fn lower_dynamic_matmul(cx: &mut Lowering) -> Result<ValueId> {
 fn lower_lstm(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let mut operands: Vec<_> = (0..8).map(|index| cx.item(index).clone()).collect();
     for (index, scale) in [(1, 8), (2, 10)] {
-        let (w, scale, zero_point) = (cx.input(index)?, read_scale(cx, scale)?, cx.input(scale + 1)?);
+        let (w, scale, zero_point) =
+            (cx.input(index)?, read_scale(cx, scale)?, cx.input(scale + 1)?);
         let mut spread = |parameter| match cx.shape(parameter)[..] {
             [directions] => cx.reshape(parameter, [directions, 1, 1]),
             [directions, gates] => cx.reshape(parameter, [directions, 1, gates]),

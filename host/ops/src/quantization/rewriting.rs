@@ -164,7 +164,10 @@ impl<'a> Rewriting<'a> {
         let floats: Vec<_> = self.node.inputs.iter().map(|&it| self.dtype(it).is_float()).collect();
         let start = floats.iter().position(|&is_float| is_float).unwrap_or(0);
         let end = start + floats[start..].iter().take_while(|&&is_float| is_float).count();
-        ensure!(start < end && !floats[end..].contains(&true), "its float operands are not neighbours");
+        ensure!(
+            start < end && !floats[end..].contains(&true),
+            "its float operands are not neighbours"
+        );
         self.merged(start..end)
     }
 

@@ -45,7 +45,8 @@ pub enum CustomRule {
     Elementwise,
 }
 
-static SELECTING: QuantRule = QuantRule { op: "", role: Role::Selects, rewrite: |cx| cx.merged_floats() };
+static SELECTING: QuantRule =
+    QuantRule { op: "", role: Role::Selects, rewrite: |cx| cx.merged_floats() };
 
 /// The rule of a node's operator. An elementwise function of one tensor needs none, because it
 /// becomes a table.

@@ -22,7 +22,8 @@ const MAX_OPERATORS: usize = 64;
 /// Whether a node can be part of such a function.
 pub fn may_be_tabled(graph: &Graph, node: &Node) -> bool {
     node.inputs.iter().chain(&node.outputs).all(|&value| graph.ty(value).dtype == DType::F32)
-        && node.outputs.len() == 1 && is_elementwise(node)
+        && node.outputs.len() == 1
+        && is_elementwise(node)
 }
 
 /// The real number in a constant of one element, which may be dequantised.
@@ -76,10 +77,7 @@ impl Chain<'_> {
                 }
             };
             let operands = link.inputs.iter().map(operand).collect::<Result<Vec<_>>>()?;
-            inside.insert(
-                link.outputs[0],
-                b.apply_like(link, &operands)?[0],
-            );
+            inside.insert(link.outputs[0], b.apply_like(link, &operands)?[0]);
         }
         let real = Quantized::plain(&b, inside[&last]);
         let Quantized { value, ty } =

@@ -22,7 +22,7 @@ pub struct Constants {
 impl Constants {
     pub fn new(engine: &Arc<Engine>, constants: &FxHashMap<BufferId, Constant>) -> Result<Self> {
         let keys =
-            constants.iter().map(|(&buffer, constant)| (buffer, constant.key.into())).collect();
+            constants.iter().map(|(&buffer, constant)| (buffer, constant.key.clone())).collect();
         Ok(Self { keys, stream: Stream::new(engine)?, engine: engine.clone() })
     }
 

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tenon_kit::chain::{BufferId, Buffers};
 
-use crate::program::{Algorithm, PostOp, Primitive, Step};
+use crate::program::{Algorithm, Eltwise, PostOp, Primitive, Real, Step};
 use crate::tensor::Tensor;
 
 /// The index of the last step that reads each buffer.
@@ -34,8 +34,22 @@ impl LastReads {
             (
                 Primitive::Convolution(_) | Primitive::Linear,
                 Some(PostOp::Binary(Algorithm::ADD, residual)),
-            ) if overwrite(step, residual) => step.post_ops[0] = PostOp::Sum,
+            ) if overwrite(step, residual) => step.post_ops[0] = PostOp::Sum(Real(1.)),
             _ => {}
+        }
+        let residual = step.post_ops.iter().enumerate().find_map(|(index, op)| match op {
+            PostOp::Residual(factor, operand) => Some((index, *factor, operand.clone())),
+            _ => None,
+        });
+        let Some((index, Real(factor), operand)) = residual else { return };
+        if step.primitive.packs_weights() && overwrite(step, &operand) {
+            step.post_ops[index] = PostOp::Sum(Real(factor));
+        } else {
+            // A binary post-op has no factor, so the other term is divided by it for a moment.
+            let [divide, multiply] =
+                [factor.recip(), factor].map(Eltwise::scale).map(PostOp::Eltwise);
+            step.post_ops
+                .splice(index..=index, [divide, PostOp::Binary(Algorithm::ADD, operand), multiply]);
         }
     }
 }

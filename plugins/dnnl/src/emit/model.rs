@@ -96,7 +96,7 @@ impl<'a> Model<'a> {
             PostOp::Binary(algorithm, operand) => {
                 format!("then({}, {})", expression::algorithm(*algorithm), self.operand(operand)?)
             }
-            PostOp::Sum => bail!("emitted code does not work in place"),
+            _ => bail!("emitted code neither works in place nor on integers"),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tenon_kit::chain::Home;
-use tenon_plugin_api::sdk::{Node, Value, ValueId};
+use tenon_plugin_api::sdk::{Blob, Node, Value, ValueId};
 use tenon_plugin_api::{Layout, Result};
 
 use crate::program::{Constant, PostOp, Primitive, Program, Step};
@@ -13,6 +13,8 @@ use crate::tensor::{Desc, Tensor};
 pub struct Builder {
     /// Whether NaN and infinity may be mishandled.
     pub finite_math: bool,
+    /// Whether the processor sums products of bytes without saturating.
+    pub exact_integers: bool,
     program: Program,
     tensors: FxHashMap<ValueId, Tensor>,
     /// The copies made so far, so that two users of one layout share one.
@@ -23,7 +25,7 @@ pub struct Builder {
 impl Builder {
     pub fn new(finite_math: bool) -> Self {
         let (program, tensors, copies, node) = Default::default();
-        Self { finite_math, program, tensors, copies, node }
+        Self { finite_math, exact_integers: true, program, tensors, copies, node }
     }
 
     /// Names the model's node that the next steps work for.
@@ -34,7 +36,8 @@ impl Builder {
     /// Declares the next input.
     pub fn input(&mut self, value: Value) {
         let home = Home::Input(self.program.inputs.len());
-        let tensor = self.allocate(Desc::new(value.shape(), value.layout()), home);
+        let tensor =
+            self.allocate(Desc::new(value.shape(), value.layout()).of(value.dtype()), home);
         self.program.inputs.push(tensor.clone());
         self.set(value, tensor);
     }
@@ -61,11 +64,22 @@ impl Builder {
             return Ok(tensor.clone());
         }
         let slot = self.program.buffers.constant(value.data()?.clone());
-        let tensor = Tensor { slot, desc: Desc::new(value.shape(), value.layout()) };
-        let constant = Constant { tensor: tensor.clone(), key: value.key()? };
+        let tensor =
+            Tensor { slot, desc: Desc::new(value.shape(), value.layout()).of(value.dtype()) };
+        let constant = Constant { tensor: tensor.clone(), key: value.key()?.into() };
         self.program.constants.insert(slot.buffer, constant);
         self.set(value, tensor.clone());
         Ok(tensor)
+    }
+
+    /// A constant vector that the model does not have. Its bytes are its key.
+    pub fn numbers(&mut self, numbers: &[f32]) -> Tensor {
+        let bytes: Vec<u8> = bytemuck::cast_slice(numbers).into();
+        let key = [b"numbers, not a model's constant", &bytes[..]].concat();
+        let slot = self.program.buffers.constant(Blob::new(bytes));
+        let tensor = Tensor { slot, desc: Desc::plain(&[numbers.len()]) };
+        self.program.constants.insert(slot.buffer, Constant { tensor: tensor.clone(), key });
+        tensor
     }
 
     /// The tensors of all of a node's operands.
@@ -111,7 +125,11 @@ impl Builder {
 
     /// A new dense tensor with the same elements.
     pub fn copy(&mut self, tensor: &Tensor, layout: &Layout) -> Tensor {
-        self.call(Primitive::Reorder, vec![tensor.clone()], Desc::new(tensor.shape(), layout))
+        self.call(
+            Primitive::Reorder,
+            vec![tensor.clone()],
+            Desc::new(tensor.shape(), layout).of(tensor.desc.dtype),
+        )
     }
 
     /// The tensor in a layout: a view if its elements lie that way, or else a copy.

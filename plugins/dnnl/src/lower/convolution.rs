@@ -49,7 +49,7 @@ fn transposed(out: &mut Builder, node: Node, weights: &Tensor) -> Result<(Primit
 }
 
 /// oneDNN learns of groups from an extra first axis of the weights.
-fn split_groups(out: &mut Builder, weights: &Tensor, groups: usize) -> Tensor {
+pub fn split_groups(out: &mut Builder, weights: &Tensor, groups: usize) -> Tensor {
     if groups == 1 {
         return weights.clone();
     }

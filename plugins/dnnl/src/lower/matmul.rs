@@ -52,7 +52,7 @@ fn gemm(out: &mut Builder, op: &ops::Gemm, node: Node) -> Result<Head> {
 }
 
 /// Begins `a @ b`, which has this shape.
-fn product(out: &mut Builder, a: &Tensor, b: &Tensor, shape: &[usize]) -> Head {
+pub fn product(out: &mut Builder, a: &Tensor, b: &Tensor, shape: &[usize]) -> Head {
     let (primitive, sources, shape) = if let [depth, columns] = *b.shape() {
         // One matrix on the right meets all rows on the left alike, so they form one matrix.
         let rows = a.desc.elements() / depth;

@@ -7,11 +7,14 @@ mod binary;
 mod builder;
 mod convolution;
 mod epilogue;
+mod integer_pooling;
+mod integer_products;
 mod matmul;
 mod movement;
 mod nan;
 mod normalization;
 mod pooling;
+mod quantize;
 mod reduction;
 mod window;
 
@@ -20,6 +23,7 @@ use tenon_plugin_api::{DType, Result, ensure};
 
 use self::builder::Builder;
 use crate::program::Program;
+use crate::tensor::ELEMENT_BYTES;
 
 /// oneDNN's limit of twelve axes, less the one that groups add to weights.
 const MAX_RANK: usize = 11;
@@ -60,8 +64,10 @@ impl Lowerer {
         Ok(layouts)
     }
 
-    pub fn lower(&self, region: Region) -> Result<Program> {
+    /// Without `exact_integers`, quantised products are computed in f32.
+    pub fn lower(&self, region: Region, exact_integers: bool) -> Result<Program> {
         let mut builder = Builder::new(self.finite_math);
+        builder.exact_integers = exact_integers;
         region.inputs().for_each(|input| builder.input(input));
         for group in region.groups() {
             builder.work_for(group.first().name());
@@ -73,12 +79,20 @@ impl Lowerer {
 }
 
 fn check_tensors(node: Node) -> Result<()> {
-    node.require_dtypes(&[DType::F32])?;
+    let on_bytes = quantize::ON_BYTES.contains(&node.op());
+    node.require_dtypes(if on_bytes {
+        &[DType::F32, DType::U8, DType::I8]
+    } else {
+        &[DType::F32]
+    })?;
     for value in node.inputs().chain(node.outputs()) {
         let shape = value.shape();
         ensure!(value.elements() > 0, "oneDNN skips empty tensors, and one is {shape:?}");
         ensure!(value.rank() <= MAX_RANK, "{shape:?} has more than {MAX_RANK} axes");
-        ensure!(value.byte_size() <= MAX_BYTES, "a tensor of {shape:?} takes 2 GiB or more");
+        ensure!(
+            value.elements() <= MAX_BYTES / ELEMENT_BYTES,
+            "a tensor of {shape:?} takes 2 GiB or more"
+        );
     }
     Ok(())
 }

@@ -65,7 +65,11 @@ fn concat(out: &mut Builder, op: &ops::Concat, node: Node) -> Result<()> {
     let sources =
         parts.iter().map(|part| out.arrange(part, &layout).view(matrix(part.desc.elements())));
     let sources = sources.collect();
-    let y = out.call(Primitive::Concat, sources, matrix(node.output(0).elements()));
+    let y = out.call(
+        Primitive::Concat,
+        sources,
+        matrix(node.output(0).elements()).of(node.output(0).dtype()),
+    );
     out.set(node.output(0), y.view(Desc::new(shape, &layout)));
     Ok(())
 }

@@ -33,7 +33,11 @@ fn lower(out: &mut Builder, algorithm: Algorithm, sliding: &Sliding, node: Node)
     let pooling = Primitive::Pooling { algorithm, kernel: sliding.kernel.into(), window };
     let x = out.get(node.input(0))?;
     let x = out.channels_last(&x);
-    let y = out.call(pooling, vec![x], Desc::channels_last(node.output(0).shape()));
+    let y = out.call(
+        pooling,
+        vec![x],
+        Desc::channels_last(node.output(0).shape()).of(node.output(0).dtype()),
+    );
     out.set(node.output(0), y);
     Ok(())
 }

@@ -16,6 +16,11 @@ pub type Dims = [i64; 12];
 pub const ENGINE_CPU: c_int = 1;
 pub const RUNTIME_THREADPOOL: c_uint = 8;
 pub const F32: c_int = 3;
+pub const S32: c_int = 4;
+pub const S8: c_int = 5;
+pub const U8: c_int = 6;
+/// The bits of a `dnnl_cpu_isa_t` that stand for AVX-VNNI and AVX-512 VNNI.
+pub const ISA_VNNI: c_int = 0x8 | 0x40;
 pub const DATA_TYPE_UNDEF: c_int = 0;
 pub const FORMAT_TAG_ANY: c_int = 1;
 pub const FORWARD_INFERENCE: c_int = 96;
@@ -40,6 +45,8 @@ pub const ARG_SCALE: c_int = 51;
 pub const ARG_SHIFT: c_int = 52;
 pub const ARG_SCRATCHPAD: c_int = 80;
 pub const ARG_MULTIPLE_SRC: c_int = 1024;
+pub const ARG_ATTR_SCALES: c_int = 4096;
+pub const ARG_ATTR_ZERO_POINTS: c_int = 8192;
 pub const ARG_ATTR_MULTIPLE_POST_OP_BASE: c_int = 32768;
 
 /// A `dnnl_version_t`.
@@ -82,6 +89,7 @@ macro_rules! functions {
 functions! {
     version() -> *const Version;
     status2str(Status) -> *const c_char;
+    get_effective_cpu_isa() -> c_int;
     engine_create(*mut Raw, c_int, usize) -> Status;
     engine_destroy(Raw) -> Status;
     threadpool_interop_set_max_concurrency(c_int) -> Status;
@@ -106,6 +114,8 @@ functions! {
     primitive_attr_create(*mut Raw) -> Status;
     primitive_attr_set_scratchpad_mode(Raw, c_int) -> Status;
     primitive_attr_set_post_ops(Raw, Raw) -> Status;
+    primitive_attr_set_scales_mask(Raw, c_int, c_int) -> Status;
+    primitive_attr_set_zero_points_mask(Raw, c_int, c_int) -> Status;
     primitive_attr_destroy(Raw) -> Status;
 
     reorder_primitive_desc_create(*mut Raw, Raw, Raw, Raw, Raw, Raw) -> Status;

@@ -57,6 +57,13 @@ impl Engine {
         &self.pool.host
     }
 
+    /// Whether oneDNN may use instructions that sum products of bytes in 32 bits.
+    pub fn has_vnni(&self) -> bool {
+        // SAFETY: the function takes nothing, and only reads.
+        cfg!(target_arch = "x86_64")
+            && unsafe { (self.api.get_effective_cpu_isa)() } & api::ISA_VNNI != 0
+    }
+
     /// Tells oneDNN how many threads to plan for. It keeps that for each calling thread.
     pub(super) fn announce_threads(&self) -> Result<()> {
         // SAFETY: the function takes any number.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use tenon_plugin_api::{Result, ensure};
+use tenon_plugin_api::{DType, Result, ensure};
 
 use super::Engine;
 use super::api::{self, Object, Raw, dims};
@@ -21,23 +21,26 @@ impl Format {
     /// The format of a strided tensor. oneDNN has no scalars, so one gets an axis.
     pub fn strided(engine: &Engine, desc: &Desc) -> Result<Self> {
         if desc.rank() == 0 {
-            return Self::strided(engine, &Desc::plain(&[1]));
+            return Self::strided(engine, &Desc::plain(&[1]).of(desc.dtype));
         }
         let (rank, shape, strides) =
             (desc.rank() as c_int, dims(&desc.shape)?, dims(&desc.strides)?);
         let create = engine.api.memory_desc_create_with_strides;
         // SAFETY: both arrays have `rank` items or more.
-        let format =
-            Self::new(engine, |out| unsafe { create(out, rank, &shape, api::F32, &strides) })?;
+        let format = Self::new(engine, |out| unsafe {
+            create(out, rank, &shape, data_type(desc), &strides)
+        })?;
         Ok(Self { bytes: desc.reach(), ..format })
     }
 
     /// Asks a primitive to choose the format.
-    pub(super) fn any(engine: &Engine, shape: &[usize]) -> Result<Self> {
-        let (rank, shape) = (shape.len() as c_int, dims(shape)?);
+    pub(super) fn any(engine: &Engine, desc: &Desc) -> Result<Self> {
+        let (rank, shape) = (desc.rank() as c_int, dims(&desc.shape)?);
         let create = engine.api.memory_desc_create_with_tag;
         // SAFETY: the array has `rank` items or more.
-        Self::new(engine, |out| unsafe { create(out, rank, &shape, api::F32, api::FORMAT_TAG_ANY) })
+        Self::new(engine, |out| unsafe {
+            create(out, rank, &shape, data_type(desc), api::FORMAT_TAG_ANY)
+        })
     }
 
     /// The format that a primitive descriptor has for one of its arguments.
@@ -80,5 +83,14 @@ impl Format {
         // SAFETY: the descriptor was just made.
         let bytes = unsafe { (engine.api.memory_desc_get_size)(object.raw) };
         Ok(Self { object, bytes })
+    }
+}
+
+fn data_type(desc: &Desc) -> c_int {
+    match desc.dtype {
+        DType::U8 => api::U8,
+        DType::I8 => api::S8,
+        DType::I32 => api::S32,
+        _ => api::F32,
     }
 }

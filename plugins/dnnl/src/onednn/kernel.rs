@@ -25,7 +25,15 @@ impl Kernel {
             let from = Format::strided(engine, &signature.sources[0])?;
             return Self::reorder(engine, &from, &Format::strided(engine, &signature.result)?);
         }
-        Self::create(engine, &signature.descriptor(engine)?, signature.arguments())
+        let mut kernel =
+            Self::create(engine, &signature.descriptor(engine)?, signature.arguments())?;
+        // The descriptor does not know the formats of parameters.
+        for (number, format) in &mut kernel.arguments {
+            if let Some(desc) = signature.parameter(*number) {
+                *format = Format::strided(engine, desc)?;
+            }
+        }
+        Ok(kernel)
     }
 
     /// A copy from one format to another.

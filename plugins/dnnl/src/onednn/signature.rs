@@ -4,11 +4,11 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::{Arc, PoisonError};
 
-use tenon_plugin_api::Result;
+use tenon_plugin_api::{DType, Result};
 
 use super::api::{self, Dims, FORWARD_INFERENCE as INFER, Object, Raw, dims};
 use super::{Engine, Format};
-use crate::program::{Algorithm, PostOp, Primitive, Step, Window};
+use crate::program::{Algorithm, Parameter, PostOp, Primitive, Step, Window};
 use crate::tensor::Desc;
 
 /// The number of rows for which a linear layer's weights are laid out. oneDNN would choose another
@@ -47,17 +47,31 @@ impl Signature {
             }
             _ => [ARG_SRC, api::ARG_WEIGHTS, api::ARG_BIAS][index],
         };
-        let binaries = (1..).zip(&self.post_ops).filter(|(_, op)| matches!(op, PostOp::Binary(..)));
-        let binaries =
-            binaries.map(|(nth, _)| (nth * api::ARG_ATTR_MULTIPLE_POST_OP_BASE) | ARG_SRC_1);
-        (0..self.sources.len()).map(source).chain(binaries).collect()
+        let mut nth = 0;
+        let operands = self.post_ops.iter().filter_map(|post_op| {
+            if let PostOp::Parameter(parameter, _) = post_op {
+                return Some(argument(*parameter));
+            }
+            nth += 1;
+            let number = (nth * api::ARG_ATTR_MULTIPLE_POST_OP_BASE) | ARG_SRC_1;
+            matches!(post_op, PostOp::Binary(..)).then_some(number)
+        });
+        (0..self.sources.len()).map(source).chain(operands).collect()
+    }
+
+    /// The parameter that has this number among the arguments.
+    pub(super) fn parameter(&self, number: c_int) -> Option<&Desc> {
+        self.post_ops.iter().find_map(|post_op| match post_op {
+            PostOp::Parameter(parameter, desc) if argument(*parameter) == number => Some(desc),
+            _ => None,
+        })
     }
 
     pub(super) fn descriptor(&self, engine: &Engine) -> Result<Object> {
         let format = |(position, desc): (usize, &Desc)| match &self.primitive {
-            Primitive::Linear if position == 1 => linear_weights(engine, &desc.shape),
+            Primitive::Linear if position == 1 && desc.dtype == DType::F32 => linear_weights(engine, desc),
             other if position == 1 && other.packs_weights() => {
-                Format::any(engine, &desc.shape).map(Arc::new)
+                Format::any(engine, desc).map(Arc::new)
             }
             _ => Format::strided(engine, desc).map(Arc::new),
         };
@@ -69,13 +83,14 @@ impl Signature {
 }
 
 /// The format that oneDNN chooses for a linear layer's weights of this shape.
-fn linear_weights(engine: &Engine, shape: &[usize]) -> Result<Arc<Format>> {
+fn linear_weights(engine: &Engine, weights: &Desc) -> Result<Arc<Format>> {
+    let shape = &weights.shape[..];
     let mut known = engine.linear_formats.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(format) = known.get(shape) {
         return Ok(format.clone());
     }
     let rows = |columns| Format::strided(engine, &Desc::plain(&[TYPICAL_ROWS, columns]));
-    let sources = [&rows(shape[0])?, &Format::any(engine, shape)?];
+    let sources = [&rows(shape[0])?, &Format::any(engine, weights)?];
     let typical = describe(engine, &Primitive::Linear, &sources, &[], &rows(shape[1])?)?;
     let format = Arc::new(Format::of_argument(engine, &typical, api::ARG_WEIGHTS)?);
     known.insert(shape.into(), format.clone());
@@ -183,6 +198,13 @@ pub(super) fn describe(
     api.adopt(&format!("plan a {}", primitive.name()), status, raw, api.primitive_desc_destroy)
 }
 
+fn argument(parameter: Parameter) -> c_int {
+    match parameter {
+        Parameter::WeightScales { .. } => api::ARG_ATTR_SCALES | api::ARG_WEIGHTS,
+        Parameter::ZeroPoint => api::ARG_ATTR_ZERO_POINTS | api::ARG_SRC,
+    }
+}
+
 fn window_dims(window: &Window) -> Result<[Dims; 4]> {
     let Window { strides, dilations, pads_before, pads_after } = window;
     Ok([dims(strides)?, dims(dilations)?, dims(pads_before)?, dims(pads_after)?])
@@ -196,9 +218,20 @@ fn attributes(engine: &Engine, post_ops: &[PostOp<Desc>]) -> Result<Object> {
     // keeps.
     unsafe {
         let list = api.create(WHAT, api.post_ops_destroy, |out| (api.post_ops_create)(out))?;
+        let all =
+            api.create(WHAT, api.primitive_attr_destroy, |out| (api.primitive_attr_create)(out))?;
         for post_op in post_ops {
             let status = match post_op {
-                PostOp::Sum => (api.post_ops_append_sum)(list.raw, 1.0, 0, api::DATA_TYPE_UNDEF),
+                PostOp::Sum(factor) => {
+                    (api.post_ops_append_sum)(list.raw, factor.0, 0, api::DATA_TYPE_UNDEF)
+                }
+                PostOp::Parameter(Parameter::WeightScales { mask }, _) => {
+                    (api.primitive_attr_set_scales_mask)(all.raw, api::ARG_WEIGHTS, *mask)
+                }
+                PostOp::Parameter(Parameter::ZeroPoint, _) => {
+                    (api.primitive_attr_set_zero_points_mask)(all.raw, api::ARG_SRC, 0)
+                }
+                PostOp::Residual(..) => unreachable!("`compile` replaces it"),
                 PostOp::Eltwise(f) => {
                     (api.post_ops_append_eltwise)(list.raw, f.algorithm.code, f.alpha.0, f.beta.0)
                 }
@@ -209,8 +242,6 @@ fn attributes(engine: &Engine, post_ops: &[PostOp<Desc>]) -> Result<Object> {
             };
             api.check(WHAT, status)?;
         }
-        let all =
-            api.create(WHAT, api.primitive_attr_destroy, |out| (api.primitive_attr_create)(out))?;
         api.check(WHAT, (api.primitive_attr_set_post_ops)(all.raw, list.raw))?;
         api.check(
             WHAT,
