@@ -60,6 +60,20 @@ def cast(layer: Layer, x: Array) -> Array:
     return x.astype(TYPES[layer.ToType])
 
 
+def along_axis(layer: Layer, x: Array, scale: Array) -> Array:
+    return scale if scale.ndim == 0 else scale.reshape(-1, *[1] * (x.ndim - 1 - layer.Axis))
+
+
+@meaning
+def quantize(layer: Layer, x: Array, scale: Array) -> Array:
+    return np.clip(np.rint(x / along_axis(layer, x, scale)), -128, 127)
+
+
+@meaning
+def dequantize(layer: Layer, x: Array, scale: Array) -> Array:
+    return x * along_axis(layer, x, scale)
+
+
 @meaning
 def fill(layer: Layer, _: None, start: Array, delta: Array) -> Array:
     assert layer.Operation == 0, "only kLINSPACE is repeatable"

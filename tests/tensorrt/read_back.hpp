@@ -55,6 +55,7 @@ private:
             CASE(CONVOLUTION, IConvolutionLayer) convolution(layer);
             CASE(CUMULATIVE, ICumulativeLayer) GET(Operation), GET(Exclusive), GET(Reverse);
             CASE(DECONVOLUTION, IDeconvolutionLayer) convolution(layer);
+            CASE(DEQUANTIZE, IDequantizeLayer) GET(Axis);
             CASE(ELEMENTWISE, IElementWiseLayer) GET(Operation);
             CASE(FILL, IFillLayer) GET(Operation), GET(Dimensions);
             CASE(GATHER, IGatherLayer) GET(Mode), GET(GatherAxis), GET(NbElementWiseDims);
@@ -72,6 +73,7 @@ private:
                 GET(PoolingType), GET(WindowSizeNd), GET(AverageCountExcludesPadding);
                 window(layer);
             }
+            CASE(QUANTIZE, IQuantizeLayer) GET(Axis);
             CASE(REDUCE, IReduceLayer) GET(Operation), GET(ReduceAxes), GET(KeepDimensions);
             CASE(RESIZE, IResizeLayer) {
                 GET(OutputDimensions), GET(ResizeMode), GET(CoordinateTransformation);

@@ -12,6 +12,8 @@ use super::patterns::Unit;
 use super::place::{cover, places};
 use super::planner::Planner;
 use super::policy::Target;
+use crate::passes::quant::is_quantized;
+use crate::plugins::Backend;
 
 /// How often the parts of a decomposition may be decomposed in turn.
 const MAX_DEPTH: usize = 8;
@@ -22,6 +24,8 @@ pub(super) type Obstacles = FxHashMap<(NodeId, Target), String>;
 enum Offer {
     Accepted(Graph),
     Declined(String),
+    /// The backend would rather leave the node to the next one.
+    Unwanted,
     NotCompound,
 }
 
@@ -60,6 +64,7 @@ impl Planner<'_> {
             for target in targets().filter(|target| chosen(&node) && is_open(target)) {
                 match self.offer(inliner.graph, &node, target)? {
                     Offer::NotCompound => break,
+                    Offer::Unwanted => {}
                     Offer::Declined(obstacle) => declined.push((target, obstacle)),
                     Offer::Accepted(accepted) => {
                         pin.get_or_insert(Pin { target, cause: Cause::Decomposition });
@@ -86,6 +91,10 @@ impl Planner<'_> {
 
     /// Decomposes a node, and then whatever parts the backend declines, until it accepts all.
     fn offer(&self, graph: &Graph, node: &Node, target: Target) -> Result<Offer> {
+        let expands = self.policy.backend(target).is_none_or(Backend::expands_quantized);
+        if is_quantized(node) && !expands {
+            return Ok(Offer::Unwanted);
+        }
         let Some(mut parts) = decomposition(graph, node)? else { return Ok(Offer::NotCompound) };
         for _ in 0..MAX_DEPTH {
             let view = view(&parts)?;

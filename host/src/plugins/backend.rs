@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tenon_plugin_api::abi::{self, Graph, Group, Outcome, Pattern, Project, ValueLayout};
 use tenon_plugin_api::sdk;
 
+use super::manifest::Placement;
 use super::{Error, Executable, Result};
 
 /// A live instance of a backend. Clones share it.
@@ -16,7 +17,7 @@ pub struct Backend(Arc<Instance>);
 struct Instance {
     name: String,
     table: abi::Backend,
-    min_region_work: u64,
+    placement: Placement,
 }
 
 /// Calls a function of the backend's table.
@@ -29,13 +30,13 @@ macro_rules! call {
 }
 
 impl Backend {
-    pub(super) fn new(name: &str, table: abi::Backend, min_region_work: u64) -> Self {
-        Self(Arc::new(Instance { name: name.into(), table, min_region_work }))
+    pub(super) fn new(name: &str, table: abi::Backend, placement: Placement) -> Self {
+        Self(Arc::new(Instance { name: name.into(), table, placement }))
     }
 
     /// A backend that is part of this program, behind the same interface as a loaded one.
     pub fn in_process(name: &str, backend: impl sdk::Backend) -> Self {
-        Self::new(name, sdk::wrap_backend(backend), 0)
+        Self::new(name, sdk::wrap_backend(backend), Placement::default())
     }
 
     /// The name in its manifest.
@@ -45,7 +46,12 @@ impl Backend {
 
     /// The fewest arithmetic operations that pay for a region's boundary.
     pub fn min_region_work(&self) -> u64 {
-        self.0.min_region_work
+        self.0.placement.min_region_work
+    }
+
+    /// Whether `qnn-canonicalize` expands the quantised operators that it declines.
+    pub fn expands_quantized(&self) -> bool {
+        self.0.placement.expand_quantized
     }
 
     /// Says why it cannot compile on this machine, if it cannot.

@@ -85,11 +85,13 @@ pub struct Placement {
     pub isolation: Isolation,
     /// A region with fewer arithmetic operations does not pay for crossing into this backend.
     pub min_region_work: u64,
+    /// Whether a quantised operator that it declines is offered to it again as float arithmetic.
+    pub expand_quantized: bool,
 }
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { priority: 0, default: true, isolation: Isolation::InProcess, min_region_work: 0 }
+        Self { priority: 0, default: true, isolation: Isolation::InProcess, min_region_work: 0, expand_quantized: true }
     }
 }
 

@@ -141,7 +141,7 @@ impl Plugin {
         let create = self.entry_point(manifest)?;
         let table = create(&self.config(manifest, chosen), services.table(&self.name));
         let table = table.into_result().map_err(|reason| self.cannot_load(reason))?;
-        let backend = Backend::new(&self.name, table, manifest.backend.min_region_work);
+        let backend = Backend::new(&self.name, table, manifest.backend.clone());
         if need == Need::Run {
             backend.probe().map_err(|error| self.with_setup_hint(manifest, error))?;
         }

@@ -175,6 +175,19 @@ public:
         return convolve(named(layer), kernel, bias, window, dilations, groups);
     }
 
+    // Symmetric int8, with one scale or with one for each index along `axis`.
+    Tensor quantize(Tensor x, Tensor scale, int32_t axis) {
+        auto* layer = named(definition->addQuantize(*x, *scale, DataType::kINT8));
+        if (scale->getDimensions().nbDims > 0) layer->setAxis(axis);
+        return layer->getOutput(0);
+    }
+
+    Tensor dequantize(Tensor x, Tensor scale, int32_t axis) {
+        auto* layer = named(definition->addDequantize(*x, *scale, DataType::kFLOAT));
+        if (scale->getDimensions().nbDims > 0) layer->setAxis(axis);
+        return layer->getOutput(0);
+    }
+
     Tensor max_pool(Tensor x, Window window) {
         return slide(named(definition->addPoolingNd(*x, PoolingType::kMAX, window.size)), window);
     }

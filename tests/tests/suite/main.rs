@@ -19,6 +19,7 @@ mod partition;
 mod passes;
 mod plugin_command;
 mod python;
+mod quantization;
 mod runtime;
 mod setup_command;
 mod tensorrt_planning;

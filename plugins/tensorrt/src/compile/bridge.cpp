@@ -117,7 +117,8 @@ const std::map<std::string, void (*)(Builder&, Arguments&)> FUNCTIONS = {
     CALL(reduce),          CALL(reshape),         CALL(scatter),
     CALL(select),          CALL(slice),           CALL(softmax),
     CALL(top_k),           CALL(transpose),       CALL(unary),
-    CALL(resize),          CALL(grid_sample),
+    CALL(resize),          CALL(grid_sample),     CALL(quantize),
+    CALL(dequantize),
 };
 
 template <typename Work>

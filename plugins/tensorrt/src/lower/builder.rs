@@ -27,6 +27,8 @@ pub struct Builder {
     pub held: RefCell<HashMap<ValueId, Tensor>>,
     /// The types and shapes that values have been given since.
     pub views: RefCell<HashMap<(ValueId, DType, Vec<usize>), Tensor>>,
+    /// The scale that each i8 tensor was quantised with.
+    pub scales: RefCell<HashMap<Tensor, f32>>,
     network: RefCell<Network>,
     tensors: Cell<usize>,
     refusal: OnceCell<Error>,
@@ -46,6 +48,7 @@ impl Builder {
             precision,
             held: RefCell::default(),
             views: RefCell::default(),
+            scales: RefCell::default(),
             network: RefCell::default(),
             tensors: Cell::new(0),
             refusal: OnceCell::new(),

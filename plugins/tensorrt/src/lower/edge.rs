@@ -27,13 +27,16 @@ impl Edge {
         let [x] = net.call("input", arguments, [(dtype, value.rank())]);
         self.tensors.insert(x);
         net.name(x, value.name());
-        net.set(value, convert(net, x, full_type(dtype)));
+        net.set(value, if dtype == DType::I8 { x } else { convert(net, x, full_type(dtype)) });
         name
     }
 
     /// Adds an output, and gives the engine's name for it.
     pub fn output(&mut self, net: &Builder, value: Value) -> String {
-        let y = convert(net, net.get(value), value.dtype());
+        let y = match value.dtype() {
+            DType::I8 => net.view(value, DType::I8, value.shape()),
+            dtype => convert(net, net.get(value), dtype),
+        };
         // A tensor has one name, so it cannot be at the edge twice.
         let y = if self.tensors.insert(y) { y } else { net.identity(y) };
         let name = self.unique(value.name());

@@ -14,6 +14,7 @@ mod matmul;
 mod movement;
 mod normalization;
 mod pooling;
+mod quantization;
 mod reduction;
 mod sampling;
 mod unary;

@@ -13,7 +13,7 @@ use crate::nvinfer::SampleMode;
 register!(
     Builder,
     rule(|net, _: &ops::Identity, node| Ok(net.identity(net.as_held(node.input(0))))),
-    rule(|net, op: &ops::Reshape, node| Ok(net.reshape(net.as_held(node.input(0)), &op.shape))),
+    rule(|net, op: &ops::Reshape, node| Ok(net.keeping_scale(node.input(0), |x| net.reshape(x, &op.shape)))),
     rule(transpose),
     rule(expand),
     rule(tile),
@@ -24,8 +24,7 @@ register!(
 );
 
 fn transpose(net: &Builder, op: &ops::Transpose, node: Node) -> Result<Tensor> {
-    let x = net.as_held(node.input(0));
-    Ok(net.layer("transpose", arguments![x, &op.perm[..]], x))
+    Ok(net.keeping_scale(node.input(0), |x| net.layer("transpose", arguments![x, &op.perm[..]], x)))
 }
 
 fn expand(net: &Builder, op: &ops::Expand, node: Node) -> Result<Tensor> {

@@ -21,27 +21,26 @@ pub fn window(size: &[usize], strides: &[usize], pads: &[usize]) -> Result<Argum
 }
 
 fn max_pool(net: &Builder, op: &ops::MaxPool, node: Node) -> Result<Tensor> {
-    let x = net.as_held(node.input(0));
-    check_pooling(net, x, &op.kernel_shape, &op.dilations, &op.pads)?;
+    check_pooling(&op.kernel_shape, &op.dilations, &op.pads)?;
     let window = window(&op.kernel_shape, &op.strides, &op.pads)?;
-    Ok(net.layer("max_pool", arguments![x, window], x))
+    Ok(net.keeping_scale(node.input(0), |x| {
+        net.require(format_args!("Pooling"), x, FLOATS);
+        net.layer("max_pool", arguments![x, window], x)
+    }))
 }
 
 fn average_pool(net: &Builder, op: &ops::AveragePool, node: Node) -> Result<Tensor> {
     let x = net.as_held(node.input(0));
-    check_pooling(net, x, &op.kernel_shape, &op.dilations, &op.pads)?;
+    check_pooling(&op.kernel_shape, &op.dilations, &op.pads)?;
     let window = window(&op.kernel_shape, &op.strides, &op.pads)?;
     Ok(net.layer("average_pool", arguments![x, window, op.count_include_pad], x))
 }
 
-fn check_pooling(
-    net: &Builder,
-    x: Tensor,
+pub fn check_pooling(
     size: &[usize],
     dilations: &[usize],
     pads: &[usize],
 ) -> Result<()> {
-    net.require(format_args!("Pooling"), x, FLOATS);
     let is_dense = size.iter().zip(dilations).all(|(&taps, &dilation)| taps == 1 || dilation == 1);
     ensure!(is_dense, "TensorRT's Pooling has no dilations, and these are {dilations:?}");
     let overlaps = pads.iter().zip(size.iter().cycle()).all(|(pad, taps)| pad < taps);

@@ -1,6 +1,7 @@
 //! The tensors that stand for a model's values, and the types that they are held in.
 //!
-//! Most layers take no 8-bit integers, so those are held as i32. With a 16-bit precision, an f32
+//! Most layers take no 8-bit integers, so those are held as i32 unless they are inputs or
+//! the results of a Quantize. With a 16-bit precision, an f32
 //! value is held in 16 bits from a convolution or a matrix product on, until an operator needs its
 //! range or its digits.
 
