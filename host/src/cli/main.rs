@@ -16,9 +16,10 @@ use std::error::Error;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use tenon::plugins::Registry;
+use tenon::plugins::{Isolate, Registry, serve_if_child};
 #[cfg(feature = "cpu")]
 use tenon_cpu as _;
 
@@ -35,6 +36,14 @@ struct Cli {
     /// Look for plugins in this folder first; may be repeated
     #[arg(long, value_name = "DIR", global = true)]
     plugin_dir: Vec<PathBuf>,
+
+    /// Run each plugin in a child process, so that a crash or a hang is only an error
+    #[arg(long, global = true)]
+    isolate: bool,
+
+    /// Isolate, and allow each call this long [default: the manifest's, or 300]
+    #[arg(long, value_name = "SECONDS", global = true, value_parser = clap::value_parser!(u64).range(1..))]
+    isolate_timeout: Option<u64>,
 
     /// Say more on standard error, such as why a backend was left out
     #[arg(short, long, global = true)]
@@ -65,7 +74,12 @@ enum Command {
 impl Cli {
     /// Results are written to `out` and never printed: `println!` panics on a closed pipe.
     fn run(self, out: &mut dyn Write) -> Result {
-        let registry = || Registry::discover(&self.plugin_dir);
+        let timeout = self.isolate_timeout.map(Duration::from_secs);
+        let isolate = Isolate { timeout, watch_memory: false };
+        let registry = || -> Result<Registry> {
+            let registry = Registry::discover(&self.plugin_dir)?;
+            Ok(if self.isolate || timeout.is_some() { registry.isolate(isolate) } else { registry })
+        };
         match self.command {
             Command::Run(args) => args.run(&registry()?, out)?,
             Command::Bench(args) => args.run(&registry()?, out)?,
@@ -81,6 +95,9 @@ impl Cli {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = serve_if_child(log::init) {
+        return status;
+    }
     // On wrong usage, clap exits with status 2.
     let cli = Cli::parse();
     log::init(cli.verbose);

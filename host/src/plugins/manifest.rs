@@ -59,6 +59,11 @@ pub struct Identity {
     /// One line for `tenon plugin list`.
     #[serde(default)]
     pub description: String,
+    /// Whether it always runs in a child process.
+    #[serde(default)]
+    pub isolate: bool,
+    /// How many seconds one call may take there, if not the host's default.
+    pub timeout: Option<std::num::NonZero<u32>>,
 }
 
 /// What a plugin adds to the host.
@@ -91,7 +96,13 @@ pub struct Placement {
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { priority: 0, default: true, isolation: Isolation::InProcess, min_region_work: 0, expand_quantized: true }
+        Self {
+            priority: 0,
+            default: true,
+            isolation: Isolation::InProcess,
+            min_region_work: 0,
+            expand_quantized: true,
+        }
     }
 }
 
@@ -138,6 +149,9 @@ impl Runtime {
 }
 
 impl Manifest {
+    /// Its name in a folder that belongs to one plugin.
+    pub const FILE: &str = "plugin.toml";
+
     /// Reads a manifest's text. `origin` stands for it in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Self> {
         #[derive(Deserialize)]

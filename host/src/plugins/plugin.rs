@@ -6,15 +6,20 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{env, fmt};
 
 use tenon_plugin_api::ABI_VERSION;
 use tenon_plugin_api::abi::{self, BuiltIn, CreateBackend};
 
-use super::{Backend, Error, Home, Kind, Manifest, Result, Services, library};
+use super::isolation::{Load, isolated_backend};
+use super::{Backend, Error, Home, Isolate, Kind, Manifest, Result, Services, library};
 
 /// The largest manifest that is read.
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+
+/// How many seconds a call into an isolated plugin may take, unless its manifest says otherwise.
+const TIMEOUT: u32 = 300;
 
 /// What the caller will do with a backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +56,7 @@ pub struct Plugin {
     manifest: Result<Manifest>,
     home: Home,
     pub(super) shadowed_by: Option<Source>,
+    pub(super) isolate: Option<Isolate>,
 }
 
 impl Plugin {
@@ -70,7 +76,14 @@ impl Plugin {
                 })
             }
         };
-        Self { name, source: Source::File(path), manifest, home: home.clone(), shadowed_by: None }
+        Self {
+            name,
+            source: Source::File(path),
+            manifest,
+            home: home.clone(),
+            shadowed_by: None,
+            isolate: None,
+        }
     }
 
     pub(super) fn built_in(built_in: &BuiltIn, home: &Home) -> Self {
@@ -80,6 +93,7 @@ impl Plugin {
             manifest: Manifest::parse(built_in.manifest, "a built-in plugin's manifest"),
             home: home.clone(),
             shadowed_by: None,
+            isolate: None,
         }
     }
 
@@ -138,10 +152,16 @@ impl Plugin {
         need: Need,
     ) -> Result<Backend> {
         let manifest = self.manifest()?;
-        let create = self.entry_point(manifest)?;
-        let table = create(&self.config(manifest, chosen), services.table(&self.name));
-        let table = table.into_result().map_err(|reason| self.cannot_load(reason))?;
-        let backend = Backend::new(&self.name, table, manifest.backend.clone());
+        self.check_abi()?;
+        if manifest.plugin.kind != Kind::Backend {
+            return Err(self.cannot_load("it is not a backend"));
+        }
+        let table = self.instantiate(&self.config(manifest, chosen), services)?;
+        let mut placement = manifest.backend.clone();
+        if self.isolate.is_some_and(|isolate| isolate.watch_memory) {
+            placement.min_region_work = 0;
+        }
+        let backend = Backend::new(&self.name, table, placement);
         if need == Need::Run {
             backend.probe().map_err(|error| self.with_setup_hint(manifest, error))?;
         }
@@ -157,11 +177,27 @@ impl Plugin {
         Ok(())
     }
 
-    fn entry_point(&self, manifest: &Manifest) -> Result<CreateBackend> {
-        self.check_abi()?;
-        if manifest.plugin.kind != Kind::Backend {
-            return Err(self.cannot_load("it is not a backend"));
-        }
+    /// If it runs in a child process: how long a call may take, and whether memory is watched.
+    pub(super) fn isolation(&self) -> Option<(Duration, bool)> {
+        let identity = &self.manifest.as_ref().ok()?.plugin;
+        let isolate = self.isolate.or(identity.isolate.then(Isolate::default))?;
+        let own = Duration::from_secs(identity.timeout.map_or(TIMEOUT, u32::from).into());
+        Some((isolate.timeout.unwrap_or(own), isolate.watch_memory))
+    }
+
+    fn instantiate(&self, config: &abi::Config, services: &Arc<Services>) -> Result<abi::Backend> {
+        let table = match self.isolation() {
+            Some((timeout, watch_memory)) => {
+                let library = matches!(self.source, Source::File(_)).then(|| self.library());
+                let load = Load::new(&self.name, library.transpose()?, config, services.threads());
+                isolated_backend(load, services, timeout, watch_memory)
+            }
+            None => abi::result(self.entry_point()?(config, services.table(&self.name))),
+        };
+        table.map_err(|reason| self.cannot_load(reason.message()))
+    }
+
+    fn entry_point(&self) -> Result<CreateBackend> {
         match self.source {
             Source::BuiltIn(create) => Ok(create),
             Source::File(_) => library::open(&self.library()?).map_err(|why| self.cannot_load(why)),

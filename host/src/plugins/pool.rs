@@ -76,6 +76,11 @@ impl Pool {
         self.workers.len() + 1
     }
 
+    /// Sends idle workers to sleep now, without lingering for another loop.
+    pub fn rest(&self) {
+        self.shared.opened.hushed.store(true, Relaxed);
+    }
+
     pub fn parallel_for(&self, count: usize, body: &(dyn Fn(usize) + Sync)) {
         let threads = self.threads().min(count);
         if threads < 2 || self.taken.swap(true, Acquire) {
@@ -89,6 +94,7 @@ impl Pool {
             share.end.store(start(seat + 1), Relaxed);
         }
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
+        shared.opened.hushed.store(false, Relaxed);
         shared.gate.fetch_add(NEXT_LOOP + OPEN, SeqCst);
         shared.opened.ring();
 
@@ -161,6 +167,8 @@ impl Job<'_> {
 #[derive(Default)]
 struct Bell {
     sleepers: AtomicUsize,
+    /// Whether the condition is known to be far off.
+    hushed: AtomicBool,
     lock: Mutex<()>,
     wake: Condvar,
 }
@@ -176,7 +184,7 @@ impl Bell {
                 std::hint::spin_loop();
             }
             match since.get_or_insert_with(Instant::now).elapsed() {
-                waited if waited > LINGER => break,
+                waited if waited > LINGER || self.hushed.load(Relaxed) => break,
                 waited if waited > SPIN => thread::yield_now(),
                 _ => {}
             }

@@ -11,7 +11,7 @@ use tenon_plugin_api::abi::BuiltIn;
 use super::options::Setting;
 use super::plugin::exe_dir;
 use super::spelling::suggest;
-use super::{Backend, Error, Home, Need, Plugin, Result, Services};
+use super::{Backend, Error, Home, Isolate, Manifest, Need, Plugin, Result, Services};
 
 /// The user's checked options, by the name of their backend.
 type Chosen<'a> = BTreeMap<&'a str, Vec<(String, String)>>;
@@ -77,6 +77,12 @@ impl Registry {
         let winner = *self.winners.entry(plugin.name().into()).or_insert(self.plugins.len());
         plugin.shadowed_by = self.plugins.get(winner).map(|first| first.source().clone());
         self.plugins.push(plugin);
+    }
+
+    /// Runs every plugin in a child process, and not only those whose manifests ask for that.
+    pub fn isolate(mut self, isolate: Isolate) -> Self {
+        self.plugins.iter_mut().for_each(|plugin| plugin.isolate = Some(isolate));
+        self
     }
 
     /// Every plugin in the order found, with the invalid and the shadowed ones.
@@ -167,14 +173,21 @@ impl Registry {
     }
 }
 
-/// The folder's `.toml` files in order of name, without hidden ones such as editors leave.
+/// The folder's `.toml` files and each subfolder's `plugin.toml`, in order of name. Hidden ones,
+/// such as editors leave, do not count, and nor does the `Cargo.toml` of a plugin's project.
 fn manifests_in(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
-        if name.ends_with(".toml") && !name.starts_with('.') && entry.path().is_file() {
+        if name.starts_with('.') || name == "cargo.toml" {
+            continue;
+        }
+        if name.ends_with(".toml") && entry.path().is_file() {
             paths.push(entry.path());
+        } else {
+            // An installed plugin's is a link into its current version, where its library is.
+            paths.extend(entry.path().join(Manifest::FILE).canonicalize());
         }
     }
     paths.sort();

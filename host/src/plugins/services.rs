@@ -42,6 +42,11 @@ impl Services {
         self.pool.parallel_for(count, body);
     }
 
+    /// Frees the cores that idle threads spin on, because another process is about to compute.
+    pub(super) fn rest(&self) {
+        self.pool.rest();
+    }
+
     /// How many times a backend has packed weights, as opposed to finding them in the cache.
     pub fn packs(&self) -> usize {
         self.packed.fills()

@@ -28,7 +28,6 @@ pub use custom::{Definition, define, definition, operator};
 pub use evaluate::{
     evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
 };
-pub use evaluate::{evaluate_graph, evaluate_node, evaluate_onnx_node, permute, recipe};
 pub use export::Export;
 pub use lowering::{Item, Lowered, Lowering};
 pub use op::{AnyOp, Kind, Op, core_operators, decode};

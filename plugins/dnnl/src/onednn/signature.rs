@@ -69,7 +69,9 @@ impl Signature {
 
     pub(super) fn descriptor(&self, engine: &Engine) -> Result<Object> {
         let format = |(position, desc): (usize, &Desc)| match &self.primitive {
-            Primitive::Linear if position == 1 && desc.dtype == DType::F32 => linear_weights(engine, desc),
+            Primitive::Linear if position == 1 && desc.dtype == DType::F32 => {
+                linear_weights(engine, desc)
+            }
             other if position == 1 && other.packs_weights() => {
                 Format::any(engine, desc).map(Arc::new)
             }

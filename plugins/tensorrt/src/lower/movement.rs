@@ -13,7 +13,9 @@ use crate::nvinfer::SampleMode;
 register!(
     Builder,
     rule(|net, _: &ops::Identity, node| Ok(net.identity(net.as_held(node.input(0))))),
-    rule(|net, op: &ops::Reshape, node| Ok(net.keeping_scale(node.input(0), |x| net.reshape(x, &op.shape)))),
+    rule(|net, op: &ops::Reshape, node| Ok(
+        net.keeping_scale(node.input(0), |x| net.reshape(x, &op.shape))
+    )),
     rule(transpose),
     rule(expand),
     rule(tile),

@@ -36,11 +36,7 @@ fn average_pool(net: &Builder, op: &ops::AveragePool, node: Node) -> Result<Tens
     Ok(net.layer("average_pool", arguments![x, window, op.count_include_pad], x))
 }
 
-pub fn check_pooling(
-    size: &[usize],
-    dilations: &[usize],
-    pads: &[usize],
-) -> Result<()> {
+pub fn check_pooling(size: &[usize], dilations: &[usize], pads: &[usize]) -> Result<()> {
     let is_dense = size.iter().zip(dilations).all(|(&taps, &dilation)| taps == 1 || dilation == 1);
     ensure!(is_dense, "TensorRT's Pooling has no dilations, and these are {dilations:?}");
     let overlaps = pads.iter().zip(size.iter().cycle()).all(|(pad, taps)| pad < taps);

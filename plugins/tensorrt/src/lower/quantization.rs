@@ -135,7 +135,8 @@ fn convolution(net: &Builder, op: &ops::QConv, node: Node) -> Result<Tensor> {
     let x = net.real(node.input(0), op.input, shape.len())?;
     let w = weights(net, node, shape.len(), 0)?;
     ensure!(node.input(1).is_constant() && bias.is_constant(), "the weights are not constant");
-    let (bias, window) = (net.weights(bias, DType::F32), window(&shape[2..], &op.strides, &op.pads)?);
+    let (bias, window) =
+        (net.weights(bias, DType::F32), window(&shape[2..], &op.strides, &op.pads)?);
     let arguments = arguments![x, w, bias, shape[0], window, &op.dilations[..], op.group];
     net.rounded(net.layer("convolution", arguments, x), op.output)
 }

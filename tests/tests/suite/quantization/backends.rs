@@ -33,9 +33,12 @@ fn dnnl_is_within_a_step_on_every_rule() {
         for seed in 0..4 {
             let mut options = on_dnnl();
             // A failure to compile would otherwise pass for declining.
-            options.policy.strict = ["Conv", "Gemm", "MatMul", "Pool", "Add"].iter().any(|it| body.contains(it)) && !body.contains("GlobalMax");
+            options.policy.strict =
+                ["Conv", "Gemm", "MatMul", "Pool", "Add"].iter().any(|it| body.contains(it))
+                    && !body.contains("GlobalMax");
             let report = Wrapped::new(index * 100 + seed, Style::Any, tensors, body).check(options);
-            let is_integer = operators(&report).split(' ').any(|op| op == "QConv" || op == "QMatMul");
+            let is_integer =
+                operators(&report).split(' ').any(|op| op == "QConv" || op == "QMatMul");
             assert!(is_integer || !tensors.contains('W'), "{report}");
         }
     }
@@ -67,7 +70,11 @@ fn dnnl_neither_saturates_nor_turns_halves() {
 #[ignore = "needs the zoo, oneDNN and Python: run scripts/test"]
 fn without_vnni_the_same_holds() {
     let mut again = Command::new(std::env::current_exe().unwrap());
-    again.args(["--include-ignored", "quantization::backends::dnnl_", "quantization::models::dnnl_"]);
+    again.args([
+        "--include-ignored",
+        "quantization::backends::dnnl_",
+        "quantization::models::dnnl_",
+    ]);
     let said = stdout(&again.env("ONEDNN_MAX_CPU_ISA", "AVX2").assert().success());
     assert!(said.contains("4 passed"), "{said}");
 }
@@ -82,8 +89,12 @@ fn write(sandbox: &Sandbox, case: &Wrapped) -> std::path::PathBuf {
 fn tensorrt_declines_zero_points_and_says_why() {
     let (sandbox, (tensors, body)) = (Sandbox::default(), INTEGER[1]);
     let folder = write(&sandbox, &Wrapped::new(1, Style::Any, tensors, body));
-    let said = stdout(&on_case(tenon(), "explain", &folder).arg("--backends=tensorrt").assert().success());
-    assert!(said.starts_with("reference: 1 node") && said.contains("needs symmetric int8"), "{said}");
+    let said =
+        stdout(&on_case(tenon(), "explain", &folder).arg("--backends=tensorrt").assert().success());
+    assert!(
+        said.starts_with("reference: 1 node") && said.contains("needs symmetric int8"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -97,8 +108,14 @@ fn tensorrt_is_within_a_step_on_symmetric_models() {
         let case = Wrapped::new(5, Style::Symmetric, tensors, body);
         let mut run = on_case(in_home(tenon_binary(), &HOME), "run", &write(&sandbox, &case));
         let outputs = sandbox.path("outputs.npz");
-        let run = run.args(["--backends=tensorrt", "--strict", "--outputs"]).arg(&outputs).output().unwrap();
-        if !run.status.success() || steps_apart(&read_npz(outputs).unwrap()[0].1, &case.expected()[0].1) > 1 {
+        let run = run
+            .args(["--backends=tensorrt", "--strict", "--outputs"])
+            .arg(&outputs)
+            .output()
+            .unwrap();
+        if !run.status.success()
+            || steps_apart(&read_npz(outputs).unwrap()[0].1, &case.expected()[0].1) > 1
+        {
             writeln!(wrong, "{body}\n{}", String::from_utf8_lossy(&run.stderr)).unwrap();
         }
     }

@@ -18,8 +18,12 @@ use super::wrapped::operators;
 use crate::dnnl_case::dnnl;
 use crate::tensorrt_simulator::{HOME, in_home, on_case, stderr};
 
-const ZOO: [(&str, f64); 4] =
-    [("resnet18_qdq", 0.08), ("resnet50_qdq", 0.08), ("mobilenetv2_qdq", 0.25), ("minilm_int8", 0.08)];
+const ZOO: [(&str, f64); 4] = [
+    ("resnet18_qdq", 0.08),
+    ("resnet50_qdq", 0.08),
+    ("mobilenetv2_qdq", 0.25),
+    ("minilm_int8", 0.08),
+];
 
 fn make(command: &str, folders: &[&Path]) {
     let script = repository().join("tests/quantization/make_cases.py");
@@ -29,9 +33,12 @@ fn make(command: &str, folders: &[&Path]) {
 /// Each output of a case with what is expected of it, and what ran.
 fn run(case: &Path, options: SessionOptions) -> (Vec<(Tensor, Tensor)>, Report) {
     let session = Session::open(case.join("model.onnx"), options).unwrap();
-    let [inputs, expected] = ["inputs.npz", "expected.npz"].map(|it| read_npz(case.join(it)).unwrap());
+    let [inputs, expected] =
+        ["inputs.npz", "expected.npz"].map(|it| read_npz(case.join(it)).unwrap());
     let (outputs, report) = session.run_reporting(&inputs).unwrap();
-    let pair = |(name, got): (String, Tensor)| (got, expected.iter().find(|it| it.0 == name).unwrap().1.clone());
+    let pair = |(name, got): (String, Tensor)| {
+        (got, expected.iter().find(|it| it.0 == name).unwrap().1.clone())
+    };
     (outputs.into_iter().map(pair).collect(), report)
 }
 

@@ -38,18 +38,26 @@ fn returning(mut case: Wrapped, outputs: &str) -> Wrapped {
 fn assert_floats_agree(case: &Wrapped, options: SessionOptions) -> Report {
     let (outputs, report) = case.run(options);
     let floats = outputs.iter().zip(case.expected()).filter(|(_, it)| it.1.dtype().is_float());
-    floats.for_each(|(got, expected)| assert!(compare(&got.1, &expected.1).is_within(Some(1e-5)), "{report}"));
+    floats.for_each(|(got, expected)| {
+        assert!(compare(&got.1, &expected.1).is_within(Some(1e-5)), "{report}")
+    });
     report
 }
 
 #[test]
 fn an_operator_with_no_rule_keeps_its_subgraph_in_float_unless_use_qat_takes_the_conv() {
     let case = case(CONV, "c = Conv(x, W, B); y = LogSoftmax(c)");
-    assert_eq!(operators(&case.check(with(&[]))), "DequantizeLinear Conv LogSoftmax QuantizeLinear");
+    assert_eq!(
+        operators(&case.check(with(&[]))),
+        "DequantizeLinear Conv LogSoftmax QuantizeLinear"
+    );
     assert_eq!(operators(&case.check(with(&["use_qat"]))), "QConv LogSoftmax QuantizeLinear");
     let said = explained(&case, with(&[])).unwrap().to_string();
     let reason = "LogSoftmax has no rule for quantised operands";
-    assert!(said.contains(&format!("LogSoftmax `y` is left by fake-quant-to-integer: {reason}")), "{said}");
+    assert!(
+        said.contains(&format!("LogSoftmax `y` is left by fake-quant-to-integer: {reason}")),
+        "{said}"
+    );
     let error = explained(&case, with(&["hard_fail"])).unwrap_err();
     assert_eq!(error, format!("LogSoftmax `y` cannot run in integers: {reason}"));
 }
@@ -92,12 +100,19 @@ fn use_qat_converts_single_operators_exactly() {
     for (tensors, body, expected) in [
         ("x[3,8] W[8,5]@1 B[5]", "p = MatMul(x, W); y = Add(p, B)", "QMatMul"),
         ("x[1,2,4,4]", "y = AveragePool(x, kernel_shape=[2,2])", "QAveragePool"),
-        ("x[1,2,4,4]", "r = Relu(x); y = MaxPool(r, kernel_shape=[2,2])", "Max MaxPool DequantizeLinear"),
+        (
+            "x[1,2,4,4]",
+            "r = Relu(x); y = MaxPool(r, kernel_shape=[2,2])",
+            "Max MaxPool DequantizeLinear",
+        ),
         ("x[2,3]@1", "y = Transpose(x)", "Transpose DequantizeLinear"),
     ] {
         let case = returning(case(tensors, body), "y");
         assert!(operators(&case.run(with(&[])).1).starts_with("DequantizeLinear"));
-        assert_eq!(operators(&assert_floats_agree(&case, with(&["use_qat", "hard_fail"]))), expected);
+        assert_eq!(
+            operators(&assert_floats_agree(&case, with(&["use_qat", "hard_fail"]))),
+            expected
+        );
     }
 }
 
@@ -133,14 +148,19 @@ fn a_table_is_built_under_the_derived_context() {
 #[test]
 fn each_lowering_step_can_be_disabled() {
     let plain = ["Cast", "Gather", "Sub", "Mul", "Div", "Add", "Round", "Max", "Min", "Tanh"];
-    for (disabled, backend, first) in
-        [("", "plain", "Cast Gather"), ("qnn-canonicalize", "reference", "Lookup"), ("qnn-legalize", "plain", "Cast Sub Mul Tanh")]
-    {
+    for (disabled, backend, first) in [
+        ("", "plain", "Cast Gather"),
+        ("qnn-canonicalize", "reference", "Lookup"),
+        ("qnn-legalize", "plain", "Cast Sub Mul Tanh"),
+    ] {
         let mut options = with(&[]);
         options.passes.disabled.insert(disabled.into());
         options.policy.backends.push(Interpreter::taking(&plain).named("plain"));
         let report = case("x[99]", "y = Tanh(x)").check(options);
-        assert!(operators(&report).starts_with(first) && report.regions[0].backend == backend, "{report}");
+        assert!(
+            operators(&report).starts_with(first) && report.regions[0].backend == backend,
+            "{report}"
+        );
     }
 }
 
@@ -173,7 +193,8 @@ fn a_bad_scale_names_its_node() {
         let body = format!("s: {scale}; y = DequantizeLinear(x, s) from culprit; return y");
         let model = tenon_tests::model("x: u8[2,3]", &body);
         let inputs = [("x", tenon::Tensor::new([2, 3], &[0u8; 6]).unwrap())];
-        let error = Session::new(model, with(&[])).and_then(|it| it.run(&inputs)).unwrap_err().to_string();
+        let error =
+            Session::new(model, with(&[])).and_then(|it| it.run(&inputs)).unwrap_err().to_string();
         assert!(error.contains("DequantizeLinear `culprit`") && error.contains(cause), "{error}");
     }
 }

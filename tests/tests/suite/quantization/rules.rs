@@ -114,7 +114,10 @@ fn each_rule_is_within_a_step_and_leaves_no_float() {
             let mut graph = specialize(&case.graph(), &inputs).unwrap();
             simplify(&mut graph, &failing_hard().passes, &Folder::default()).unwrap();
             let mut results = graph.nodes().iter().flat_map(|node| &node.outputs);
-            assert!(results.all(|&value| graph.ty(value).dtype.is_integer() || body.contains("PRelu")), "{graph}");
+            assert!(
+                results.all(|&value| graph.ty(value).dtype.is_integer() || body.contains("PRelu")),
+                "{graph}"
+            );
             covered.extend(case.graph().nodes().iter().map(|node| node.op.to_string()));
         }
     }

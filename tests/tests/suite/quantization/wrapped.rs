@@ -33,7 +33,9 @@ impl Wrapped {
         let mut random = Rng::with_seed(seed);
         let (mut header, mut nodes, mut inputs) = (Vec::new(), String::new(), Vec::new());
         for tensor in tensors.split_whitespace() {
-            let (tensor, axis) = tensor.split_once('@').map_or((tensor, None), |(it, axis)| (it, axis.parse::<usize>().ok()));
+            let (tensor, axis) = tensor
+                .split_once('@')
+                .map_or((tensor, None), |(it, axis)| (it, axis.parse::<usize>().ok()));
             let (name, shape) = tensor.split_at(tensor.find('[').unwrap());
             let sizes: Vec<usize> = serde_json::from_str(shape).unwrap();
             let symmetric = style == Style::Symmetric || ["W", "B"].contains(&name);
@@ -42,8 +44,10 @@ impl Wrapped {
                 _ if symmetric || random.bool() => (DType::I8, -128..=127),
                 _ => (DType::U8, 0..=255),
             };
-            let stored: Vec<i32> = (0..sizes.iter().product()).map(|_| random.i32(range.clone())).collect();
-            let (channels, each) = axis.map_or((1, String::new()), |axis| (sizes[axis], sizes[axis].to_string()));
+            let stored: Vec<i32> =
+                (0..sizes.iter().product()).map(|_| random.i32(range.clone())).collect();
+            let (channels, each) =
+                axis.map_or((1, String::new()), |axis| (sizes[axis], sizes[axis].to_string()));
             let scales: Vec<_> = (0..channels).map(|_| 0.004 + 0.02 * random.f32()).collect();
             let zero = |_| if symmetric { 0 } else { random.i32(range.clone()) };
             let zeros: Vec<_> = (0..channels).map(zero).collect();
@@ -56,8 +60,13 @@ impl Wrapped {
                 inputs.push((format!("{name}_q"), tensor));
             }
             let axis = axis.unwrap_or(0);
-            writeln!(nodes, "{name}_s: f32[{each}] = {scales:?}; {name}_z: {dtype}[{each}] = {zeros:?}").unwrap();
-            writeln!(nodes, "{name} = DequantizeLinear({name}_q, {name}_s, {name}_z, axis={axis})").unwrap();
+            writeln!(
+                nodes,
+                "{name}_s: f32[{each}] = {scales:?}; {name}_z: {dtype}[{each}] = {zeros:?}"
+            )
+            .unwrap();
+            writeln!(nodes, "{name} = DequantizeLinear({name}_q, {name}_s, {name}_z, axis={axis})")
+                .unwrap();
         }
         let start = format!("tenon 1\ngraph({}) opset 21 {{\n{nodes}{body}\n", header.join(", "));
         let float = Self { text: format!("{start}return y }}"), inputs };
@@ -66,14 +75,18 @@ impl Wrapped {
             return float;
         }
         // Some results saturate, and most do not.
-        let largest = elements::<f32>(&y).into_iter().filter(|it| it.is_finite()).fold(1e-3f32, |a, b| a.max(b.abs()));
+        let largest = elements::<f32>(&y)
+            .into_iter()
+            .filter(|it| it.is_finite())
+            .fold(1e-3f32, |a, b| a.max(b.abs()));
         let scale = largest / (60. + 100. * random.f32());
         let (dtype, zero) = match style {
             Style::Symmetric => ("i8", 0),
             _ if random.bool() => ("i8", random.i32(-50..50)),
             _ => ("u8", random.i32(80..180)),
         };
-        let closing = format!("s: f32[] = {scale:?}; z0: {dtype}[] = {zero}; q = QuantizeLinear(y, s, z0)");
+        let closing =
+            format!("s: f32[] = {scale:?}; z0: {dtype}[] = {zero}; q = QuantizeLinear(y, s, z0)");
         Self { text: format!("{start}{closing}\nreturn q }}"), ..float }
     }
 
@@ -101,7 +114,11 @@ impl Wrapped {
         let ((outputs, report), expected) = (self.run(options), self.expected());
         for ((_, got), (_, expected)) in outputs.iter().zip(&expected) {
             let allowed = i64::from(expected.dtype().size() == 1);
-            assert!(steps_apart(got, expected) <= allowed, "{got:?} is not {expected:?}\n{report}\n{}", self.text);
+            assert!(
+                steps_apart(got, expected) <= allowed,
+                "{got:?} is not {expected:?}\n{report}\n{}",
+                self.text
+            );
         }
         report
     }
@@ -109,5 +126,6 @@ impl Wrapped {
 
 /// The operators of a report, in order.
 pub fn operators(report: &Report) -> String {
-    Vec::from_iter(report.regions.iter().flat_map(|region| &region.ops).map(String::as_str)).join(" ")
+    Vec::from_iter(report.regions.iter().flat_map(|region| &region.ops).map(String::as_str))
+        .join(" ")
 }

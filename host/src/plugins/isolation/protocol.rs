@@ -1,0 +1,174 @@
+//! What the host asks of a child, and what it is told. Every reply is a `Result<T, String>`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tenon_plugin_api::abi::{self, KernelKind, KernelTime, Operand};
+use tenon_plugin_api::{Result, bail};
+
+use super::graph::Parcel;
+use super::tensors::Places;
+
+/// The first argument of a child. The second is [`VERSION`].
+pub const SERVE_FLAG: &str = "--serve-plugin";
+
+/// The protocol is private, so both ends must be one version of Tenon.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A call. Each says what it is answered with, if that is more than `()`.
+#[derive(Deserialize, Serialize)]
+pub enum Request {
+    Load(Load),
+    Unload,
+    Probe,
+    /// A list of [`Pattern`].
+    Patterns,
+    /// The reason for declining the graph's one group, if there is one.
+    Check(Parcel),
+    /// A list of values, each with its order of axes.
+    InferLayout(Parcel),
+    /// A [`Project`].
+    Emit(Parcel),
+    /// The size of the scratch memory.
+    Compile {
+        id: u64,
+        region: Parcel,
+    },
+    /// Says where the tensors of a compiled region's runs are.
+    Attach {
+        id: u64,
+        places: Places,
+    },
+    /// A list of [`Timed`].
+    Run {
+        id: u64,
+        profile: bool,
+    },
+    Release {
+        id: u64,
+    },
+}
+
+/// How to make an instance of a backend.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Load {
+    pub(super) name: String,
+    /// None for a built-in.
+    library: Option<PathBuf>,
+    options: Vec<(String, String)>,
+    settings: Vec<(String, String)>,
+    pub(super) threads: usize,
+}
+
+impl Load {
+    pub fn new(name: &str, library: Option<PathBuf>, config: &abi::Config, threads: usize) -> Self {
+        let [options, settings] = [&config.options, &config.settings]
+            .map(|pairs| pairs.iter().map(|it| (it.0.to_string(), it.1.to_string())).collect());
+        Self { name: name.into(), library, options, settings, threads }
+    }
+
+    pub(super) fn into_parts(self) -> (String, Option<PathBuf>, abi::Config) {
+        let [options, settings] = [self.options, self.settings].map(|pairs| {
+            pairs.into_iter().map(|(key, value)| (key.into(), value.into()).into()).collect()
+        });
+        (self.name, self.library, abi::Config { options, settings })
+    }
+}
+
+/// An [`abi::Pattern`]: each node has its operators and its operands.
+#[derive(Deserialize, Serialize)]
+pub struct Pattern {
+    name: String,
+    nodes: Vec<(Vec<String>, Vec<Wanted>)>,
+}
+
+#[derive(Deserialize, Serialize)]
+enum Wanted {
+    Any,
+    Constant,
+    Node(usize),
+}
+
+impl Pattern {
+    pub fn new(pattern: &abi::Pattern) -> Result<Self> {
+        let wanted = |&operand: &Operand| match operand.as_node() {
+            Some(index) => Ok(Wanted::Node(index)),
+            None if operand == Operand::ANY => Ok(Wanted::Any),
+            None if operand == Operand::CONSTANT => Ok(Wanted::Constant),
+            None => bail!("pattern `{}` has the unknown {operand:?}", pattern.name),
+        };
+        let node = |node: &abi::PatternNode| {
+            Ok((owned(&node.ops), node.inputs.iter().map(wanted).collect::<Result<_>>()?))
+        };
+        let nodes = pattern.nodes.iter().map(node).collect::<Result<_>>()?;
+        Ok(Self { name: pattern.name.to_string(), nodes })
+    }
+
+    pub fn into_abi(self) -> abi::Pattern {
+        let operand = |wanted| match wanted {
+            Wanted::Any => Operand::ANY,
+            Wanted::Constant => Operand::CONSTANT,
+            Wanted::Node(index) => Operand::node(index),
+        };
+        let nodes = self.nodes.into_iter().map(|(ops, inputs)| abi::PatternNode {
+            ops: stable(ops),
+            inputs: inputs.into_iter().map(operand).collect(),
+        });
+        abi::Pattern { name: self.name.into(), nodes: nodes.collect() }
+    }
+}
+
+/// An [`abi::Project`]. Its files' contents are the message's blobs.
+#[derive(Deserialize, Serialize)]
+pub struct Project {
+    paths: Vec<String>,
+    build: Vec<Vec<String>>,
+}
+
+impl Project {
+    pub fn new(project: abi::Project) -> (Self, Vec<abi::Blob>) {
+        let files = project.files.into_iter().map(|file| (String::from(file.path), file.contents));
+        let (paths, blobs) = files.unzip();
+        (Self { paths, build: project.build.iter().map(|words| owned(words)).collect() }, blobs)
+    }
+
+    pub fn into_abi(self, blobs: Vec<abi::Blob>) -> abi::Project {
+        let files = self.paths.into_iter().zip(blobs);
+        abi::Project {
+            files: files
+                .map(|(path, contents)| abi::File { path: path.into(), contents })
+                .collect(),
+            build: self.build.into_iter().map(stable).collect(),
+        }
+    }
+}
+
+/// A [`KernelTime`].
+#[derive(Deserialize, Serialize)]
+pub struct Timed {
+    kernel: String,
+    node: String,
+    computes: bool,
+    nanoseconds: u64,
+}
+
+impl Timed {
+    pub fn new(KernelTime { kernel, node, kind, nanoseconds }: KernelTime) -> Self {
+        let computes = kind == KernelKind::COMPUTE;
+        Self { kernel: kernel.into(), node: node.into(), computes, nanoseconds }
+    }
+
+    pub fn into_abi(self) -> KernelTime {
+        let Self { kernel, node, computes, nanoseconds } = self;
+        let kind = if computes { KernelKind::COMPUTE } else { KernelKind::COPY };
+        KernelTime { kernel: kernel.into(), node: node.into(), kind, nanoseconds }
+    }
+}
+
+pub fn owned(texts: &[abi::RString]) -> Vec<String> {
+    texts.iter().map(ToString::to_string).collect()
+}
+
+pub fn stable(texts: Vec<String>) -> abi::RVec<abi::RString> {
+    texts.into_iter().map(Into::into).collect()
+}

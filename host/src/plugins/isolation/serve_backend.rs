@@ -1,0 +1,167 @@
+//! A child's side of an isolated backend: it turns requests into calls.
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tenon_plugin_api::abi::{self, Blob, BuiltIn, DLDevice, DLTensor, Handle, RunArgs};
+use tenon_plugin_api::sdk::{Region, Value};
+use tenon_plugin_api::{DType, Error, Result, bail, error};
+
+use super::graph::Received;
+use super::protocol::{Load, Pattern, Project, Request, Timed};
+use super::serve::{Answer, answer};
+use super::tensors::MappedTensors;
+use crate::plugins::{self, Backend, Executable, Manifest, Placement, Services, library};
+
+/// A backend, and all that the host has given it.
+pub struct ServedBackend {
+    programs: FxHashMap<u64, Program>,
+    constants: Received,
+    backend: Backend,
+    services: Arc<Services>,
+}
+
+impl ServedBackend {
+    pub fn load(load: Load) -> Result<Self> {
+        let services = Services::new(load.threads);
+        let (name, library, config) = load.into_parts();
+        let create = match library {
+            Some(path) => library::open(&path).map_err(Error::new)?,
+            None => {
+                inventory::iter::<BuiltIn>()
+                    .find(|it| Manifest::salvage_name(it.manifest).as_ref() == Some(&name))
+                    .ok_or_else(|| error!("the program must call `serve_if_child` to isolate it"))?
+                    .create_backend
+            }
+        };
+        let backend = abi::result(create(&config, services.table(&name)))?;
+        let backend = Backend::new(&name, backend, Placement::default());
+        Ok(Self {
+            programs: FxHashMap::default(),
+            constants: Received::default(),
+            backend,
+            services,
+        })
+    }
+
+    pub fn answer(&mut self, request: Request, blobs: Vec<Blob>) -> Result<Answer> {
+        let Self { programs, constants, backend, services } = self;
+        let unknown = |id| error!("region {id} has not been compiled");
+        match request {
+            Request::Probe => answer(backend.probe().map_err(reason)?),
+            Request::Patterns => {
+                let patterns = backend.patterns().map_err(reason)?;
+                answer(patterns.iter().map(Pattern::new).collect::<Result<Vec<_>>>()?)
+            }
+            Request::Check(parcel) => {
+                let graph = constants.unpack(parcel, blobs)?;
+                answer(backend.check(&graph, &graph.groups[0]).map_err(reason)?)
+            }
+            Request::InferLayout(parcel) => {
+                let graph = constants.unpack(parcel, blobs)?;
+                let layouts = backend.infer_layout(&graph, &graph.groups[0]).map_err(reason)?;
+                answer(Vec::from_iter(layouts.iter().map(|it| (it.value, it.layout.order(0)))))
+            }
+            Request::Emit(parcel) => {
+                let project = backend.emit(&constants.unpack(parcel, blobs)?).map_err(reason)?;
+                let (project, contents) = Project::new(project);
+                Ok((answer(project)?.0, contents))
+            }
+            Request::Compile { id, region } => {
+                let program = Program::compile(backend, &constants.unpack(region, blobs)?)?;
+                let scratch_bytes = program.executable.scratch_bytes();
+                programs.insert(id, program);
+                answer(scratch_bytes)
+            }
+            Request::Attach { id, places } => {
+                let program = programs.get_mut(&id).ok_or_else(|| unknown(id))?;
+                program.memory = Some(MappedTensors::open(places)?);
+                answer(())
+            }
+            Request::Run { id, profile } => {
+                let times = programs.get_mut(&id).ok_or_else(|| unknown(id))?.run(profile);
+                services.rest();
+                answer(times?)
+            }
+            Request::Release { id } => answer(programs.remove(&id).map(drop)),
+            _ => bail!("that is no request to a backend"),
+        }
+    }
+}
+
+/// The host names the plugin and the call itself.
+fn reason(error: plugins::Error) -> Error {
+    match error {
+        plugins::Error::Call { reason, .. } | plugins::Error::Unavailable { reason, .. } => {
+            Error::new(reason)
+        }
+        other => other.into(),
+    }
+}
+
+struct Program {
+    context: Option<Handle>,
+    executable: Executable,
+    /// The inputs and then the outputs.
+    boundary: Vec<Boundary>,
+    input_count: usize,
+    memory: Option<MappedTensors>,
+}
+
+struct Boundary {
+    dtype: DType,
+    shape: Vec<i64>,
+    strides: Vec<i64>,
+}
+
+impl Program {
+    fn compile(backend: &Backend, graph: &abi::Graph) -> Result<Self> {
+        let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect();
+        let describe = |value: Value| Boundary {
+            dtype: value.dtype(),
+            shape: signed(value.shape()),
+            strides: signed(&value.layout().strides(value.shape())),
+        };
+        let region = Region::new(graph);
+        Ok(Self {
+            context: None,
+            executable: backend.compile(graph).map_err(reason)?,
+            boundary: region.inputs().chain(region.outputs()).map(describe).collect(),
+            input_count: graph.inputs.len(),
+            memory: None,
+        })
+    }
+
+    fn run(&mut self, profile: bool) -> Result<Vec<Timed>> {
+        let memory = self.memory.as_mut().ok_or_else(|| error!("the region has no memory"))?;
+        let tensors = self.boundary.iter().zip(memory.tensors()).map(|(it, data)| DLTensor {
+            data: data.cast(),
+            device: DLDevice::CPU,
+            ndim: it.shape.len() as i32,
+            dtype: it.dtype.into(),
+            shape: it.shape.as_ptr(),
+            strides: it.strides.as_ptr(),
+            byte_offset: 0,
+        });
+        let tensors: Vec<_> = tensors.collect();
+        let (inputs, outputs) = tensors.split_at(self.input_count);
+        // A context in which a run fails may be in any state, so it is not put back.
+        let context = self.context.take().map_or_else(|| self.executable.create_context(), Ok);
+        let context = context.map_err(reason)?;
+        let (inputs, outputs, scratch) = (inputs.into(), outputs.into(), memory.scratch());
+        let args = RunArgs { context: &context, inputs, outputs, scratch, stream: ptr::null_mut() };
+        // SAFETY: the host laid out separate, aligned blocks of the region's own sizes, and leaves
+        // them alone until it is answered.
+        let times = unsafe {
+            match profile {
+                true => self.executable.profile(&args),
+                false => self.executable.run(&args).map(|()| Vec::new()),
+            }
+        };
+        let times = times.map_err(reason)?;
+        self.context = Some(context);
+        Ok(times.into_iter().map(Timed::new).collect())
+    }
+}
