@@ -12,4 +12,4 @@ pub use built::{libraries, library, repository, tenon_binary, test_python};
 pub use interpreter::Interpreter;
 pub use models::{model, operator_cases, zoo_model};
 pub use region::RegionBuilder;
-pub use sandbox::{Sandbox, bundled_registry, tenon};
+pub use sandbox::{Sandbox, bundled_registry, failure, printed, tenon};

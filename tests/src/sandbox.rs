@@ -16,6 +16,19 @@ pub fn tenon() -> Command {
     command
 }
 
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub fn printed(command: &mut Command) -> String {
+    String::from_utf8_lossy(&command.assert().success().get_output().stdout).into()
+}
+
+/// The standard output and standard error of a command that must exit with status 1.
+#[track_caller]
+pub fn failure(command: &mut Command) -> String {
+    let output = command.assert().code(1).get_output().clone();
+    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into()
+}
+
 /// The bundled plugins for use in this process, with the runtimes that `tenon setup` has installed.
 pub fn bundled_registry() -> Registry {
     // Cargo leaves each cdylib beside the test programs too, which is where the host looks.

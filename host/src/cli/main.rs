@@ -1,5 +1,6 @@
 //! The `tenon` command: parses the arguments, runs one subcommand, and sets the exit status.
 
+mod author;
 mod bench;
 mod emit;
 mod explain;
@@ -64,7 +65,7 @@ enum Command {
     Opt(opt::Args),
     /// Write a model as a stand-alone source project
     Emit(emit::Args),
-    /// Show the plugins that Tenon can find
+    /// Show, write, check and install plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Install the runtimes that plugins need
@@ -87,7 +88,7 @@ impl Cli {
             Command::Verify(args) => args.run(&registry()?, out)?,
             Command::Opt(args) => args.run(&registry()?, out)?,
             Command::Emit(args) => args.run(&registry()?, out)?,
-            Command::Plugin(command) => command.run(&registry()?, out)?,
+            Command::Plugin(command) => command.run(&registry()?, timeout, out)?,
             Command::Setup(args) => args.run(&registry()?, out)?,
         }
         Ok(out.flush()?)

@@ -1,6 +1,7 @@
 //! `tenon plugin`: shows what discovery finds, and why a plugin cannot be used.
 
 use std::io::Write;
+use std::time::Duration;
 
 use serde::Serialize;
 use tenon::plugins::{
@@ -22,11 +23,19 @@ pub enum Command {
         /// The plugin's name
         name: String,
     },
+    #[command(flatten)]
+    Author(crate::author::Command),
 }
 
 impl Command {
-    pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
+    pub fn run(
+        self,
+        registry: &Registry,
+        timeout: Option<Duration>,
+        out: &mut dyn Write,
+    ) -> Result {
         match self {
+            Self::Author(command) => command.run(registry, timeout, out),
             Self::List { json } => list(registry, json, out),
             Self::Info { name } => info(registry.find(&name)?, out),
         }

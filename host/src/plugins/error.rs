@@ -33,6 +33,12 @@ pub enum Error {
     /// A call into the plugin failed, panicked, or gave an answer that makes no sense.
     #[error("backend `{plugin}` failed in `{call}`: {reason}")]
     Call { plugin: String, call: &'static str, reason: String },
+    /// A pack cannot be written, read or installed.
+    #[error(transparent)]
+    Pack(#[from] crate::files::FileError),
+    /// The plugin cannot be removed.
+    #[error("cannot remove `{plugin}`: {reason}")]
+    Remove { plugin: String, reason: String },
     /// The plugin's runtime could not be installed.
     #[error("cannot set up `{plugin}`: {reason}")]
     Setup { plugin: String, reason: String },

@@ -13,6 +13,7 @@ use tenon_plugin_api::ABI_VERSION;
 use tenon_plugin_api::abi::{self, BuiltIn, CreateBackend};
 
 use super::isolation::{Load, isolated_backend};
+use super::options::Setting;
 use super::{Backend, Error, Home, Isolate, Kind, Manifest, Result, Services, library};
 
 /// The largest manifest that is read.
@@ -60,6 +61,33 @@ pub struct Plugin {
 }
 
 impl Plugin {
+    /// The plugin of one manifest, or of the `plugin.toml` in a folder.
+    pub fn at(path: &Path, home: &Home) -> Self {
+        let path = if path.is_dir() { path.join(Manifest::FILE) } else { path.into() };
+        Self::read(path.canonicalize().unwrap_or(path), home)
+    }
+
+    /// The same plugin, run in a child process.
+    pub fn isolated(self, isolate: Isolate) -> Self {
+        Self { isolate: Some(isolate), ..self }
+    }
+
+    /// Loads a backend by itself. Each of the `options` is a `BACKEND.KEY=VALUE`.
+    pub fn backend(
+        &self,
+        options: &[String],
+        services: &Arc<Services>,
+        need: Need,
+    ) -> Result<Backend> {
+        let check = |text: &String| match Setting::parse(text)? {
+            it if it.backend.eq_ignore_ascii_case(&self.name) => {
+                it.check(&self.manifest()?.options)
+            }
+            other => Err(other.error(format_args!("the only backend in use is `{}`", self.name))),
+        };
+        self.load(&options.iter().map(check).collect::<Result<Vec<_>>>()?, services, need)
+    }
+
     pub(super) fn read(path: PathBuf, home: &Home) -> Self {
         let origin = path.display().to_string();
         let text = read_limited(&path).map_err(|error| Error::Manifest {
@@ -128,7 +156,7 @@ impl Plugin {
         else {
             return Err(self.cannot_load("its manifest has no `library`"));
         };
-        let file = format!("{DLL_PREFIX}{name}{DLL_SUFFIX}");
+        let file = library_file(name);
         let dirs: Vec<_> = path.parent().map(PathBuf::from).into_iter().chain(exe_dir()).collect();
         dirs.iter().map(|dir| dir.join(&file)).find(|path| path.is_file()).ok_or_else(|| {
             let dirs: Vec<_> = dirs.iter().map(|dir| dir.to_string_lossy()).collect();
@@ -233,6 +261,11 @@ impl Plugin {
     pub(super) fn cannot_load(&self, reason: impl Into<String>) -> Error {
         Error::Load { plugin: self.name.clone(), reason: reason.into() }
     }
+}
+
+/// The name of the file that a manifest's `library` stands for.
+pub(crate) fn library_file(name: &str) -> String {
+    format!("{DLL_PREFIX}{name}{DLL_SUFFIX}")
 }
 
 /// The folder that holds the running program.

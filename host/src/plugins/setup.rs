@@ -1,16 +1,14 @@
 //! Installs a plugin's runtime.
 //!
-//! `runtimes/NAME` is a link to a finished installation under `runtimes/.NAME`. Replacing the link
-//! is the one step that a running program can see, and a virtual environment, which cannot be
-//! moved, never has to be.
+//! `runtimes/NAME` is a link to a finished installation in the [`Store`] `runtimes/.NAME`.
 
-use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
-use std::{env, io};
+use std::{env, fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::store::Store;
 use super::{Error, Plugin, Result, Runtime};
 
 const INSTALLER: &str = include_str!("install_runtime.py");
@@ -18,9 +16,6 @@ const INSTALLER: &str = include_str!("install_runtime.py");
 /// The file in an installation that says what it holds.
 const RECEIPT: &str = "tenon-runtime.json";
 const RECEIPT_FORMAT: u32 = 1;
-
-/// The file that one `tenon setup` at a time holds a lock on.
-const LOCK: &str = "lock";
 
 #[derive(PartialEq, Deserialize, Serialize)]
 struct Receipt {
@@ -65,10 +60,16 @@ impl Plugin {
             reason: format!("{}: {error}", link.display()),
         };
         let store = link.with_file_name(format!(".{}", self.name()));
-        let _lock = lock(&store, self.name()).map_err(failed)?;
+        let store = Store::lock(&store).map_err(failed)?;
         let state = self.runtime_state()?;
         if state == RuntimeState::Missing {
-            install(&self.receipt()?, &store, &link).map_err(failed)?;
+            let receipt = self.receipt()?;
+            let install = |prefix: &Path, work: &Path| {
+                run_installer(&receipt.packages, prefix, work)?;
+                fs::write(prefix.join(RECEIPT), serde_json::to_vec_pretty(&receipt)?)?;
+                Ok(prefix.into())
+            };
+            store.replace(&link, install).map_err(failed)?;
         }
         Ok(state)
     }
@@ -76,47 +77,6 @@ impl Plugin {
     fn receipt(&self) -> Result<Receipt> {
         Ok(Receipt { format: RECEIPT_FORMAT, packages: self.manifest()?.runtime.clone() })
     }
-}
-
-fn lock(store: &Path, plugin: &str) -> io::Result<File> {
-    fs::create_dir_all(store)?;
-    let file = File::create(store.join(LOCK))?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => {
-            tracing::info!("waiting for another `tenon setup {plugin}`");
-            file.lock()?;
-        }
-        result => result?,
-    }
-    Ok(file)
-}
-
-fn install(receipt: &Receipt, store: &Path, link: &Path) -> io::Result<()> {
-    if link.exists() && !link.is_symlink() {
-        return Err(io::Error::other("`tenon setup` did not make this: move it away"));
-    }
-    let prefix = tempfile::Builder::new().prefix("install-").tempdir_in(store)?;
-    let work = tempfile::Builder::new().prefix("work-").tempdir_in(store)?;
-    run_installer(&receipt.packages, prefix.path(), work.path())?;
-    fs::write(prefix.path().join(RECEIPT), serde_json::to_vec_pretty(receipt)?)?;
-
-    let new_link = work.path().join("link");
-    let relative: PathBuf = [store, prefix.path()].into_iter().flat_map(Path::file_name).collect();
-    std::os::unix::fs::symlink(relative, &new_link)?;
-    fs::rename(new_link, link)?;
-    let current = prefix.keep();
-
-    // The installation that was replaced, and whatever an interrupted one left.
-    for entry in fs::read_dir(store)? {
-        let path = entry?.path();
-        if path.file_name() != current.file_name()
-            && path.is_dir()
-            && let Err(error) = fs::remove_dir_all(&path)
-        {
-            tracing::warn!("cannot remove {}: {error}", path.display());
-        }
-    }
-    Ok(())
 }
 
 fn run_installer(packages: &Runtime, prefix: &Path, work: &Path) -> io::Result<()> {

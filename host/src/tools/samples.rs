@@ -60,12 +60,20 @@ fn fill_shape(Value { name, ty, .. }: &Value, bound: &[(Dim, usize)]) -> Result<
 }
 
 fn random_tensor(ty: TensorType, random: &mut fastrand::Rng) -> tenon_plugin_api::Result<Tensor> {
-    let mut tensor = Tensor::zeros(ty.with_dtype(DType::F32))?;
-    let bytes = tensor.bytes_mut().expect("a new tensor is not shared");
-    bytemuck::cast_slice_mut::<_, f32>(bytes).fill_with(|| match ty.dtype.is_float() {
+    tensor_of(&ty, || match ty.dtype.is_float() {
         true => random.f32() * 2. - 1.,
         false => random.u8(0..2).into(),
-    });
+    })
+}
+
+/// A tensor whose elements are the numbers that `next` gives.
+pub(super) fn tensor_of(
+    ty: &TensorType,
+    next: impl FnMut() -> f32,
+) -> tenon_plugin_api::Result<Tensor> {
+    let mut tensor = Tensor::zeros(ty.with_dtype(DType::F32))?;
+    let bytes = tensor.bytes_mut().expect("a new tensor is not shared");
+    bytemuck::cast_slice_mut::<_, f32>(bytes).fill_with(next);
     let cast = Node { attrs: Cast { to: ty.dtype }.to_attrs(), ..Node::new(Cast::NAME, [], []) };
     Ok(evaluate_node(&cast, &[tensor])?.remove(0))
 }

@@ -7,15 +7,19 @@
 mod backend;
 mod channel;
 mod graph;
+mod operator;
 mod process;
 mod protocol;
 mod serve;
 mod serve_backend;
+mod serve_operator;
 mod tensors;
 
 use std::time::Duration;
 
 pub(super) use backend::isolated_backend;
+pub(super) use operator::IsolatedOperator;
+pub(crate) use process::is_crash;
 pub(super) use protocol::Load;
 pub use serve::serve_if_child;
 
@@ -25,6 +29,7 @@ pub struct Isolate {
     /// How long one call may take, in place of each manifest's `timeout`.
     pub timeout: Option<Duration>,
     /// Whether a run fails if it writes to an input, or beside a tensor or its scratch memory.
-    /// Outputs and scratch memory then start as garbage, and no region counts as too small.
+    /// Outputs and scratch memory then start as garbage that differs from the last run's, and no
+    /// region counts as too small.
     pub watch_memory: bool,
 }

@@ -120,3 +120,8 @@ fn program() -> PathBuf {
     let named = || env::var_os("TENON_PROGRAM").map(PathBuf::from);
     OWN_PROGRAM.get().cloned().or_else(named).or_else(beside).unwrap_or("tenon".into())
 }
+
+/// Whether an isolated plugin has panicked or lost its process, as opposed to refusing a call.
+pub fn is_crash(error: &Error) -> bool {
+    ["its process ", "panicked: "].iter().any(|sign| error.message().contains(sign))
+}

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use tenon_plugin_api::abi::{self, KernelKind, KernelTime, Operand};
-use tenon_plugin_api::{Result, bail};
+use tenon_plugin_api::kernel::Spec;
+use tenon_plugin_api::{Attr, DType, Layout, Result, bail};
 
-use super::graph::Parcel;
+use super::graph::{Attribute, Parcel};
 use super::tensors::Places;
+use crate::plugins::operators::Entry;
 
 /// The first argument of a child. The second is [`VERSION`].
 pub const SERVE_FLAG: &str = "--serve-plugin";
@@ -47,6 +49,64 @@ pub enum Request {
     Release {
         id: u64,
     },
+    /// Loads a custom operator, in place of a backend.
+    Open(Entry),
+    /// A list of that many [`Tensor`].
+    InferOutputs(Operands, usize),
+    /// An order of axes for each tensor.
+    InferLayouts(Operands),
+    /// The size of the scratch memory.
+    InferScratch(Operands),
+    Compute(Operands, Places),
+}
+
+/// What a custom operator's function is given.
+#[derive(Deserialize, Serialize)]
+pub struct Operands {
+    attributes: Vec<Attribute>,
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+}
+
+impl Operands {
+    pub fn new<'a>(
+        attributes: &[Attr],
+        inputs: impl IntoIterator<Item = &'a Spec>,
+        outputs: impl IntoIterator<Item = &'a Spec>,
+    ) -> Self {
+        Self {
+            attributes: attributes.iter().cloned().map(Into::into).collect(),
+            inputs: inputs.into_iter().map(Tensor::new).collect(),
+            outputs: outputs.into_iter().map(Tensor::new).collect(),
+        }
+    }
+
+    pub fn into_parts(self) -> Result<(Vec<Attr>, Vec<Spec>, Vec<Spec>)> {
+        let attributes = self.attributes.into_iter().map(Into::into).collect();
+        Ok((attributes, Tensor::specs(self.inputs)?, Tensor::specs(self.outputs)?))
+    }
+}
+
+/// A [`Spec`].
+#[derive(Deserialize, Serialize)]
+pub struct Tensor {
+    dtype: i64,
+    shape: Vec<usize>,
+    layout: Vec<usize>,
+}
+
+impl Tensor {
+    pub fn new(spec: &Spec) -> Self {
+        Self { dtype: spec.dtype.code(), shape: spec.shape.clone(), layout: spec.layout.order(0) }
+    }
+
+    pub fn specs(tensors: Vec<Self>) -> Result<Vec<Spec>> {
+        let spec = |Self { dtype, shape, layout }| match DType::from_code(dtype) {
+            Some(dtype) => Ok(Spec { dtype, shape, layout: Layout::new(&layout) }),
+            None => bail!("{dtype} is not an element type"),
+        };
+        tensors.into_iter().map(spec).collect()
+    }
 }
 
 /// How to make an instance of a backend.

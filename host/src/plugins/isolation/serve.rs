@@ -10,12 +10,14 @@ use std::{env, io, thread};
 use serde::Serialize;
 use serde_json::Value;
 use tenon_plugin_api::abi::Blob;
-use tenon_plugin_api::{Result, ensure, error};
+use tenon_plugin_api::{Result, bail, ensure, error};
 
 use super::channel::Channel;
 use super::process::OWN_PROGRAM;
 use super::protocol::{Request, SERVE_FLAG, VERSION};
 use super::serve_backend::ServedBackend;
+use super::serve_operator::answer_for;
+use crate::plugins::operators::Native;
 
 /// Lets this program be the child that its isolated plugins run in. Call it first in `main`, and
 /// exit with the status if there is one. A child calls `start_log` with whether to be verbose.
@@ -53,9 +55,9 @@ fn serve(host_version: &str) -> Result<()> {
         take_socket().map_err(|why| error!("only Tenon itself uses {SERVE_FLAG}: {why}"))?;
     let watched = socket.try_clone()?;
     thread::Builder::new().name("tenon-lifeline".into()).spawn(move || die_with_host(&watched))?;
-    let (mut channel, mut backend) = (Channel::new(socket), None);
+    let (mut channel, mut served) = (Channel::new(socket), Served::Nothing);
     while let Ok((request, blobs)) = channel.receive() {
-        let sent = match dispatch(&mut backend, request, blobs) {
+        let sent = match dispatch(&mut served, request, blobs) {
             Ok((body, blobs)) => channel.send(&Ok::<_, ()>(body), &blobs),
             Err(error) => channel.send(&Err::<(), _>(error.message()), &[]),
         };
@@ -66,19 +68,22 @@ fn serve(host_version: &str) -> Result<()> {
     die()
 }
 
-fn dispatch(
-    backend: &mut Option<ServedBackend>,
-    request: Request,
-    blobs: Vec<Blob>,
-) -> Result<Answer> {
-    match request {
-        Request::Load(load) => *backend = Some(ServedBackend::load(load)?),
-        Request::Unload => *backend = None,
-        request => {
-            let backend = backend.as_mut().ok_or_else(|| error!("no backend is loaded"))?;
-            return backend.answer(request, blobs);
-        }
-    }
+/// What a child has loaded.
+enum Served {
+    Nothing,
+    Backend(ServedBackend),
+    Operator(Native),
+}
+
+fn dispatch(served: &mut Served, request: Request, blobs: Vec<Blob>) -> Result<Answer> {
+    *served = match (request, &mut *served) {
+        (Request::Load(load), _) => Served::Backend(ServedBackend::load(load)?),
+        (Request::Open(entry), _) => Served::Operator(Native::open(&entry)?),
+        (Request::Unload, _) => Served::Nothing,
+        (request, Served::Backend(backend)) => return backend.answer(request, blobs),
+        (request, Served::Operator(operator)) => return answer_for(operator, request),
+        (_, Served::Nothing) => bail!("no plugin is loaded"),
+    };
     answer(())
 }
 

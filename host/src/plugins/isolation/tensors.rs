@@ -16,8 +16,9 @@ use tenon_plugin_api::{Result, ensure};
 
 /// How much is watched before and after each block.
 const MARGIN: usize = 16 << 10;
-/// What watched memory starts as. It is a huge number in every type, so using it shows.
-const GARBAGE: u8 = 0x7b;
+/// What watched memory starts as, by turns. Each is a huge number in every float type, so using it
+/// shows, and two runs that use it differ.
+const GARBAGE: [u8; 2] = [0x7b, 0xf9];
 /// Watched memory is all written, so a mad claim to scratch memory must not be met.
 const MAX_WATCHED_BYTES: usize = 1 << 30;
 
@@ -33,7 +34,7 @@ pub struct Places {
     path: PathBuf,
     /// The inputs and then the outputs.
     tensors: Vec<Block>,
-    scratch_bytes: usize,
+    pub scratch_bytes: usize,
     /// Scratch memory is shared only to be watched.
     scratch: Option<Block>,
 }
@@ -43,6 +44,7 @@ pub struct SharedTensors {
     file: File,
     len: usize,
     places: Places,
+    garbage: [u8; 2],
 }
 
 impl SharedTensors {
@@ -68,7 +70,8 @@ impl SharedTensors {
         let file = File::from(memfd_create("tenon-tensors", MemfdFlags::CLOEXEC)?);
         file.set_len(end.max(1) as u64)?;
         let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into();
-        Ok(Self { file, len: end, places: Places { path, tensors, scratch_bytes, scratch } })
+        let places = Places { path, tensors, scratch_bytes, scratch };
+        Ok(Self { file, len: end, places, garbage: GARBAGE })
     }
 
     pub fn places(&self) -> Places {
@@ -77,14 +80,15 @@ impl SharedTensors {
 
     /// Copies the inputs in, has the child do `work`, and copies the outputs out.
     pub fn run<T>(
-        &self,
+        &mut self,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let (input_blocks, output_blocks) = self.places.tensors.split_at(inputs.len());
         if self.places.scratch.is_some() {
-            self.file.write_all_at(&vec![GARBAGE; self.len], 0)?;
+            self.garbage.reverse();
+            self.file.write_all_at(&vec![self.garbage[0]; self.len], 0)?;
         }
         for (input, block) in inputs.iter().zip(input_blocks) {
             self.file.write_all_at(input, block.start as u64)?;
@@ -103,7 +107,7 @@ impl SharedTensors {
     fn inspect(&self, inputs: &[&[u8]], scratch: Block) -> Result<()> {
         let mut memory = vec![0; self.len];
         self.file.read_exact_at(&mut memory, 0)?;
-        let (tensors, clean) = (&self.places.tensors, [GARBAGE; MARGIN]);
+        let (tensors, clean) = (&self.places.tensors, [self.garbage[0]; MARGIN]);
         for (index, &Block { start, len }) in tensors.iter().chain([&scratch]).enumerate() {
             let name = match index.checked_sub(inputs.len()) {
                 None => format!("input {index}"),

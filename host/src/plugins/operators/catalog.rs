@@ -5,8 +5,9 @@ use std::sync::Arc;
 use tenon_ops::Definition;
 use tenon_plugin_api::bail;
 
-use super::{Operator, OperatorSpec};
+use super::{Entry, Functions, Native, Operator, OperatorSpec};
 use crate::onnx::Catalog;
+use crate::plugins::isolation::IsolatedOperator;
 use crate::plugins::{Kind, Plugin, Registry, Result};
 
 impl Plugin {
@@ -21,8 +22,16 @@ impl Plugin {
 
     fn operator(&self, spec: &OperatorSpec) -> Result<Operator> {
         self.check_abi()?;
-        Operator::load(self.name(), spec, &self.library()?)
-            .map_err(|error| self.cannot_load(error.to_string()))
+        let library = self.library()?;
+        let entry = Entry::new(&library, &spec.declaration);
+        let load = || {
+            let functions: Arc<dyn Functions> = match self.isolation() {
+                Some((timeout, watch)) => Arc::new(IsolatedOperator::start(entry, timeout, watch)?),
+                None => Arc::new(Native::open(&entry)?),
+            };
+            Operator::new(self.name(), spec, &library, functions)
+        };
+        load().map_err(|error| self.cannot_load(error.to_string()))
     }
 }
 

@@ -8,6 +8,8 @@ mod operator;
 mod spec;
 
 pub use instance::Instance;
-pub use operator::{Functions, Operator};
-pub use spec::OperatorSpec;
+pub(super) use native::{Entry, Native};
+pub(super) use operator::Functions;
+pub use operator::Operator;
 pub(super) use spec::operator_specs;
+pub use spec::{Example, OperatorSpec};

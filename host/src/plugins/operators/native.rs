@@ -2,18 +2,39 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr;
 
 use libloading::Library;
+use serde::{Deserialize, Serialize};
 use tenon_plugin_api::kernel::{Call, Declaration, Spec, raw};
 use tenon_plugin_api::{Attr, Layout, Result, bail, ensure, error};
 
 use super::Functions;
 use crate::plugins::library::is_cut_short;
 
+/// Where an operator's table is, and what the manifest expects of it.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Entry {
+    library: PathBuf,
+    symbol: String,
+    signature: String,
+    attribute_names: Vec<String>,
+}
+
+impl Entry {
+    pub fn new(library: &Path, declaration: &Declaration) -> Self {
+        Self {
+            library: library.into(),
+            symbol: declaration.symbol.clone(),
+            signature: declaration.signature(),
+            attribute_names: declaration.attributes.iter().map(|(name, _)| name.clone()).collect(),
+        }
+    }
+}
+
 /// The table of one operator, whose library is never unloaded.
-pub(super) struct Native {
+pub struct Native {
     infer_outputs: raw::Function,
     compute: raw::Function,
     infer_scratch: Option<raw::Function>,
@@ -22,8 +43,9 @@ pub(super) struct Native {
 }
 
 impl Native {
-    pub fn open(path: &Path, declaration: &Declaration) -> Result<Self> {
-        let (file, symbol) = (path.display(), &declaration.symbol);
+    pub fn open(entry: &Entry) -> Result<Self> {
+        let Entry { library: path, symbol, signature, attribute_names } = entry;
+        let file = path.display();
         ensure!(!is_cut_short(path).unwrap_or(false), "{file} is cut short");
         // SAFETY: a plugin is code that the user has chosen to run.
         let library = unsafe { Library::new(path) }.map_err(|error| {
@@ -35,13 +57,13 @@ impl Native {
         std::mem::forget(library);
         let entry = entry.map_err(|_| error!("{file} does not export `{symbol}`"))?;
         // SAFETY: as above.
-        let table = unsafe { read_table(entry(), declaration) };
+        let table = unsafe { read_table(entry(), signature) };
         let table = table.map_err(|error| error.context(format_args!("`{symbol}` in {file}")))?;
         let (Some(infer_outputs), Some(compute)) = (table.infer_outputs, table.compute) else {
             bail!("`{symbol}` in {file} needs both `infer_outputs` and `compute`");
         };
         let raw::Operator { infer_scratch, infer_layouts, .. } = table;
-        let names = declaration.attributes.iter().map(|(name, _)| CString::new(name.as_str()));
+        let names = attribute_names.iter().map(|name| CString::new(name.as_str()));
         let attribute_names = names.collect::<Result<_, _>>()?;
         Ok(Self { infer_outputs, compute, infer_scratch, infer_layouts, attribute_names })
     }
@@ -83,7 +105,7 @@ impl Native {
 
 /// # Safety
 /// `table` must be null, or what an entry point of any version returned.
-unsafe fn read_table(table: *const raw::Operator, wanted: &Declaration) -> Result<raw::Operator> {
+unsafe fn read_table(table: *const raw::Operator, declared: &str) -> Result<raw::Operator> {
     ensure!(!table.is_null(), "it returns no table");
     // SAFETY: every version starts with these two fields.
     let [abi, size] = unsafe { *table.cast::<[u32; 2]>() };
@@ -94,7 +116,6 @@ unsafe fn read_table(table: *const raw::Operator, wanted: &Declaration) -> Resul
     if !table.signature.is_null() {
         // SAFETY: a signature is a C string.
         let built = unsafe { CStr::from_ptr(table.signature) }.to_string_lossy();
-        let declared = wanted.signature();
         ensure!(built == declared, "it was built for {built}, not {declared}: build it again");
     }
     Ok(table)

@@ -10,7 +10,6 @@ use tenon_plugin_api::kernel::{Call, Spec};
 use tenon_plugin_api::{Attr, Attrs, Layout, Result};
 
 use super::decomposition::Decomposition;
-use super::native::Native;
 use super::{Instance, OperatorSpec};
 
 /// An operator's functions, wherever they run. Attributes are in the manifest's order. Answers
@@ -45,13 +44,8 @@ pub(super) struct Parts {
 }
 
 impl Operator {
-    /// Loads the library into this process, and finds the operator's functions in it.
-    pub fn load(plugin: &str, spec: &OperatorSpec, library: &Path) -> Result<Self> {
-        Self::new(plugin, spec, library, Arc::new(Native::open(library, &spec.declaration)?))
-    }
-
     /// An operator with these functions. `library` is what backends are told to load.
-    pub fn new(
+    pub(super) fn new(
         plugin: &str,
         spec: &OperatorSpec,
         library: &Path,
@@ -80,11 +74,6 @@ impl Operator {
     /// What its manifest says.
     pub fn spec(&self) -> &OperatorSpec {
         &self.0.spec
-    }
-
-    /// Its functions, whose answers nothing checks.
-    pub fn functions(&self) -> &Arc<dyn Functions> {
-        &self.0.functions
     }
 
     /// The operator with these attributes, and the defaults of the others.

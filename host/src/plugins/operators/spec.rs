@@ -29,6 +29,18 @@ pub struct OperatorSpec {
     pub decomposition: Option<String>,
     /// How it is rewritten when its operands are quantised.
     pub quantization: Option<CustomRule>,
+    /// Uses that it must accept, for `tenon plugin check` to try.
+    pub examples: Vec<Example>,
+}
+
+/// One use of an operator.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Example {
+    /// The shape of each input.
+    pub shapes: Vec<Vec<usize>>,
+    /// The attributes that differ from the defaults.
+    pub attributes: Attrs,
 }
 
 /// A table whose keys have not been checked against each other.
@@ -48,6 +60,16 @@ struct OperatorTable {
     attributes: Vec<AttributeTable>,
     decomposition: Option<String>,
     quantization: Option<String>,
+    #[serde(default)]
+    examples: Vec<ExampleTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ExampleTable {
+    shapes: Vec<Vec<usize>>,
+    #[serde(default)]
+    attributes: toml::Table,
 }
 
 #[derive(Deserialize)]
@@ -119,16 +141,18 @@ impl OperatorTable {
         for AttributeTable { name, ty, default } in &self.attributes {
             let ty: AttrType = ty.parse()?;
             if let Some(default) = default {
-                let value = attribute(ty, default).and_then(|value| ty.check(&value).ok());
                 let wrong = || error!("the default of `{name}` must be {ty}, and is {default}");
-                defaults.insert(name, value.ok_or_else(wrong)?);
+                defaults.insert(name, attribute(ty, default).ok_or_else(wrong)?);
             }
             attributes.push((name.clone(), ty));
         }
         let (inputs, outputs) = (self.ports(&self.inputs)?, self.ports(&self.outputs)?);
         let (domain, name) = (domain.clone(), name.clone());
+        let declaration = Declaration { domain, name, symbol, inputs, outputs, attributes };
+        let examples = self.examples.iter().map(|example| example.check(&declaration));
         Ok(OperatorSpec {
-            declaration: Declaration { domain, name, symbol, inputs, outputs, attributes },
+            examples: examples.collect::<Result<_>>()?,
+            declaration,
             description: self.description.clone(),
             defaults,
             decomposition: self.decomposition.clone(),
@@ -165,6 +189,26 @@ impl OperatorTable {
             Ok(Port { name: name.clone(), variable: ty.clone(), dtypes: Vec::from_iter(dtypes) })
         };
         tables.iter().map(port).collect()
+    }
+}
+
+impl ExampleTable {
+    fn check(
+        &self,
+        Declaration { inputs, attributes: declared, .. }: &Declaration,
+    ) -> Result<Example> {
+        let (given, wanted) = (self.shapes.len(), inputs.len());
+        ensure!(given == wanted, "an example has {given} shapes for {wanted} inputs");
+        let mut attributes = Attrs::new();
+        for (name, value) in &self.attributes {
+            let Some(&(_, ty)) = declared.iter().find(|(it, _)| it == name) else {
+                let nearest = suggest(name, declared.iter().map(|(name, _)| name.as_str()));
+                bail!("an example has the unknown attribute `{name}`: {nearest}");
+            };
+            let wrong = || error!("an example's `{name}` must be {ty}, and is {value}");
+            attributes.insert(name, attribute(ty, value).ok_or_else(wrong)?);
+        }
+        Ok(Example { shapes: self.shapes.clone(), attributes })
     }
 }
 
@@ -210,12 +254,13 @@ fn attribute(ty: AttrType, value: &toml::Value) -> Option<Attr> {
             Attr::Texts(items.map(|item| item.as_str().map(String::from)).collect::<Option<_>>()?)
         }
     };
-    Some(match list {
+    let value = match list {
         Attr::Ints(items) if !ty.is_list => Attr::Int(items[0]),
         Attr::Floats(items) if !ty.is_list => Attr::Float(items[0]),
         Attr::Texts(mut items) if !ty.is_list => Attr::Text(items.remove(0)),
         list => list,
-    })
+    };
+    ty.check(&value).ok()
 }
 
 /// Reads all the tables, no two of which may share a name or a symbol.
@@ -268,6 +313,7 @@ mod tests {
             ("list(int32)", "ints", "`ints` is not an attribute's type"),
             ("[2]", "2", "the default of `k` must be list(int32), and is 2"),
             ("[2]", "[3000000000]", "must be list(int32), and is [3000000000]"),
+            ("[2] }]", "[2] }]\nexamples = [{ shapes = [] }]", "an example has 0 shapes for 1"),
             ("default", "defualt", "unknown key `defualt`: did you mean `default`?"),
             ("[2] }]\n", &twice, "two operators are called `com.acme::Scale2D`"),
         ] {

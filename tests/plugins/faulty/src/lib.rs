@@ -1,6 +1,10 @@
 //! A backend for tests of the host. It runs a region of f32 Relus on the host's services, and
 //! misbehaves in the call that its options choose.
 
+#![allow(unsafe_code, reason = "some of its faults are those of memory")]
+
+use std::io::Write;
+use std::os::fd::FromRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use tenon_plugin_api::sdk::{Backend, Blob, Compiled, Executable, Group, Host, KernelKind};
@@ -26,6 +30,21 @@ impl Plan {
             _ if self.call != call => Ok(false),
             "panic" => panic!("planted in {call}"),
             "error" => bail!("planted in {call}"),
+            "segfault" => {
+                // SAFETY: none. The first page is never mapped, so this ends the process.
+                unsafe { std::ptr::without_provenance_mut::<u8>(1).write_volatile(0) };
+                Ok(false)
+            }
+            "abort" => std::process::abort(),
+            "hang" => loop {
+                std::thread::park();
+            },
+            "babble" => {
+                // SAFETY: none. In an isolated plugin, this is the socket to the host.
+                let socket = unsafe { std::fs::File::from_raw_fd(3) };
+                std::mem::ManuallyDrop::new(socket).write_all(&[7; 64])?;
+                Ok(false)
+            }
             _ => Ok(true),
         }
     }
@@ -79,15 +98,17 @@ struct Relu {
 }
 
 impl Executable for Relu {
-    type Context = ();
+    /// The input of its first run.
+    type Context = Option<Vec<f32>>;
 
-    fn context(&self) -> Result<()> {
-        self.plan.enter("create_context").map(drop)
+    fn context(&self) -> Result<Self::Context> {
+        self.plan.enter("create_context").map(|_| None)
     }
 
-    fn run(&self, _context: &mut (), run: Run) -> Result<()> {
-        self.plan.enter("run")?;
-        let input = run.inputs[0].as_slice::<f32>()?;
+    fn run(&self, first: &mut Self::Context, run: Run) -> Result<()> {
+        let fault = if self.plan.enter("run")? { self.plan.fault.as_str() } else { "" };
+        let given = run.inputs[0].as_slice::<f32>()?;
+        let input = if fault == "stale" { first.get_or_insert(given.into()) } else { given };
         let bits: Vec<_> = input.iter().map(|_| AtomicU32::new(0)).collect();
         let task = |index: usize| {
             self.plan.enter("task").ok();
@@ -95,10 +116,23 @@ impl Executable for Relu {
         };
         let work = || self.host.parallel_for(input.len(), task);
         run.profiler.time("relu", "relu", KernelKind::COMPUTE, work)?;
-        for mut output in run.outputs {
-            for (element, bits) in output.as_mut_slice::<f32>()?.iter_mut().zip(&bits) {
+        let count = if fault == "one-output" { 1 } else { usize::MAX };
+        for mut output in run.outputs.into_iter().take(count) {
+            let output = output.as_mut_slice::<f32>()?;
+            let skipped = usize::from(fault == "unwritten");
+            for (element, bits) in output.iter_mut().zip(&bits).skip(skipped) {
                 *element = f32::from_bits(bits.load(Ordering::Relaxed));
             }
+            let victim = match fault {
+                "wrong" => output.as_mut_ptr(),
+                "overrun" => output.as_mut_ptr_range().end,
+                "underrun" => output.as_mut_ptr().wrapping_sub(1),
+                "scratch" => run.scratch.as_mut_ptr_range().end.cast(),
+                "clobber" => given.as_ptr().cast_mut(),
+                _ => continue,
+            };
+            // SAFETY: none. These faults are only asked for where memory is watched.
+            unsafe { victim.write_volatile(-1.) };
         }
         Ok(())
     }

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use assert_cmd::Command;
 use tenon_plugin_api::kernel::{ABI_HEADER, ABI_HEADER_NAME};
-use tenon_tests::Sandbox;
+use tenon_tests::{Sandbox, failure};
 
 use super::{floats, open, run, text};
 
@@ -22,7 +21,7 @@ fn manifest(plugin: &str, domain: &str, more: &str) -> String {
 
 /// A sandbox whose `tenon.example::Mix` is C++ with these bodies. By default it adds the operands'
 /// elements in the order of memory.
-fn with_mix(infer_outputs: &str, infer_layouts: &str, compute: &str, more: &str) -> Sandbox {
+pub fn with_mix(infer_outputs: &str, infer_layouts: &str, compute: &str, more: &str) -> Sandbox {
     let sandbox = Sandbox::default();
     sandbox.write("plugins/mix.toml", manifest("mix", "tenon.example", more));
     sandbox.write(ABI_HEADER_NAME, ABI_HEADER);
@@ -36,7 +35,7 @@ fn with_mix(infer_outputs: &str, infer_layouts: &str, compute: &str, more: &str)
          {compute}"
     );
     let source = [
-        "#include \"mix.h\"\n".into(),
+        "#include <stdlib.h>\n#include \"mix.h\"\n".into(),
         function("infer", infer_outputs),
         function("lay_out", infer_layouts),
         function("compute", &add),
@@ -54,10 +53,6 @@ fn mix(sandbox: &Sandbox) -> Result<Vec<f32>, String> {
         open(&sandbox.registry(), "x: f32[2, 3]", body)?,
         floats(&[2, 3], &[1., 2., 3., 4., 5., 6.]),
     )
-}
-
-fn stderr(command: &mut Command) -> String {
-    String::from_utf8(command.assert().code(1).get_output().stderr.clone()).unwrap()
 }
 
 #[test]
@@ -119,13 +114,13 @@ fn a_library_must_be_what_its_manifest_says() {
 fn a_missing_or_ambiguous_operator_says_where_to_look() {
     let sandbox = Sandbox::default();
     sandbox.write("m.txt", text("x: f32[2]", "y = @GeGlu(x); return y"));
-    let error = stderr(sandbox.tenon().args(["run", "m.txt"]));
+    let error = failure(sandbox.tenon().args(["run", "m.txt"]));
     let folder = sandbox.path("plugins").display().to_string();
     assert!(error.contains("tenon.example::GeGlu") && error.contains(&folder), "{error}");
 
     sandbox.write("plugins/a.toml", EXAMPLES);
     sandbox.write("plugins/b.toml", EXAMPLES.replace("\"example-ops\"", "\"rival\""));
-    let error = stderr(sandbox.tenon().args(["run", "m.txt"]));
+    let error = failure(sandbox.tenon().args(["run", "m.txt"]));
     assert!(error.contains("plugin `example-ops`") && error.contains("plugin `rival`"), "{error}");
 }
 

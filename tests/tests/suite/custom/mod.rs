@@ -2,7 +2,7 @@
 
 mod backends;
 mod host;
-mod loading;
+pub mod loading;
 mod manual;
 
 use tenon::files::open_model_with;
@@ -11,7 +11,7 @@ use tenon::{Graph, Session, SessionOptions, Tensor};
 use tenon_tests::Sandbox;
 
 /// A text graph in which `@Name` stands for that example operator.
-fn text(inputs: &str, body: &str) -> String {
+pub fn text(inputs: &str, body: &str) -> String {
     let mut pieces = body.split('@');
     let start = pieces.next().unwrap().to_string();
     let quoted = pieces.map(|rest| format!("\"tenon.example::{}", rest.replacen('(', "\"(", 1)));

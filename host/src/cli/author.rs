@@ -1,0 +1,174 @@
+//! The subcommands of `tenon plugin` that take a plugin from its start to its installation.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tenon::plugins::{Home, Kind, Manifest, Plugin, Registry, RuntimeState};
+use tenon::tools::{self, CheckOptions, Scaffold, build_plugin, check_plugin};
+
+use crate::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start a plugin in a new folder
+    New(New),
+    /// Build a plugin's library, and put it beside its manifest
+    Build {
+        /// The plugin's folder
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Try everything that a plugin claims, in a child process
+    Check {
+        /// A plugin's folder or manifest, or the name of one that Tenon finds
+        #[arg(default_value = ".")]
+        plugin: PathBuf,
+        /// Set one of a backend's options; may be repeated
+        #[arg(long, value_name = "BACKEND.KEY=VALUE")]
+        option: Vec<String>,
+        /// Try only this many of the cases that a backend claims
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        sample: Option<u32>,
+    },
+    /// Put a built plugin into one file
+    Pack {
+        /// A plugin's folder or manifest, or the name of one that Tenon finds
+        #[arg(default_value = ".")]
+        plugin: PathBuf,
+        /// The file to write [default: NAME.pack]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Install a pack for this user
+    Install {
+        /// A file from `tenon plugin pack`
+        pack: PathBuf,
+    },
+    /// Remove a plugin that was installed from a pack
+    Remove {
+        /// The plugin's name
+        name: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct New {
+    /// The folder, whose name becomes the plugin's [default: the MSC file's name]
+    #[arg(required_unless_present = "from_msc")]
+    folder: Option<PathBuf>,
+
+    /// What the plugin adds to Tenon
+    #[arg(long, required_unless_present = "from_msc", ignore_case = true)]
+    kind: Option<KindName>,
+
+    /// The language of the operators [default: rust, or c++ with --from-msc]
+    #[arg(long, ignore_case = true)]
+    language: Option<Language>,
+
+    /// Declare the operators that a description for TVM's MSC has
+    #[arg(long, value_name = "FILE.json")]
+    from_msc: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum KindName {
+    Backend,
+    Operators,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Language {
+    Rust,
+    C,
+    #[value(name = "c++", alias = "cpp")]
+    Cpp,
+}
+
+impl Command {
+    pub fn run(
+        self,
+        registry: &Registry,
+        timeout: Option<Duration>,
+        out: &mut dyn Write,
+    ) -> Result {
+        match self {
+            Self::New(args) => args.run(out)?,
+            Self::Build { folder } => writeln!(out, "built {}", build_plugin(&folder)?.display())?,
+            Self::Check { plugin, option, sample } => {
+                let plugin = locate(registry, &plugin)?;
+                let sample = sample.map(|count| count as usize);
+                let found =
+                    check_plugin(&plugin, &CheckOptions { options: option, sample, timeout })?;
+                write!(out, "{found}")?;
+                if !found.passed() {
+                    return Err(format!("plugin `{}` fails the check", plugin.name()).into());
+                }
+            }
+            Self::Pack { plugin, output } => {
+                let plugin = locate(registry, &plugin)?;
+                let output = output.unwrap_or_else(|| format!("{}.pack", plugin.name()).into());
+                plugin.pack(&output)?;
+                writeln!(out, "wrote {}", output.display())?;
+            }
+            Self::Install { pack } => install(registry, &pack, out)?,
+            Self::Remove { name } => {
+                Home::from_env()?.remove(&name)?;
+                writeln!(out, "removed {name}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl New {
+    fn run(self, out: &mut dyn Write) -> Result {
+        let stem = || self.from_msc.as_ref()?.file_stem().map(PathBuf::from);
+        let folder = self.folder.clone().or_else(stem).unwrap_or_default();
+        let name = std::path::absolute(&folder)?.file_name().unwrap_or_default().to_owned();
+        let name = name.to_string_lossy();
+        let language = match self.language {
+            Some(Language::C) => tools::Language::C,
+            Some(Language::Cpp) => tools::Language::Cpp,
+            None if self.from_msc.is_some() => tools::Language::Cpp,
+            Some(Language::Rust) | None => tools::Language::Rust,
+        };
+        let kind =
+            if self.kind == Some(KindName::Backend) { Kind::Backend } else { Kind::Operators };
+        let scaffold = match &self.from_msc {
+            Some(_) if kind == Kind::Backend => return Err("an MSC plugin is no backend".into()),
+            Some(description) => Scaffold::from_msc(&name, description, language)?,
+            None => Scaffold::new(&name, kind, language).map_err(|error| error.to_string())?,
+        };
+        scaffold.write(&folder)?;
+        writeln!(out, "wrote {0}; `tenon plugin build {0}` builds it", folder.display())?;
+        if !scaffold.left_to_do.is_empty() {
+            writeln!(out, "left to port:\n  {}", scaffold.left_to_do.join("\n  "))?;
+        }
+        Ok(())
+    }
+}
+
+/// The plugin at a path, or else the one that has it as its name.
+fn locate(registry: &Registry, given: &Path) -> Result<Plugin> {
+    let is_path = given.is_file() || given.join(Manifest::FILE).exists();
+    match given.to_str().filter(|name| !is_path && !name.contains(['/', '.'])) {
+        Some(name) => Ok(registry.find(name)?.clone()),
+        None => Ok(Plugin::at(given, &Home::from_env()?)),
+    }
+}
+
+fn install(registry: &Registry, pack: &Path, out: &mut dyn Write) -> Result {
+    let home = Home::from_env()?;
+    let plugin = home.install(pack)?;
+    let (name, version) = (plugin.name(), &plugin.manifest()?.plugin.version);
+    writeln!(out, "installed {name} {version} in {}", home.plugins().join(name).display())?;
+    let winner = Registry::search(registry.searched(), &home).find(name)?.source().to_string();
+    if winner != plugin.source().to_string() {
+        tracing::warn!("it is shadowed by {winner}");
+    }
+    if plugin.runtime_state()? == RuntimeState::Missing {
+        writeln!(out, "`tenon setup {name}` installs its runtime")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! A child's side of an isolated custom operator: it turns requests into calls.
+#![allow(unsafe_code)]
+
+use std::slice;
+
+use tenon_plugin_api::kernel::{Call, Input, Output};
+use tenon_plugin_api::{Result, bail};
+
+use super::protocol::{Operands, Request, Tensor};
+use super::serve::{Answer, answer};
+use super::tensors::{MappedTensors, Places};
+use crate::plugins::operators::{Functions, Native};
+
+pub fn answer_for(operator: &Native, request: Request) -> Result<Answer> {
+    match request {
+        Request::InferOutputs(operands, count) => {
+            let (attrs, inputs, _) = operands.into_parts()?;
+            let outputs = operator.infer_outputs(&attrs, &inputs, count)?;
+            answer(Vec::from_iter(outputs.iter().map(Tensor::new)))
+        }
+        Request::InferLayouts(operands) => {
+            let (attrs, inputs, outputs) = operands.into_parts()?;
+            let layouts = operator.infer_layouts(&attrs, &inputs, &outputs)?;
+            answer(Vec::from_iter(layouts.iter().map(|layout| layout.order(0))))
+        }
+        Request::InferScratch(operands) => {
+            let (attrs, inputs, outputs) = operands.into_parts()?;
+            answer(operator.scratch_bytes(&attrs, &inputs, &outputs)?)
+        }
+        Request::Compute(operands, places) => answer(compute(operator, operands, places)?),
+        _ => bail!("that is no request to an operator"),
+    }
+}
+
+fn compute(operator: &Native, operands: Operands, places: Places) -> Result<()> {
+    let (attrs, inputs, outputs) = operands.into_parts()?;
+    let scratch_bytes = places.scratch_bytes;
+    let mut memory = MappedTensors::open(places)?;
+    // SAFETY: the host laid out separate blocks of these sizes, and leaves them alone until it is
+    // answered.
+    let block = |start: *mut u8, len: usize| unsafe { slice::from_raw_parts_mut(start, len) };
+    let scratch = block(memory.scratch(), scratch_bytes);
+    let specs = inputs.iter().chain(&outputs);
+    let mut blocks = specs.zip(memory.tensors()).map(|(it, at)| (it, block(at, it.byte_size())));
+    let read = blocks.by_ref().take(inputs.len()).map(|(spec, bytes)| Input { spec, bytes });
+    let read: Vec<_> = read.collect();
+    let mut written: Vec<_> = blocks.map(|(spec, bytes)| Output { spec, bytes }).collect();
+    operator.compute(&attrs, Call { inputs: &read, outputs: &mut written, scratch })
+}

@@ -1,0 +1,136 @@
+//! The files of a new plugin's project.
+
+use std::fs;
+use std::path::Path;
+
+use minijinja::{Environment, Value, context};
+use tenon_plugin_api::kernel::{ABI_HEADER, ABI_HEADER_NAME};
+use tenon_plugin_api::{Result, ensure, error};
+
+use super::{msc, vendor};
+use crate::files::{FileError, in_file};
+use crate::plugins::{Kind, Manifest, OperatorSpec};
+
+/// The tutorial's backend, which is every new backend's start.
+const BACKEND: &str = include_str!("../../../../plugins/example-backend/src/lib.rs");
+
+/// The name of the header that is generated from the manifest.
+pub const HEADER: &str = "operators.h";
+
+macro_rules! template {
+    ($name:literal) => {
+        include_str!(concat!("../../../templates/plugin/", $name, ".jinja"))
+    };
+}
+
+/// The language of a plugin's source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    /// Built by Cargo.
+    Rust,
+    /// For operators only.
+    C,
+    /// For operators only.
+    Cpp,
+}
+
+/// A project that has not been written yet.
+#[derive(Clone, Debug)]
+pub struct Scaffold {
+    /// Each file's path and text.
+    files: Vec<(String, String)>,
+    /// What its author has to do before it works.
+    pub left_to_do: Vec<String>,
+}
+
+impl Scaffold {
+    /// A plugin that builds and works as it is.
+    pub fn new(name: &str, kind: Kind, language: Language) -> Result<Self> {
+        let (manifest, source) = match (kind, language) {
+            (Kind::Backend, Language::Rust) => (template!("backend.toml"), BACKEND),
+            (Kind::Backend, _) => return Err(error!("a backend is written in Rust")),
+            (Kind::Operators, Language::Rust) => (template!("scale.toml"), template!("scale.rs")),
+            (Kind::Operators, _) => (template!("scale.toml"), template!("scale.c")),
+        };
+        let names = names(name);
+        let source = if kind == Kind::Backend { source.into() } else { render(source, &names)? };
+        Self::assemble(name, render(manifest, &names)?, source, language)
+    }
+
+    /// The operators that a description for TVM's MSC declares. Their functions only fail, until
+    /// they are ported.
+    pub fn from_msc(name: &str, description: &Path, language: Language) -> Result<Self, FileError> {
+        in_file(description, || {
+            let ported = msc::convert(&fs::read_to_string(description)?, &identifier(name))?;
+            let manifest = render(template!("ported.toml"), &names(name))? + &ported.tables;
+            let specs = Manifest::parse(&manifest, "as a manifest")?.operators;
+            let operator = |(spec, scratch): (&OperatorSpec, &bool)| {
+                let (name, symbol) = (&spec.declaration.name, &spec.declaration.symbol);
+                context! { name, symbol, scratch, signature => spec.declaration.signature() }
+            };
+            let operators: Vec<_> = specs.iter().zip(&ported.has_buffers).map(operator).collect();
+            let source = match language {
+                Language::Rust => template!("ported.rs"),
+                Language::C | Language::Cpp => template!("ported.c"),
+            };
+            let source = render(source, &context! { operators })?;
+            Ok(Self {
+                left_to_do: ported.to_do,
+                ..Self::assemble(name, manifest, source, language)?
+            })
+        })
+    }
+
+    fn assemble(name: &str, manifest: String, source: String, language: Language) -> Result<Self> {
+        let header = Manifest::parse(&manifest, &format!("the plugin {name:?}"))?.c_header();
+        let file = |path: &str, template| Ok((path.into(), render(template, &names(name))?));
+        let mut files = vec![(Manifest::FILE.into(), manifest)];
+        if language == Language::Rust {
+            let rendered: [Result<_>; 2] = [
+                file("Cargo.toml", template!("cargo.toml")),
+                file("tests/conformance.rs", template!("conformance.rs")),
+            ];
+            files.extend(rendered.into_iter().collect::<Result<Vec<_>>>()?);
+            files.push(("src/lib.rs".into(), source));
+            files.extend(vendor::api_files()?);
+        } else {
+            let suffix = if language == Language::C { "c" } else { "cpp" };
+            files.push((format!("src/operators.{suffix}"), source));
+            files.push((format!("include/{HEADER}"), header));
+            files.push((format!("include/{ABI_HEADER_NAME}"), ABI_HEADER.into()));
+        }
+        files.push((".gitignore".into(), "/target\n/*.so\n".into()));
+        Ok(Self { files, left_to_do: Vec::new() })
+    }
+
+    /// Writes the project as a folder that is new or empty.
+    pub fn write(&self, folder: &Path) -> Result<(), FileError> {
+        in_file(folder, || {
+            let is_free = !folder.exists() || fs::read_dir(folder)?.next().is_none();
+            ensure!(is_free, "it exists, and is not empty");
+            let folder = std::path::absolute(folder)?;
+            let parent = folder.parent().unwrap_or(&folder);
+            fs::create_dir_all(parent)?;
+            let staging = tempfile::tempdir_in(parent)?;
+            let draft = staging.path().join("project");
+            for (path, text) in &self.files {
+                let path = draft.join(path);
+                fs::create_dir_all(path.parent().unwrap_or(&draft))?;
+                fs::write(path, text)?;
+            }
+            Ok(fs::rename(draft, folder)?)
+        })
+    }
+}
+
+fn identifier(name: &str) -> String {
+    name.to_lowercase().replace('-', "_")
+}
+
+fn names(name: &str) -> Value {
+    context! { name => name.to_lowercase(), identifier => identifier(name) }
+}
+
+fn render(template: &str, values: &Value) -> Result<String> {
+    Ok(Environment::new().render_str(template, values)? + "\n")
+}

@@ -1,0 +1,81 @@
+//! `tenon plugin check` passes the bundled plugins, and catches planted faults.
+
+use tenon::tools::{CheckOptions, check_plugin};
+use tenon_tests::{Sandbox, bundled_registry, failure, printed, tenon};
+
+use crate::custom::loading::with_mix;
+
+fn assert_conforms(name: &str, sample: Option<usize>, least: usize) {
+    let options = CheckOptions { sample, ..CheckOptions::default() };
+    let found = check_plugin(bundled_registry().find(name).unwrap(), &options).unwrap();
+    assert!(found.passed() && found.claimed >= least, "{name}: {found}");
+}
+
+#[test]
+fn the_plugins_with_no_runtime_conform() {
+    assert_conforms("example-ops", None, 100);
+    let report = printed(tenon().args(["plugin", "check", "example"]));
+    assert!(report.ends_with("faults: 0\n") && !report.contains("note:"), "{report}");
+    printed(tenon().args(["plugin", "check", "cpu"]));
+}
+
+#[test]
+#[ignore = "needs every runtime: run scripts/test"]
+fn the_plugins_with_a_runtime_conform() {
+    assert_conforms("dnnl", None, 200);
+    for name in ["torch", "relax", "tensorflow"] {
+        assert_conforms(name, Some(40), 40);
+    }
+}
+
+#[test]
+fn each_fault_of_a_backend_is_caught_with_a_graph_that_reads_back() {
+    let sandbox = Sandbox::with_faulty();
+    printed(sandbox.tenon().args(["plugin", "check", "faulty"]));
+    for (call, fault, expected) in [
+        ("run", "wrong", "element 0 is -1.0"),
+        ("run", "overrun", "out of bounds, past the 840 bytes of output 0"),
+        ("run", "underrun", "out of bounds, before the start of output 0"),
+        ("run", "scratch", "bytes of its scratch memory"),
+        ("run", "clobber", "it wrote to input 0"),
+        ("run", "unwritten", "output 0 is wrong"),
+        ("run", "stale", "in a second run: output 0 is wrong"),
+        ("run", "one-output", "output 1 is wrong"),
+        ("run", "segfault", "its process died (signal: 11"),
+        ("task", "panic", "panicked: planted in task"),
+        ("compile", "error", "failed in `compile`: planted"),
+        ("infer_layout", "nonsense", "does not fit"),
+    ] {
+        let options =
+            [format!("--option=faulty.call={call}"), format!("--option=faulty.fault={fault}")];
+        let report = failure(sandbox.tenon().args(["plugin", "check", "faulty"]).args(options));
+        assert!(report.contains(expected), "{fault}: {report}");
+        let graph = &report[report.find("tenon 1").unwrap()..report.find("\n\n").unwrap()];
+        let graph = tenon_ir::text::parse(graph).unwrap();
+        assert!(graph.nodes().len() <= 5 && &*graph.nodes()[0].op == "Relu", "{graph}");
+    }
+}
+
+#[test]
+fn each_fault_of_an_operator_is_caught() {
+    let same = "if (c->inputs[0].rank != c->inputs[1].rank) return 1;
+        for (int a = 0; a < c->inputs[0].rank; a++) if (c->inputs[0].shape[a] != c->inputs[1].shape[a]) return 1";
+    let sum = "decomposition = 'tenon 1 graph(x, w) opset 17 { y = Add(x, w); return y }'";
+    printed(with_mix(same, "", "", sum).tenon().args(["plugin", "check", "mix"]));
+    let rule = |name| format!("quantization = '{name}'");
+    for (infer_outputs, infer_layouts, compute, more, expected) in [
+        (same, "", "y[0] += 1", sum, "by its decomposition"),
+        (same, "", "y[tenon_elements(c->outputs)] = 0", "", "out of bounds"),
+        (same, "", "y[0] = y[-1]", "", "memory that it has not written"),
+        (same, "tenon_copy_layout(c->outputs, c->inputs)", "", "", "when all is row-major"),
+        (same, "", "y[0] = 0", &rule("elementwise"), "is `elementwise`, but"),
+        (same, "", "", &rule("selects"), "is `selects`, but"),
+        ("abort()", "", "", "", "its process died (signal: 6"),
+        ("return 1", "", "", "", "give it `examples`"),
+        (same, "", "", "examples = [{ shapes = [[1], [2]] }]", "on [f32[1], f32[2]]"),
+    ] {
+        let sandbox = with_mix(infer_outputs, infer_layouts, compute, more);
+        let report = failure(sandbox.tenon().args(["plugin", "check", "mix"]));
+        assert!(report.contains(expected), "{expected}: {report}");
+    }
+}

@@ -1,0 +1,76 @@
+//! An isolated plugin gives the same answers, and its crash is only an error.
+
+use std::time::Duration;
+
+use tenon::files::{open_model_with, read_npz};
+use tenon::plugins::{Isolate, Need, Services};
+use tenon::{Session, SessionOptions, Tensor};
+use tenon_tests::{Sandbox, failure, printed, tenon, zoo_model};
+
+use super::RELU;
+use crate::custom::loading::with_mix;
+use crate::custom::text;
+
+#[test]
+fn a_backend_that_crashes_hangs_or_babbles_is_an_error_that_names_it() {
+    let sandbox = Sandbox::with_faulty();
+    let model = sandbox.write("relu.txt", RELU);
+    let x = [("x", Tensor::new([4], &[-1f32, 2., -3., 4.]).unwrap())];
+    let run = |call: &str, fault: &str| {
+        let timeout = (fault == "hang").then_some(Duration::from_secs(1));
+        let registry = sandbox.registry().isolate(Isolate { timeout, watch_memory: false });
+        let chosen = [format!("faulty.call={call}"), format!("faulty.fault={fault}")];
+        let mut options = SessionOptions::default();
+        options.policy.strict = true;
+        options.policy.backends =
+            registry.backends(Some(&["faulty".into()]), &chosen, &Services::new(1), Need::Run)?;
+        Session::open(&model, options)?.run(&x)
+    };
+    for (fault, expected) in [
+        ("segfault", "died (signal: 11"),
+        ("abort", "died (signal: 6"),
+        ("hang", "hung: no answer in 1 s"),
+        ("babble", "answered nonsense"),
+    ] {
+        for call in ["create", "check", "run"] {
+            let error = run(call, fault).unwrap_err().to_string();
+            assert!(error.contains("`faulty`") && error.contains(expected), "{error}");
+        }
+    }
+    assert_eq!(run("none", "panic").unwrap()[0].1.to_vec::<f32>().unwrap(), [0., 2., 0., 4.]);
+}
+
+#[test]
+fn an_operator_that_crashes_works_again_in_the_next_run() {
+    let sandbox = with_mix("", "", "if (x[0] < 0) abort()", "");
+    let manifest = std::fs::read_to_string(sandbox.path("plugins/mix.toml")).unwrap();
+    sandbox.write("plugins/mix.toml", manifest.replace("abi = '1'", "abi = '1'\nisolate = true"));
+    let model = sandbox.write("m.txt", text("x: f32[2]", "y = @Mix(x, x) from node; return y"));
+    let graph = open_model_with(model, &sandbox.registry()).unwrap();
+    let session = Session::new(graph, SessionOptions::default()).unwrap();
+    let run = |first: f32| session.run(&[("x", Tensor::new([2], &[first, 2.]).unwrap())]);
+    let error = run(-1.).unwrap_err().to_string();
+    assert!(["`node`", "plugin `mix`", "died"].iter().all(|it| error.contains(it)), "{error}");
+    assert_eq!(run(1.).unwrap()[0].1.to_vec::<f32>().unwrap(), [2., 4.]);
+}
+
+#[test]
+fn the_flag_turns_a_crash_into_status_1() {
+    let sandbox = Sandbox::with_faulty();
+    sandbox.write("relu.txt", RELU);
+    let options = ["--option=faulty.call=run", "--option=faulty.fault=segfault"];
+    let error = failure(sandbox.tenon().args(["run", "relu.txt", "--isolate"]).args(options));
+    assert!(error.contains("backend `faulty` failed in `run`"), "{error}");
+}
+
+#[test]
+#[ignore = "needs the zoo and oneDNN: run scripts/test"]
+fn resnet50_is_right_on_an_isolated_dnnl() {
+    let (sandbox, folder) = (Sandbox::default(), zoo_model("resnet50"));
+    let mut command = tenon();
+    command.current_dir(&folder).args(["run", "model.onnx", "--inputs=inputs.npz", "--isolate"]);
+    printed(command.args(["--backends=dnnl", "--strict", "--outputs"]).arg(sandbox.path("y.npz")));
+    let [got, expected] =
+        [sandbox.path("y.npz"), folder.join("expected.npz")].map(|it| read_npz(it).unwrap());
+    assert!(tenon::tools::compare(&got[0].1, &expected[0].1).is_within(None));
+}
