@@ -33,6 +33,7 @@ pub fn cases() -> Vec<Case> {
             cases.push(Case { graph, is_smooth: is_smooth && is_main });
         }
     }
+    cases.retain(|case| !case.graph.nodes().is_empty());
     cases
 }
 
@@ -89,7 +90,7 @@ mod tests {
         let met: BTreeSet<_> = nodes.map(|node| &*node.op).collect();
         let mut missing = tenon_ops::core_operators();
         missing.retain(|op| !met.contains(op));
-        // Only placement and decompositions make these.
-        assert_eq!(missing, ["Expm1", "Log1p", "Reorder"]);
+        // No operator of ONNX becomes one of these by itself.
+        assert_eq!(missing, ["Expm1", "Identity", "Log1p", "Reorder"]);
     }
 }

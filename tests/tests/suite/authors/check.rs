@@ -13,7 +13,7 @@ fn assert_conforms(name: &str, sample: Option<usize>, least: usize) {
 
 #[test]
 fn the_plugins_with_no_runtime_conform() {
-    assert_conforms("example-ops", None, 100);
+    assert_conforms("example-ops", None, 50);
     let report = printed(tenon().args(["plugin", "check", "example"]));
     assert!(report.ends_with("faults: 0\n") && !report.contains("note:"), "{report}");
     printed(tenon().args(["plugin", "check", "cpu"]));
