@@ -22,12 +22,13 @@
 //! ```
 //!
 //! Each module uses only those before it: [`onnx`] and [`files`], [`passes`], [`plugins`],
-//! [`partition`], [`runtime`], [`tools`].
+//! [`partition`], [`runtime`], [`tools`], [`pipeline`].
 
 pub mod files;
 pub mod onnx;
 pub mod partition;
 pub mod passes;
+pub mod pipeline;
 pub mod plugins;
 pub mod runtime;
 pub mod tools;

@@ -50,7 +50,12 @@ class Samples(quant.CalibrationDataReader):  # type: ignore[misc]
 def run(model: onnx.ModelProto, inputs: Tensors) -> Tensors:
     options = ort.SessionOptions()
     options.log_severity_level = 3
-    # Without VNNI, its own fast products saturate.
+    # Its fusions change what a QDQ model computes. Integer operators need this level, though, for
+    # the setting that stops their products from saturating without VNNI.
+    ops = {node.op_type for node in model.graph.node}
+    levels = ort.GraphOptimizationLevel
+    is_qdq = "Conv" in ops
+    options.graph_optimization_level = levels.ORT_DISABLE_ALL if is_qdq else levels.ORT_ENABLE_EXTENDED
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = ort.InferenceSession(model.SerializeToString(), options)
     names = [output.name for output in session.get_outputs()]

@@ -150,6 +150,22 @@ impl Graph {
         matches!(self[value].def, Def::Absent)
     }
 
+    /// This graph and every graph that is nested in it, at any depth.
+    pub fn with_bodies(&self) -> impl Iterator<Item = &Self> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || {
+            let graph = pending.pop()?;
+            pending
+                .extend(graph.nodes.iter().flat_map(|node| &node.bodies).map(|body| &body.graph));
+            Some(graph)
+        })
+    }
+
+    /// Every constant of this graph and of those in it.
+    pub fn constants(&self) -> impl Iterator<Item = &Tensor> {
+        self.with_bodies().flat_map(|graph| graph.value_ids().filter_map(|id| graph.constant(id)))
+    }
+
     /// How often each value is an operand or an output of the graph.
     pub fn use_counts(&self) -> Table<ValueId, usize> {
         let mut counts = Table::default();

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use tenon::passes::specialize;
-use tenon::plugins::{Need, Registry};
+use tenon::plugins::Registry;
 use tenon::runtime::order_inputs;
 use tenon::tools::{build_project, emit, write_project};
 
@@ -41,8 +41,8 @@ impl Args {
         let inputs = self.model.inputs(&graph)?;
         self.model
             .allow_fixed_inputs(&graph, &specialize(&graph, &order_inputs(&graph, &inputs)?)?)?;
-        let backends = self.loading.load(registry, Some(&[self.backend]), Need::Inspect)?;
-        let project = emit(&graph, &inputs, &backends[0], &self.passes.context()?)?;
+        let backend = self.loading.inspect(registry, self.backend)?;
+        let project = emit(&graph, &inputs, &backend, &self.passes.context()?)?;
         write_project(&project, &self.out)?;
         for file in &project.files {
             writeln!(out, "{}", self.out.join(&*file.path).display())?;

@@ -8,6 +8,7 @@ mod log;
 mod opt;
 mod options;
 mod output;
+mod pipeline;
 mod plugin;
 mod run;
 mod setup;
@@ -65,6 +66,8 @@ enum Command {
     Opt(opt::Args),
     /// Write a model as a stand-alone source project
     Emit(emit::Args),
+    /// Compress and compile a model in stages, each checked against the original
+    Pipeline(pipeline::Args),
     /// Show, write, check and install plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -88,6 +91,7 @@ impl Cli {
             Command::Verify(args) => args.run(&registry()?, out)?,
             Command::Opt(args) => args.run(&registry()?, out)?,
             Command::Emit(args) => args.run(&registry()?, out)?,
+            Command::Pipeline(args) => args.run(registry()?, out)?,
             Command::Plugin(command) => command.run(&registry()?, timeout, out)?,
             Command::Setup(args) => args.run(&registry()?, out)?,
         }

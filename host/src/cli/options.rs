@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use tenon::files::{open_model_with, read_npz};
-use tenon::partition::{self, Policy, Rule};
+use tenon::partition::{self, Rule};
 use tenon::passes::{self, Instrument, PassContext};
-use tenon::plugins::{Backend, Need, REFERENCE, Registry, Services};
-use tenon::runtime::order_inputs;
+use tenon::plugins::{Backend, Need, Registry, Services};
+use tenon::runtime::{Choices, order_inputs};
 use tenon::tools::random_inputs;
 use tenon::{Graph, SessionOptions, Tensor};
 
@@ -88,15 +88,15 @@ pub struct Loading {
 }
 
 impl Loading {
-    /// The backends with these names, or else the default ones.
-    pub fn load(
-        &self,
-        registry: &Registry,
-        names: Option<&[String]>,
-        need: Need,
-    ) -> Result<Vec<Backend>> {
-        let services = Services::new(self.threads.unwrap_or(0) as usize);
-        Ok(registry.backends(names, &self.option, &services, need)?)
+    /// The backend with this name, which need not be able to run.
+    pub fn inspect(&self, registry: &Registry, name: String) -> Result<Backend> {
+        Ok(registry
+            .backends(Some(&[name]), &self.option, &self.services(), Need::Inspect)?
+            .remove(0))
+    }
+
+    fn services(&self) -> Arc<Services> {
+        Services::new(self.threads.unwrap_or(0) as usize)
     }
 }
 
@@ -124,42 +124,15 @@ pub struct Planning {
 
 impl Planning {
     pub fn session_options(&self, registry: &Registry, need: Need) -> Result<SessionOptions> {
-        let names = self.backend_names(registry, need)?;
-        let backends = self.loading.load(registry, names.as_deref(), need)?;
-        // Whoever names `reference` is not falling back to it.
-        let named_reference = self.backends.iter().flatten().any(|name| is_reference(name));
-        let strict = self.strict && !named_reference;
-        let policy = Policy { backends, rules: self.place.clone(), strict };
+        let choices = Choices {
+            backends: self.backends.clone(),
+            rules: self.place.clone(),
+            strict: self.strict,
+            options: self.loading.option.clone(),
+        };
+        let policy = choices.load(registry, &self.loading.services(), need)?;
         Ok(SessionOptions { policy, passes: self.passes.context()? })
     }
-
-    /// The plugins to load. Without `--backends`, one that a rule names comes after the defaults.
-    fn backend_names(&self, registry: &Registry, need: Need) -> Result<Option<Vec<String>>> {
-        if let Some(names) = &self.backends {
-            let names: Vec<_> = names.iter().map(|name| name.trim().to_string()).collect();
-            return match names.iter().position(|name| is_reference(name)) {
-                Some(position) if position + 1 < names.len() => {
-                    Err("`reference` takes every node, so it can only be the last backend".into())
-                }
-                last => Ok(Some(names[..last.unwrap_or(names.len())].to_vec())),
-            };
-        }
-        if self.place.is_empty() {
-            return Ok(None);
-        }
-        let defaults = self.loading.load(registry, None, need)?;
-        let mut names: Vec<_> = defaults.iter().map(|backend| backend.name().to_string()).collect();
-        for name in self.place.iter().map(Rule::backend).filter(|name| !is_reference(name)) {
-            if !names.iter().any(|known| known == name) {
-                names.push(name.into());
-            }
-        }
-        Ok(Some(names))
-    }
-}
-
-fn is_reference(name: &str) -> bool {
-    name.trim().eq_ignore_ascii_case(REFERENCE)
 }
 
 #[derive(clap::Args)]

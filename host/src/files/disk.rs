@@ -1,7 +1,7 @@
 //! Maps files for reading, replaces them whole, and names them in errors.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -31,6 +31,21 @@ pub(crate) fn map_file(path: &Path) -> Result<Bytes> {
     // SAFETY: the map is read-only. Nothing can stop another process from editing the file in
     // place, which `docs/formats.md` rules out; Tenon's own writes replace a file instead.
     Ok(Bytes::from_owner(unsafe { Mmap::map(&File::open(path)?) }?))
+}
+
+/// Makes a folder if need be, and waits until no other process has it locked. The lock lasts as
+/// long as the file is open.
+pub(crate) fn lock_folder(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let file = File::create(folder.join(".lock"))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            tracing::info!("waiting for another process that is changing {}", folder.display());
+            file.lock()?;
+        }
+        result => result?,
+    }
+    Ok(file)
 }
 
 /// Writes a file beside `path` and then moves it there, so that no reader sees half of it and a

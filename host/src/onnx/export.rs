@@ -51,13 +51,8 @@ fn model(graph: &Graph) -> Result<proto::Model> {
 /// The default domain's version, and version 1 of each custom operator's domain.
 fn opsets(graph: &Graph, opset: u32) -> Vec<proto::Opset> {
     let mut versions = BTreeMap::from([("", opset.into())]);
-    let mut graphs = vec![graph];
-    while let Some(graph) = graphs.pop() {
-        for node in graph.nodes() {
-            versions.extend(node.op.split_once("::").map(|(domain, _)| (domain, 1)));
-            graphs.extend(node.bodies.iter().map(|body| &body.graph));
-        }
-    }
+    let nodes = graph.with_bodies().flat_map(Graph::nodes);
+    versions.extend(nodes.filter_map(|node| Some((node.op.split_once("::")?.0, 1))));
     let opset = |(domain, version): (&str, _)| proto::Opset { domain: domain.into(), version };
     versions.into_iter().map(opset).collect()
 }

@@ -34,6 +34,11 @@ impl<'a> ExternalData<'a> {
             .map_err(|error| error.context(format_args!("external data `{location}`")))
     }
 
+    /// The locations that have been read.
+    pub fn into_locations(self) -> Vec<String> {
+        self.mapped.into_keys().collect()
+    }
+
     fn slice(&mut self, location: &str, offset: usize, length: usize) -> Result<Bytes> {
         if !self.mapped.contains_key(location) {
             self.mapped.insert(location.into(), map_file(&self.confine(Path::new(location))?)?);

@@ -43,6 +43,25 @@ pub(crate) fn import_file(
     path: Option<&Path>,
     catalog: &dyn Catalog,
 ) -> Result<Graph> {
+    let mut graph = import_unbound(bytes, path, catalog)?.0;
+    bind(&mut graph, catalog)?;
+    Ok(graph)
+}
+
+/// The files that hold a model's external data, relative to its folder. A text graph has none.
+pub(crate) fn external_files(path: &Path, catalog: &dyn Catalog) -> Result<Vec<String>> {
+    match map_file(path)? {
+        bytes if tenon_ir::text::is_text(&bytes) => Ok(Vec::new()),
+        bytes => Ok(import_unbound(bytes, Some(path), catalog)?.1),
+    }
+}
+
+/// The graph before its custom nodes have definitions, and the locations of its external data.
+fn import_unbound(
+    bytes: Bytes,
+    path: Option<&Path>,
+    catalog: &dyn Catalog,
+) -> Result<(Graph, Vec<String>)> {
     let model = decode(bytes)?;
     let graph =
         model.graph.as_ref().ok_or_else(|| error!("is not an ONNX model: it has no graph"))?;
@@ -56,9 +75,8 @@ pub(crate) fn import_file(
         open_calls: 0,
         inlined_bytes: 0,
     };
-    let mut graph = importer.graph(graph, Scope::default())?.graph;
-    bind(&mut graph, catalog)?;
-    Ok(graph)
+    let graph = importer.graph(graph, Scope::default())?.graph;
+    Ok((graph, importer.external.into_locations()))
 }
 
 fn decode(bytes: Bytes) -> Result<proto::Model> {

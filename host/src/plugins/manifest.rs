@@ -1,13 +1,12 @@
 //! The manifest: the TOML file that describes a plugin. `docs/plugins.md` gives its format.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 
-use super::spelling::suggest;
 use super::{Error, OperatorSpec, OptionSpec, REFERENCE, Result};
+use crate::files::{TomlFault, parse_toml};
 
 /// The version of the manifest format that this host reads.
 const FORMAT: i64 = 1;
@@ -154,23 +153,9 @@ impl Manifest {
 
     /// Reads a manifest's text. `origin` stands for it in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: Option<toml::Spanned<i64>>,
-        }
-
-        let fault = |span: Option<Range<usize>>, reason| {
-            let line = span.map(|span| text.bytes().take(span.start).filter(|&b| b == b'\n'));
-            Error::Manifest { manifest: origin.into(), line: line.map(|n| n.count() + 1), reason }
-        };
-        let invalid = |error: toml::de::Error| fault(error.span(), explain(error.message()));
-        // A newer format may have keys that this one lacks, and they would look like typos.
-        let header: Header = toml::from_str(text).map_err(invalid)?;
-        if let Some(format) = header.format.filter(|format| *format.get_ref() != FORMAT) {
-            let reason = format!("the format is {format}, and this Tenon reads format {FORMAT}");
-            return Err(fault(Some(format.span()), reason));
-        }
-        let manifest: Self = toml::from_str(text).map_err(invalid)?;
+        let fault = |line, reason| Error::Manifest { manifest: origin.into(), line, reason };
+        let manifest: Self =
+            parse_toml(text, FORMAT).map_err(|TomlFault { line, reason }| fault(line, reason))?;
         if manifest.plugin.kind != Kind::Operators && !manifest.operators.is_empty() {
             return Err(fault(None, "only the kind `operators` has `[[operators]]`".into()));
         }
@@ -193,19 +178,6 @@ impl Manifest {
         let Placement { default, isolation, .. } = self.backend;
         self.plugin.kind == Kind::Backend && default && isolation == Isolation::InProcess
     }
-}
-
-/// Puts serde's message in a manifest's terms. Of an unknown name it quotes that name and then
-/// every known one, from which the nearest is picked.
-fn explain(message: &str) -> String {
-    let what = match message.split_once(" `") {
-        Some(("unknown field", _)) => "key",
-        Some(("unknown variant", _)) => "value",
-        _ => return message.replace("missing field", "missing key"),
-    };
-    let mut names = message.split('`').skip(1).step_by(2);
-    let given = names.next().unwrap_or_default();
-    format!("unknown {what} `{given}`: {}", suggest(given, names))
 }
 
 /// Names go into paths and into `BACKEND.KEY=VALUE`, so they hold no punctuation of either.

@@ -27,7 +27,6 @@ mod pool;
 mod registry;
 mod services;
 mod setup;
-pub(crate) mod spelling;
 mod store;
 
 pub use backend::Backend;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::spelling::suggest;
 use super::{Error, Result};
+use crate::files::suggest;
 
 /// An option that a manifest declares.
 #[derive(Clone, Debug, Deserialize)]

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +13,7 @@ use tenon_plugin_api::abi::{self, BuiltIn, CreateBackend};
 use super::isolation::{Load, isolated_backend};
 use super::options::Setting;
 use super::{Backend, Error, Home, Isolate, Kind, Manifest, Result, Services, library};
-
-/// The largest manifest that is read.
-const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+use crate::files::read_toml;
 
 /// How many seconds a call into an isolated plugin may take, unless its manifest says otherwise.
 const TIMEOUT: u32 = 300;
@@ -90,7 +86,7 @@ impl Plugin {
 
     pub(super) fn read(path: PathBuf, home: &Home) -> Self {
         let origin = path.display().to_string();
-        let text = read_limited(&path).map_err(|error| Error::Manifest {
+        let text = read_toml(&path).map_err(|error| Error::Manifest {
             manifest: origin.clone(),
             line: None,
             reason: error.to_string(),
@@ -271,14 +267,4 @@ pub(crate) fn library_file(name: &str) -> String {
 /// The folder that holds the running program.
 pub(super) fn exe_dir() -> Option<PathBuf> {
     Some(env::current_exe().ok()?.parent()?.into())
-}
-
-fn read_limited(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?;
-    if file.metadata()?.len() > MAX_MANIFEST_BYTES {
-        return Err(io::Error::other(format!("it is over {MAX_MANIFEST_BYTES} bytes long")));
-    }
-    let mut text = String::new();
-    file.read_to_string(&mut text)?;
-    Ok(text)
 }

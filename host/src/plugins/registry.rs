@@ -1,7 +1,7 @@
 //! Discovery of manifests, and the choice of backends among them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs, io};
@@ -10,8 +10,8 @@ use tenon_plugin_api::abi::BuiltIn;
 
 use super::options::Setting;
 use super::plugin::exe_dir;
-use super::spelling::suggest;
 use super::{Backend, Error, Home, Isolate, Manifest, Need, Plugin, Result, Services};
+use crate::files::suggest;
 
 /// The user's checked options, by the name of their backend.
 type Chosen<'a> = BTreeMap<&'a str, Vec<(String, String)>>;
@@ -77,6 +77,21 @@ impl Registry {
         let winner = *self.winners.entry(plugin.name().into()).or_insert(self.plugins.len());
         plugin.shadowed_by = self.plugins.get(winner).map(|first| first.source().clone());
         self.plugins.push(plugin);
+    }
+
+    /// Puts plugins before all that were found.
+    pub fn preferring(mut self, plugins: Vec<Plugin>) -> Self {
+        let found = std::mem::take(&mut self.plugins);
+        let isolate = found.first().and_then(|plugin| plugin.isolate);
+        self.winners.clear();
+        let mut seen = BTreeSet::new();
+        for mut plugin in plugins.into_iter().chain(found) {
+            plugin.isolate = isolate;
+            if seen.insert((plugin.name().to_string(), plugin.source().to_string())) {
+                self.add(plugin);
+            }
+        }
+        self
     }
 
     /// Runs every plugin in a child process, and not only those whose manifests ask for that.

@@ -3,12 +3,12 @@
 //! Replacing the link is the one step that a running program can see, so an interrupted change
 //! leaves the old version whole. A version never moves, which a virtual environment relies on.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// The file that one process at a time holds a lock on.
-const LOCK: &str = ".lock";
+use crate::files::lock_folder;
+
 /// How the names of the folders that it makes start.
 const VERSION: &str = "version-";
 
@@ -21,16 +21,7 @@ pub(super) struct Store {
 impl Store {
     /// Makes the folder if need be, and waits for any other process that has it.
     pub fn lock(folder: &Path) -> io::Result<Self> {
-        fs::create_dir_all(folder)?;
-        let file = File::create(folder.join(LOCK))?;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                tracing::info!("waiting for another process that is changing {}", folder.display());
-                file.lock()?;
-            }
-            result => result?,
-        }
-        Ok(Self { folder: folder.into(), _lock: file })
+        Ok(Self { folder: folder.into(), _lock: lock_folder(folder)? })
     }
 
     /// Has `fill` make a version, with a second folder for its temporary files. Then points `link`,

@@ -1,6 +1,7 @@
 //! Runs models: a [`Session`] specialises a graph to each run's shapes, plans it once, and keeps
 //! the plans.
 
+mod choices;
 mod control;
 mod error;
 mod inputs;
@@ -12,6 +13,7 @@ mod schedule;
 mod session;
 mod stacking;
 
+pub use choices::Choices;
 pub use error::{Error, Result};
 pub use inputs::order_inputs;
 pub(crate) use interpreter::{Engine, Program};

@@ -109,8 +109,8 @@ impl Planner {
 
     fn note_matches(&self, graph: &Graph) {
         for (rule, matched) in self.policy.rules.iter().zip(&self.matched) {
-            let matches = |node: &Node| rule.matches_node(node);
-            if !matched.load(Ordering::Relaxed) && any_node(graph, &matches) {
+            let mut nodes = graph.with_bodies().flat_map(Graph::nodes);
+            if !matched.load(Ordering::Relaxed) && nodes.any(|node| rule.matches_node(node)) {
                 matched.store(true, Ordering::Relaxed);
             }
         }
@@ -125,11 +125,6 @@ pub fn why_on_host(node: &Node) -> &'static str {
     }
 }
 
-fn any_node(graph: &Graph, test: &dyn Fn(&Node) -> bool) -> bool {
-    let inside = |node: &Node| node.bodies.iter().any(|body| any_node(&body.graph, test));
-    graph.nodes().iter().any(|node| test(node) || inside(node))
-}
-
 /// Folded weights are worth keeping only for a model that may be planned more than once.
 fn folder_for(model: &Graph) -> Folder {
     let is_static = model.inputs.iter().all(|&input| model[input].ty.as_static().is_some())
@@ -137,12 +132,7 @@ fn folder_for(model: &Graph) -> Folder {
     if is_static {
         Folder::default()
     } else {
-        Folder::keeping(2 * weight_bytes(model) + (16 << 20))
+        let weight_bytes: usize = model.constants().map(|tensor| tensor.bytes().len()).sum();
+        Folder::keeping(2 * weight_bytes + (16 << 20))
     }
-}
-
-fn weight_bytes(graph: &Graph) -> usize {
-    let own = graph.value_ids().filter_map(|value| graph.constant(value)).map(|t| t.bytes().len());
-    let bodies = graph.nodes().iter().flat_map(|node| &node.bodies);
-    own.chain(bodies.map(|body| weight_bytes(&body.graph))).sum()
 }

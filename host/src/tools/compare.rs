@@ -47,9 +47,16 @@ impl Difference {
         match *self {
             Self::Type(..) => false,
             Self::Count(count) => count == 0,
-            Self::Relative(DType::F16, error) => error <= tolerance.unwrap_or(1e-2),
-            Self::Relative(DType::BF16, error) => error <= tolerance.unwrap_or(5e-2),
-            Self::Relative(_, error) => error <= tolerance.unwrap_or(1e-4),
+            Self::Relative(dtype, error) => error <= tolerance.unwrap_or(Self::tolerance(dtype)),
+        }
+    }
+
+    /// The relative error that floats of a type may have, unless the user says otherwise.
+    pub fn tolerance(dtype: DType) -> f64 {
+        match dtype {
+            DType::F16 => 1e-2,
+            DType::BF16 => 5e-2,
+            _ => 1e-4,
         }
     }
 }

@@ -7,6 +7,8 @@ mod check;
 mod compare;
 mod emit;
 mod explain;
+mod page;
+mod progress;
 mod samples;
 mod verify;
 
@@ -16,5 +18,7 @@ pub use check::{CheckOptions, Conformance, Finding, check_plugin};
 pub use compare::{Difference, compare};
 pub use emit::{EmitError, build_project, emit, write_project};
 pub use explain::explain;
+pub(crate) use page::page;
+pub(crate) use progress::Progress;
 pub use samples::random_inputs;
 pub use verify::{Culprit, Verdict, verify};

@@ -10,7 +10,7 @@ from kernel import Kernel, TensorSpec
 
 def pack_attributes(values: dict[str, Any]) -> Any:
     """The attributes as one argument of `call_dps_packed`, which comes before the inputs."""
-    return tvm.relax.StringImm(json.dumps(values))
+    return tvm.ir.StringImm(json.dumps(values))
 
 
 def register_kernel(name: str, kernel: Kernel) -> None:

@@ -83,7 +83,7 @@ fn inputs_that_do_not_fit_name_the_input_or_the_node() {
         (misnamed, "f32[n, 2, 3]"),
         (inputs([1, 3, 2], 1), "input `x` must be f32[n, 2, 3], but is f32[1, 3, 2]"),
         (inputs([1, 2, 3], 0), "Div `divide`"),
-        (inputs([1, 2, 3], 9), "Gather `lookup`"),
+        (inputs([1, 2, 3], 9), "`lookup`: index 9"),
     ] {
         write_npz(sandbox.path("in.npz"), &inputs).unwrap();
         assert_refused(&sandbox, "model.onnx --inputs in.npz", reason);

@@ -58,7 +58,8 @@ fn every_built_library_has_a_manifest() {
 #[test]
 fn checkers_take_relu_and_decline_what_they_do_not_know() {
     for backend in every_backend() {
-        assert!(!backend.patterns().unwrap().is_empty(), "{backend:?}");
+        // The built-in backend fuses inside its regions instead.
+        assert_eq!(backend.patterns().unwrap().is_empty(), backend.name() == "cpu", "{backend:?}");
         assert_eq!(verdict(&backend, &unary("Relu", &Attrs::new())), None, "{backend:?}");
         for (op, attrs) in [("Novel", Attrs::new()), ("Relu", Attrs::new().with("Novel", true))] {
             let reason = verdict(&backend, &unary(op, &attrs)).unwrap_or_default();

@@ -44,8 +44,8 @@ fn the_defaults_are_the_working_in_process_backends_by_priority() {
     ]);
     sandbox.write("plugins/lost.toml", manifest("lost", "").replace("tenon_example", "lost"));
     let defaults = load(&sandbox, None, &[]).unwrap();
-    assert_eq!(names(&defaults), ["top", "also-tied", "tied", "low"]);
-    assert_eq!(defaults[0].min_region_work(), 500);
+    assert_eq!(names(&defaults), ["cpu", "top", "also-tied", "tied", "low"]);
+    assert_eq!(defaults[1].min_region_work(), 500);
 
     let named = load(&sandbox, Some(&["shy", "Remote", "top", "shy"]), &[]).unwrap();
     assert_eq!(names(&named), ["shy", "remote", "top"]);
@@ -60,7 +60,7 @@ fn the_defaults_are_the_working_in_process_backends_by_priority() {
 #[test]
 fn options_reach_their_own_backend_and_the_last_wins() {
     let sandbox = sandbox(&[("a", ""), ("b", "")]);
-    let backends = load(&sandbox, None, &["a.fuse=true", "a.fuse=False"]).unwrap();
+    let backends = load(&sandbox, Some(&["a", "b"]), &["a.fuse=true", "a.fuse=False"]).unwrap();
     let patterns: Vec<_> = backends.iter().map(|b| b.patterns().unwrap().len()).collect();
     assert_eq!(patterns, [0, 1]);
 }

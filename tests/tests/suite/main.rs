@@ -18,6 +18,7 @@ mod model_commands;
 mod operator_table;
 mod partition;
 mod passes;
+mod pipeline;
 mod plugin_command;
 mod python;
 mod quantization;

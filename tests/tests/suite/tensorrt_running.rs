@@ -85,16 +85,22 @@ fn buffers_are_reused_and_only_the_edge_is_copied() {
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
 fn tensors_on_the_gpu_are_used_in_place_on_the_callers_stream() {
+    // Other tests load the real TensorRT, and one process cannot hold the simulator too.
+    let Some(home) = std::env::var_os("TENON_TEST_SIMULATOR").map(std::path::PathBuf::from) else {
+        let mut alone = assert_cmd::Command::new(std::env::current_exe().unwrap());
+        alone.args(["--include-ignored", "tensors_on_the_gpu"]).env("TENON_TEST_SIMULATOR", &*HOME);
+        return assert!(tenon_tests::printed(&mut alone).contains("1 passed"));
+    };
     let mut region = RegionBuilder::default();
     let x = region.input(&[2]);
     region.node(ops::Neg, &[x], &[2]);
-    let registry = Registry::search(&[repository().join("manifests")], &Home::at(&*HOME));
+    let registry = Registry::search(&[repository().join("manifests")], &Home::at(&home));
     let backends = registry.backends(Some(&["tensorrt".into()]), &[], &Services::new(1), Need::Run);
     let executable = backends.unwrap()[0].compile(&region.graph).unwrap();
 
     // SAFETY: the simulator declares these functions so, and its GPU memory is main memory.
     unsafe {
-        let path = HOME.join("runtimes/tensorrt/cuda/lib/libcudart.so");
+        let path = home.join("runtimes/tensorrt/cuda/lib/libcudart.so");
         let simulator = libloading::Library::new(path).unwrap();
         let allocate =
             simulator.get::<extern "C" fn(&mut *mut c_void, usize)>("cudaMalloc").unwrap();

@@ -71,6 +71,11 @@ impl Operator {
         (tenon_ops::definition(node)? as &dyn Any).downcast_ref()
     }
 
+    /// The name of its plugin.
+    pub fn plugin(&self) -> &str {
+        &self.0.plugin
+    }
+
     /// What its manifest says.
     pub fn spec(&self) -> &OperatorSpec {
         &self.0.spec

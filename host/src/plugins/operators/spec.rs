@@ -8,7 +8,7 @@ use tenon_ops::CustomRule;
 use tenon_plugin_api::kernel::{AttrType, Declaration, Port, Scalar};
 use tenon_plugin_api::{Attr, Attrs, DType, Error, Result, bail, ensure, error};
 
-use crate::plugins::spelling::suggest;
+use crate::files::suggest;
 
 /// The longest identifier, and the most inputs, outputs and attributes of one operator.
 const MAX_NAME_LEN: usize = 128;

@@ -61,18 +61,19 @@ fn each_fault_of_an_operator_is_caught() {
     let same = "if (c->inputs[0].rank != c->inputs[1].rank) return 1;
         for (int a = 0; a < c->inputs[0].rank; a++) if (c->inputs[0].shape[a] != c->inputs[1].shape[a]) return 1";
     let sum = "decomposition = 'tenon 1 graph(x, w) opset 17 { y = Add(x, w); return y }'";
-    printed(with_mix(same, "", "", sum).tenon().args(["plugin", "check", "mix"]));
+    let like_x = "tenon_copy_layout(c->outputs, c->inputs)";
+    printed(with_mix(same, like_x, "", sum).tenon().args(["plugin", "check", "mix"]));
     let rule = |name| format!("quantization = '{name}'");
     for (infer_outputs, infer_layouts, compute, more, expected) in [
-        (same, "", "y[0] += 1", sum, "by its decomposition"),
-        (same, "", "y[tenon_elements(c->outputs)] = 0", "", "out of bounds"),
-        (same, "", "y[0] = y[-1]", "", "memory that it has not written"),
-        (same, "tenon_copy_layout(c->outputs, c->inputs)", "", "", "when all is row-major"),
-        (same, "", "y[0] = 0", &rule("elementwise"), "is `elementwise`, but"),
-        (same, "", "", &rule("selects"), "is `selects`, but"),
+        (same, like_x, "y[0] += 1", sum, "by its decomposition"),
+        (same, like_x, "y[tenon_elements(c->outputs)] = 0", "", "out of bounds"),
+        (same, like_x, "y[0] = y[-1]", "", "memory that it has not written"),
+        (same, "", "", "", "when all is row-major"),
+        (same, like_x, "y[0] = 0", &rule("elementwise"), "is `elementwise`, but"),
+        (same, like_x, "", &rule("selects"), "is `selects`, but"),
         ("abort()", "", "", "", "its process died (signal: 6"),
         ("return 1", "", "", "", "give it `examples`"),
-        (same, "", "", "examples = [{ shapes = [[1], [2]] }]", "on [f32[1], f32[2]]"),
+        (same, like_x, "", "examples = [{ shapes = [[1], [2]] }]", "on [f32[1], f32[2]]"),
     ] {
         let sandbox = with_mix(infer_outputs, infer_layouts, compute, more);
         let report = failure(sandbox.tenon().args(["plugin", "check", "mix"]));

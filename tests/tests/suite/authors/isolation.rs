@@ -58,7 +58,8 @@ fn an_operator_that_crashes_works_again_in_the_next_run() {
 fn the_flag_turns_a_crash_into_status_1() {
     let sandbox = Sandbox::with_faulty();
     sandbox.write("relu.txt", RELU);
-    let options = ["--option=faulty.call=run", "--option=faulty.fault=segfault"];
+    let options =
+        ["--backends=faulty", "--option=faulty.call=run", "--option=faulty.fault=segfault"];
     let error = failure(sandbox.tenon().args(["run", "relu.txt", "--isolate"]).args(options));
     assert!(error.contains("backend `faulty` failed in `run`"), "{error}");
 }

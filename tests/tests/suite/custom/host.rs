@@ -87,7 +87,7 @@ fn a_body_may_hold_one() {
 #[test]
 fn both_forms_export_to_onnx_and_import_again() {
     let general =
-        example("x: f32[2]", "y = @Polynomial(x, coefficients=[2.], powers=[2]); return y");
+        example("x: f32[2]", "y: f32[2] = @Polynomial(x, coefficients=[2.], powers=[2]); return y");
     let (sandbox, x) = (Sandbox::default(), floats(&[2], &[2., 3.]));
     for graph in [specialize(&general, std::slice::from_ref(&x)).unwrap(), general] {
         tenon::onnx::export(&graph, sandbox.path("m.onnx")).unwrap();
@@ -150,7 +150,7 @@ fn an_operator_that_accepts_nhwc_causes_no_transpose() {
         "b, d = @ChannelNorm(a, scale) from custom",
         "b = @Polynomial(a, coefficients=[0.5], powers=[2]) from custom",
     ] {
-        assert_eq!(copies("dnnl", middle), ["x", "y"], "{middle}");
+        assert_eq!(copies("dnnl", middle), ["y"], "{middle}");
     }
     let no_rule = "c = Concat(a, a, axis=1); b = @GeGlu(c, axis=1) from custom";
     assert!(copies("dnnl", no_rule).contains(&"b".to_string()));

@@ -122,7 +122,11 @@ fn costly(sandbox: &Sandbox) -> Backend {
     sandbox
         .write("plugins/example.toml", manifest.replace("default = false", "min_region_work = 8"));
     sandbox.link_library("tenon_example_backend");
-    sandbox.registry().backends(None, &[], &Services::new(1), Need::Run).unwrap().remove(0)
+    sandbox
+        .registry()
+        .backends(Some(&["example".into()]), &[], &Services::new(1), Need::Run)
+        .unwrap()
+        .remove(0)
 }
 
 #[test]

@@ -1,0 +1,33 @@
+//! `tenon pipeline`: runs a pipeline file, and prints its report.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use tenon::pipeline::{self, Failure};
+use tenon::plugins::Registry;
+
+use crate::Result;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The pipeline file
+    #[arg(value_name = "FILE.toml")]
+    file: PathBuf,
+
+    /// Keep the cache, the plans and the report here [default: FILE.workspace]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self, registry: Registry, out: &mut dyn Write) -> Result {
+        let report = pipeline::run(&self.file, self.workspace.as_deref(), registry)?;
+        write!(out, "{report}")?;
+        match report.failure {
+            Some(Failure { stage, cause, .. }) => {
+                Err(format!("stage `{stage}` failed: {cause}").into())
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! A model as the tools see it: the general form, with the types that one sample gives its values.
+//!
+//! Tools edit the general form, so that the result keeps its free dimensions and its opset.
+
+use serde::{Deserialize, Serialize};
+use tenon_ir::{
+    Attrs, DType, Graph, Node, NodeId, Origin, Table, Tensor, TensorType, Type, ValueId,
+};
+use tenon_plugin_api::Result;
+
+use super::dataset::Named;
+use crate::passes::specialize;
+use crate::runtime::order_inputs;
+
+/// The consumer of a graph's output.
+pub const EXIT: &str = "exit";
+
+pub struct Model {
+    pub graph: Graph,
+    types: Table<ValueId, Option<TensorType>>,
+    users: Table<ValueId, Vec<NodeId>>,
+}
+
+/// A tensor and one of its consumers, which is `None` for [`EXIT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Edge {
+    pub value: ValueId,
+    pub consumer: Option<NodeId>,
+}
+
+/// An edge as plans name it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct EdgeName {
+    pub tensor: String,
+    pub consumer: String,
+}
+
+/// A node that multiplies its first operand by constant f32 weights, which are its second.
+#[derive(Clone, Copy)]
+pub struct Layer {
+    pub node: NodeId,
+    pub weights: Edge,
+    /// The axis of the weights along which the result's channels lie.
+    pub filter_axis: usize,
+}
+
+impl Model {
+    /// Fails if the model's shapes depend on computed data.
+    pub fn new(graph: Graph, sample: &Named) -> Result<Self> {
+        let holds_tensors =
+            |node: &&Node| !["Sequence", "Optional"].iter().any(|it| node.op.contains(it));
+        let results = graph.nodes().iter().filter(holds_tensors).flat_map(|node| &node.outputs);
+        let values: Vec<_> = results
+            .filter(|&&it| !graph[it].name.is_empty())
+            .chain(&graph.inputs)
+            .copied()
+            .collect();
+        let normal = specialize(&exposing(&graph, &values), &order_inputs(&graph, sample)?)?;
+        let (mut types, mut users) = (Table::default(), Table::<_, Vec<_>>::default());
+        graph.value_ids().for_each(|id| types[id] = graph.constant(id).map(|it| it.ty().clone()));
+        for (&value, &lowered) in values.iter().zip(&normal.outputs) {
+            types[value] = Some(normal.ty(lowered).clone());
+        }
+        for id in graph.node_ids() {
+            for &input in &graph[id].inputs {
+                if users[input].last() != Some(&id) {
+                    users[input].push(id);
+                }
+            }
+        }
+        Ok(Self { graph, types, users })
+    }
+
+    /// A tensor's shape. Anything else has no axes.
+    pub fn shape(&self, value: ValueId) -> &[usize] {
+        self.types[value].as_ref().map_or(&[], |ty| &ty.shape)
+    }
+
+    pub fn is_f32(&self, value: ValueId) -> bool {
+        self.types[value].as_ref().is_some_and(|ty| ty.dtype == DType::F32)
+    }
+
+    /// The edges that leave a value.
+    pub fn edges_of(&self, value: ValueId) -> impl Iterator<Item = Edge> {
+        let exit = self.graph.outputs.contains(&value).then_some(None);
+        let consumers = self.users[value].iter().copied().map(Some).chain(exit);
+        consumers.map(move |consumer| Edge { value, consumer })
+    }
+
+    pub fn edges(&self) -> impl Iterator<Item = Edge> {
+        let values = self.graph.value_ids().filter(|&value| !self.graph.is_absent(value));
+        values.flat_map(|value| self.edges_of(value))
+    }
+
+    pub fn name(&self, Edge { value, consumer }: Edge) -> EdgeName {
+        let consumer = consumer.map_or(EXIT, |id| self.graph[id].name()).into();
+        EdgeName { tensor: self.graph[value].name.to_string(), consumer }
+    }
+
+    pub fn layer(&self, id: NodeId) -> Option<Layer> {
+        let node = &self.graph[id];
+        let &value = node
+            .inputs
+            .get(1)
+            .filter(|&&it| self.is_f32(it) && self.graph.constant(it).is_some())?;
+        let filter_axis = match &*node.op {
+            "Conv" => 0,
+            "ConvTranspose" if int(node, "group", 1) == 1 => 1,
+            "Gemm" => usize::from(int(node, "transB", 0) == 0),
+            "MatMul" if self.shape(value).len() == 2 => 1,
+            _ => return None,
+        };
+        let weights = Edge { value, consumer: Some(id) };
+        (!self.shape(value).contains(&0)).then_some(Layer { node: id, weights, filter_axis })
+    }
+
+    pub fn layers(&self) -> impl Iterator<Item = Layer> {
+        self.graph.node_ids().filter_map(|id| self.layer(id))
+    }
+
+    /// The multiply-adds of a convolution or a matrix product.
+    pub fn multiply_adds(&self, node: &Node) -> u64 {
+        let size =
+            |value: ValueId, from: usize| self.shape(value).iter().skip(from).product::<usize>();
+        let count = match (&*node.op, &node.inputs[..], &node.outputs[..]) {
+            ("Conv", &[_, w, ..], &[y]) => size(y, 0) * size(w, 1),
+            ("ConvTranspose", &[x, w, ..], _) => size(x, 0) * size(w, 1),
+            ("Gemm", &[a, ..], &[y]) => size(a, 0) * size(y, 1),
+            ("MatMul", &[a, _], &[y]) => size(y, 0) * self.shape(a).last().unwrap_or(&1),
+            _ => 0,
+        };
+        count as u64
+    }
+
+    /// All the multiply-adds, and those whose two operands are dequantised.
+    pub fn work(&self) -> (u64, u64) {
+        let is_dequantised = |&value| {
+            self.graph.producer(value).is_some_and(|id| &*self.graph[id].op == "DequantizeLinear")
+        };
+        let nodes = self.graph.nodes().iter();
+        let integer = nodes.clone().filter(|node| node.inputs.iter().take(2).all(is_dequantised));
+        let count = |node| self.multiply_adds(node);
+        (nodes.map(count).sum(), integer.map(count).sum())
+    }
+}
+
+/// The same graph with these values as its outputs.
+pub fn exposing(graph: &Graph, values: &[ValueId]) -> Graph {
+    let mut exposed = graph.clone();
+    exposed.outputs = values.into();
+    exposed.output_names = values.iter().map(|&value| graph[value].name.clone()).collect();
+    exposed
+}
+
+/// An integer attribute of a node that specialising has accepted.
+pub fn int(node: &Node, name: &str, default: i64) -> i64 {
+    node.attrs.get(name).ok().flatten().unwrap_or(default)
+}
+
+/// Appends one of ONNX's operators, whose node and result are both called `name`.
+pub fn append(
+    graph: &mut Graph,
+    name: &str,
+    op: &str,
+    inputs: &[ValueId],
+    attrs: Attrs,
+) -> ValueId {
+    let result = graph.add_value(name, Type::Unknown);
+    graph.push(Node { attrs, origin: Origin::new(op, name), ..Node::new(op, inputs, [result]) });
+    result
+}
+
+/// A tensor's elements, in one list for each index along `axis`.
+pub fn slices(tensor: &Tensor, axis: usize) -> Result<Vec<Vec<f32>>> {
+    let (count, inner) =
+        (tensor.shape()[axis], tensor.shape()[axis + 1..].iter().product::<usize>());
+    let mut slices = vec![Vec::new(); count];
+    for (index, run) in tensor.to_vec::<f32>()?.chunks(inner.max(1)).enumerate() {
+        slices[index % count].extend_from_slice(run);
+    }
+    Ok(slices)
+}
+
+/// A tensor's elements, each changed by a function of its index along `axis`.
+pub fn map_slices<T>(tensor: &Tensor, axis: usize, change: impl Fn(usize, f32) -> T) -> Vec<T> {
+    let count = tensor.shape().get(axis).copied().unwrap_or(1);
+    let inner: usize = tensor.shape().iter().skip(axis + 1).product();
+    let elements = tenon_ops::elements::<f32>(tensor).into_iter().enumerate();
+    elements.map(|(index, element)| change(index / inner % count, element)).collect()
+}

@@ -1,0 +1,90 @@
+//! What the tools that change a model have in common.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tenon_ir::Graph;
+use tenon_plugin_api::Result;
+
+use super::config::Limits;
+use super::dataset::{Named, Sample};
+use super::model::{Edge, Model};
+use super::score::Score;
+use super::target::Target;
+use crate::plugins::{Registry, Services};
+
+/// A tool first decides, which may take long, and then applies its plan, which does not.
+pub trait Tool: Serialize {
+    /// The name of its table, its plan and its stage.
+    const NAME: &str;
+    /// What its plan says of an edge.
+    type Decision: Serialize + DeserializeOwned;
+
+    /// The plan that the pipeline file names.
+    fn plan(&self) -> Option<&Path>;
+
+    /// Finds what is wrong with its table, before any long work.
+    fn validate(&self, bench: &Bench) -> Result<()>;
+
+    /// Its decisions, and any tensors that they refer to.
+    fn decide(&self, bench: &Bench) -> Result<Decided<Self::Decision>>;
+
+    /// The changed model. Decisions may come from a user, so nothing about them is assumed.
+    fn apply(bench: &Bench, decisions: &[(Edge, Self::Decision)], arrays: &Named) -> Result<Graph>;
+}
+
+pub type Decided<T> = (Vec<(Edge, T)>, Named);
+
+/// What a tool works with.
+pub struct Bench<'a> {
+    pub model: &'a Model,
+    /// The samples that it may learn from. They have golden outputs if it distils or searches.
+    pub samples: &'a [Sample],
+    pub target: &'a Target,
+    pub registry: &'a Registry,
+    pub services: &'a Arc<Services>,
+}
+
+/// Judges the candidates of a search against its budget.
+pub struct Judge<'a> {
+    target: &'a Target,
+    samples: &'a [Sample],
+    budget: Limits,
+    original: Score,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(target: &'a Target, samples: &'a [Sample], budget: Limits) -> Result<Self> {
+        Ok(Self { target, samples, budget, original: Score::of_original(samples)? })
+    }
+
+    pub fn score(&self, candidate: Graph) -> Result<Score> {
+        Score::of(&self.target.session(candidate)?, self.samples)
+    }
+
+    /// Says which limit of the budget a score misses.
+    pub fn allow(&self, score: Score) -> Result<()> {
+        self.budget.hold(score.error, score.accuracy, self.original.accuracy)
+    }
+}
+
+impl Bench<'_> {
+    /// At most `count` samples, spread evenly over the set.
+    pub fn some_samples(&self, count: Option<std::num::NonZero<usize>>) -> Vec<Sample> {
+        let total = self.samples.len();
+        let count = count.map_or(total, usize::from).min(total);
+        (0..count).map(|index| self.samples[index * total / count].clone()).collect()
+    }
+
+    /// Fails if a search has no budget, or one that cannot be judged.
+    pub fn validate_search(&self, budget: Option<Limits>) -> Result<()> {
+        let Some(budget) = budget else { return Ok(()) };
+        tenon_plugin_api::ensure!(
+            budget.is_set(),
+            "`search` needs `max_error` or `max_accuracy_loss`"
+        );
+        budget.validate(!self.samples[0].labels.is_empty())
+    }
+}
