@@ -142,7 +142,7 @@ impl<'a> Checker<'a> {
 
     fn run(&self, case: &Case, opt_level: u8, rules: Vec<Rule>) -> Result<Report, Outcome> {
         let strict = self.settings.strict && !self.backends.is_empty();
-        let policy = Policy { backends: self.backends.clone(), rules, strict };
+        let policy = Policy { backends: self.backends.clone(), rules, strict, ..Policy::default() };
         let instruments = vec![case.counter.clone() as _];
         let passes = PassContext { opt_level, instruments, verify: true, ..PassContext::default() };
         let session =

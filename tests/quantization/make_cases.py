@@ -47,7 +47,7 @@ class Samples(quant.CalibrationDataReader):  # type: ignore[misc]
         return next(self.samples, None)
 
 
-def run(model: onnx.ModelProto, inputs: Tensors) -> Tensors:
+def run(model: onnx.ModelProto, inputs: Tensors, signed: bool = False) -> Tensors:
     options = ort.SessionOptions()
     options.log_severity_level = 3
     # Its fusions change what a QDQ model computes. Integer operators need this level, though, for
@@ -56,7 +56,7 @@ def run(model: onnx.ModelProto, inputs: Tensors) -> Tensors:
     levels = ort.GraphOptimizationLevel
     is_qdq = "Conv" in ops
     options.graph_optimization_level = levels.ORT_DISABLE_ALL if is_qdq else levels.ORT_ENABLE_EXTENDED
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", "0" if signed else "1")
     session = ort.InferenceSession(model.SerializeToString(), options)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, inputs), strict=True))
@@ -101,7 +101,8 @@ def operators(out: Path) -> None:
             closing = [n for n in quantized.graph.node if "y" in n.output]
             if closing[0].op_type == "DequantizeLinear":
                 set_outputs(quantized, [closing[0].input[0]])
-            write(path.parent, quantized, inputs, run(quantized, inputs))
+            signed = activations == quant.QuantType.QInt8
+            write(path.parent, quantized, inputs, run(quantized, inputs, signed))
 
 
 def layers(case: Path, out: Path) -> None:

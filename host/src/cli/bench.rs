@@ -1,15 +1,17 @@
 //! `tenon bench`: times a model.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use tenon::Session;
+use tenon::files::write_atomically;
 use tenon::plugins::{Need, Registry};
-use tenon::tools::{Latency, Profile, measure, profile};
+use tenon::tools::{Latency, Profile, measure, profile, trace};
 
 use crate::Result;
-use crate::options::{Model, Planning};
+use crate::options::{Model, Planning, parse_seconds};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +25,10 @@ pub struct Args {
     /// Also time each kernel, for as long again
     #[arg(long)]
     profile: bool,
+
+    /// Write one run's kernels as a trace for Chrome or Perfetto
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
 
     /// Print JSON
     #[arg(long)]
@@ -45,20 +51,27 @@ struct Results {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let options = self.planning.session_options(registry, Need::Run)?;
         let start = Instant::now();
-        let graph = self.model.open(registry)?;
+        let model = self.model.open(registry)?;
         let opening = start.elapsed();
-        let inputs = self.model.inputs(&graph)?;
+        let inputs = self.model.inputs(&model.graph)?;
+        let (options, services) = self.planning.load(&model, registry, Need::Run)?;
         let start = Instant::now();
-        let session = Session::new(graph, options)?;
+        let session = Session::new(model.graph, options)?;
         session.run(&inputs)?;
         let results = Results {
             version: 1,
             first_result_ms: (opening + start.elapsed()).as_secs_f64() * 1e3,
             latency: measure(&session, &inputs, self.seconds)?,
-            profile: self.profile.then(|| profile(&session, &inputs, self.seconds)).transpose()?,
+            profile: self
+                .profile
+                .then(|| profile(&session, &inputs, services.threads(), self.seconds))
+                .transpose()?,
         };
+        if let Some(path) = &self.trace {
+            let events = trace(&session, &inputs)?;
+            write_atomically(path, |file| Ok(file.write_all(events.as_bytes())?))?;
+        }
         match self.json {
             true => Ok(writeln!(out, "{}", serde_json::to_string_pretty(&results)?)?),
             false => results.print(out),
@@ -72,15 +85,24 @@ impl Results {
         writeln!(out, "median {median_ms:.3} ms over {runs} runs")?;
         writeln!(out, "fastest {min_ms:.3} ms, 90% {p90_ms:.3} ms, 99% {p99_ms:.3} ms")?;
         writeln!(out, "first result after {:.1} ms", self.first_result_ms)?;
-        let Some(Profile { compute_share, mut kernels }) = self.profile else { return Ok(()) };
+        let Some(Profile { compute_share, mut kernels, .. }) = self.profile else { return Ok(()) };
         kernels.sort_by(|a, b| b.ms.total_cmp(&a.ms));
         let width = kernels.iter().map(|row| row.kernel.len()).max().unwrap_or(0);
-        writeln!(out, "\n{:>9} {:>6}  {:10} {:width$}  node", "ms", "share", "backend", "kernel")?;
+        writeln!(
+            out,
+            "\n{:>9} {:>6} {:>7}  {:10} {:width$}  node",
+            "ms", "share", "of peak", "backend", "kernel"
+        )?;
         for row in kernels {
             let (ms, share) = (row.ms, row.share * 100.);
+            let peak = if row.peak_share > 0. {
+                format!("{:.0}%", row.peak_share * 100.)
+            } else {
+                String::new()
+            };
             writeln!(
                 out,
-                "{ms:9.3} {share:5.1}%  {:10} {:width$}  {}",
+                "{ms:9.3} {share:5.1}% {peak:>7}  {:10} {:width$}  {}",
                 row.backend, row.kernel, row.node
             )?;
         }
@@ -90,8 +112,4 @@ impl Results {
             compute_share * 100.
         )?)
     }
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }

@@ -37,7 +37,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let graph = self.model.open(registry)?;
+        let graph = self.model.open(registry)?.graph;
         let inputs = self.model.inputs(&graph)?;
         self.model
             .allow_fixed_inputs(&graph, &specialize(&graph, &order_inputs(&graph, &inputs)?)?)?;

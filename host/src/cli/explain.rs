@@ -1,9 +1,11 @@
 //! `tenon explain`: says where each node goes, and why.
 
 use std::io::Write;
+use std::path::PathBuf;
 
+use tenon::files::write_atomically;
 use tenon::plugins::{Need, Registry};
-use tenon::tools::explain;
+use tenon::tools::{explain, explain_html};
 
 use crate::Result;
 use crate::options::{Model, Planning};
@@ -17,18 +19,29 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
+    /// Draw the graph on a self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
     #[command(flatten)]
     planning: Planning,
 }
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let graph = self.model.open(registry)?;
-        let inputs = self.model.inputs(&graph)?;
-        let report =
-            explain(graph, &inputs, self.planning.session_options(registry, Need::Inspect)?)?;
+        let model = self.model.open(registry)?;
+        let inputs = self.model.inputs(&model.graph)?;
+        let (options, _) = self.planning.load(&model, registry, Need::Inspect)?;
+        let report = explain(model.graph, &inputs, options)?;
+        if let Some(path) = &self.html {
+            let title = self.model.model.file_name().unwrap_or_default().to_string_lossy();
+            let page = explain_html(&report, &title)?;
+            write_atomically(path, |file| Ok(file.write_all(page.as_bytes())?))?;
+        }
         let text = if self.json {
             serde_json::to_string_pretty(&report)? + "\n"
+        } else if self.html.is_some() {
+            report.summary() + "\n"
         } else {
             report.to_string()
         };

@@ -2,6 +2,7 @@
 
 mod author;
 mod bench;
+mod compile;
 mod emit;
 mod explain;
 mod log;
@@ -20,7 +21,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tenon::plugins::{Isolate, Registry, serve_if_child};
 #[cfg(feature = "cpu")]
 use tenon_cpu as _;
@@ -66,6 +67,8 @@ enum Command {
     Opt(opt::Args),
     /// Write a model as a stand-alone source project
     Emit(emit::Args),
+    /// Write a bundle, which opens fast: the model with its placement and packed weights
+    Compile(compile::Args),
     /// Compress and compile a model in stages, each checked against the original
     Pipeline(pipeline::Args),
     /// Show, write, check and install plugins
@@ -73,6 +76,11 @@ enum Command {
     Plugin(plugin::Command),
     /// Install the runtimes that plugins need
     Setup(setup::Args),
+    /// Print the script that completes this command in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Cli {
@@ -91,6 +99,12 @@ impl Cli {
             Command::Verify(args) => args.run(&registry()?, out)?,
             Command::Opt(args) => args.run(&registry()?, out)?,
             Command::Emit(args) => args.run(&registry()?, out)?,
+            Command::Compile(args) => args.run(&registry()?, out)?,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "tenon", &mut script);
+                out.write_all(&script)?;
+            }
             Command::Pipeline(args) => args.run(registry()?, out)?,
             Command::Plugin(command) => command.run(&registry()?, timeout, out)?,
             Command::Setup(args) => args.run(&registry()?, out)?,

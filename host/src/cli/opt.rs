@@ -32,11 +32,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let mut graph = self.model.open(registry)?;
+        let model = self.model.open(registry)?;
+        let (options, _) = self.planning.load(&model, registry, Need::Inspect)?;
+        let mut graph = model.graph;
         if self.model.has_inputs() {
             graph = self.specialize(&graph)?;
         }
-        let options = self.planning.session_options(registry, Need::Inspect)?;
         let (cx, folder) = (&options.passes, &Folder::default());
         match &self.passes {
             None => passes::simplify(&mut graph, cx, folder)?,

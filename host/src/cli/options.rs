@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use tenon::files::{open_model_with, read_npz};
+use tenon::files::{self, read_npz};
 use tenon::partition::{self, Rule};
 use tenon::passes::{self, Instrument, PassContext};
 use tenon::plugins::{Backend, Need, Registry, Services};
@@ -20,7 +20,7 @@ pub type Named = Vec<(String, Tensor)>;
 
 #[derive(clap::Args)]
 pub struct Model {
-    /// An ONNX file or a text graph
+    /// An ONNX file, a text graph or a bundle
     pub model: PathBuf,
 
     /// The inputs, under the model's names; without them, seeded random data is used
@@ -33,8 +33,8 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn open(&self, registry: &Registry) -> Result<Graph> {
-        Ok(open_model_with(&self.model, registry)?)
+    pub fn open(&self, registry: &Registry) -> Result<files::Model> {
+        Ok(files::Model::open(&self.model, registry)?)
     }
 
     /// Whether the user has said anything about the inputs.
@@ -115,6 +115,14 @@ pub struct Planning {
     #[arg(long)]
     strict: bool,
 
+    /// Place nodes by measurement, for at most this long; the result is cached
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "30", value_parser = parse_seconds)]
+    tune: Option<Duration>,
+
+    /// Multiply in this type, on the backends that offer it [default: f32]
+    #[arg(long, value_name = "TYPE", value_parser = ["f32", "tf32", "f16", "bf16"], ignore_case = true)]
+    precision: Option<String>,
+
     #[command(flatten)]
     loading: Loading,
 
@@ -123,16 +131,32 @@ pub struct Planning {
 }
 
 impl Planning {
-    pub fn session_options(&self, registry: &Registry, need: Need) -> Result<SessionOptions> {
-        let choices = Choices {
-            backends: self.backends.clone(),
-            rules: self.place.clone(),
-            strict: self.strict,
-            options: self.loading.option.clone(),
-        };
-        let policy = choices.load(registry, &self.loading.services(), need)?;
-        Ok(SessionOptions { policy, passes: self.passes.context()? })
+    /// The options of a session, and the services that its backends share.
+    pub fn load(
+        &self,
+        model: &files::Model,
+        registry: &Registry,
+        need: Need,
+    ) -> Result<(SessionOptions, Arc<Services>)> {
+        let mut choices = Choices::default();
+        (choices.backends, choices.rules) = (self.backends.clone(), self.place.clone());
+        (choices.strict, choices.options) = (self.strict, self.loading.option.clone());
+        (choices.precision, choices.tune) = (self.precision(), self.tune);
+        let (services, need) =
+            (self.loading.services(), if self.tune.is_some() { Need::Run } else { need });
+        Ok((
+            choices.for_model(model, self.passes.context()?, (registry, &services), need)?,
+            services,
+        ))
     }
+
+    pub fn precision(&self) -> Option<String> {
+        self.precision.as_deref().map(str::to_lowercase)
+    }
+}
+
+pub fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 #[derive(clap::Args)]

@@ -29,12 +29,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let graph = self.model.open(registry)?;
-        let inputs = self.model.inputs(&graph)?;
+        let model = self.model.open(registry)?;
+        let inputs = self.model.inputs(&model.graph)?;
         if !self.model.has_inputs() && !inputs.is_empty() {
             tracing::info!("no --inputs: running on random data");
         }
-        let session = Session::new(graph, self.planning.session_options(registry, Need::Run)?)?;
+        let (options, _) = self.planning.load(&model, registry, Need::Run)?;
+        let session = Session::new(model.graph, options)?;
         let (outputs, report) = session.run_reporting(&inputs)?;
         if let Some(path) = &self.outputs {
             write_npz(path, &outputs)?;

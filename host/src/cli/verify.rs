@@ -29,11 +29,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let graph = self.model.open(registry)?;
-        let inputs = self.model.inputs(&graph)?;
+        let model = self.model.open(registry)?;
+        let inputs = self.model.inputs(&model.graph)?;
         let expected = self.expected.as_ref().map(read_npz).transpose()?;
-        let options = self.planning.session_options(registry, Need::Run)?;
-        let verdict = verify(&graph, &inputs, expected.as_deref(), self.tolerance, options)?;
+        let (options, _) = self.planning.load(&model, registry, Need::Run)?;
+        let verdict = verify(&model.graph, &inputs, expected.as_deref(), self.tolerance, options)?;
         for (name, difference) in &verdict.outputs {
             let judgement = if difference.is_within(self.tolerance) { "right" } else { "WRONG" };
             writeln!(out, "output `{name}`: {judgement}, {difference}")?;

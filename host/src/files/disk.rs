@@ -3,9 +3,10 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 use tenon_plugin_api::{Result, ensure};
 
 /// Why a file could not be read or written.
@@ -30,7 +31,32 @@ pub(crate) fn map_file(path: &Path) -> Result<Bytes> {
     ensure!(fs::metadata(path)?.is_file(), "is not a regular file");
     // SAFETY: the map is read-only. Nothing can stop another process from editing the file in
     // place, which `docs/formats.md` rules out; Tenon's own writes replace a file instead.
-    Ok(Bytes::from_owner(unsafe { Mmap::map(&File::open(path)?) }?))
+    let map = Arc::new(unsafe { Mmap::map(&File::open(path)?) }?);
+    let mut maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
+    maps.retain(|map| map.strong_count() > 0);
+    maps.push(Arc::downgrade(&map));
+    Ok(Bytes::from_owner(Mapped(map)))
+}
+
+static MAPS: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
+
+struct Mapped(Arc<Mmap>);
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Takes the pages of mapped files out of this process's memory. Weights that have been packed are
+/// not read again, and any other page comes back when it is touched.
+#[allow(unsafe_code)]
+pub(crate) fn release_mapped_pages() {
+    for map in MAPS.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade)
+    {
+        // SAFETY: the map is a read-only view of a file, so its contents stay the same.
+        unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) }.ok();
+    }
 }
 
 /// Makes a folder if need be, and waits until no other process has it locked. The lock lasts as

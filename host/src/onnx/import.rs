@@ -13,7 +13,7 @@ use super::functions::{Functions, Survey, qualified_name};
 use super::scope::{Argument, Level, Levels, Place, Scope};
 use super::support::{CONTROL_FLOW, is_built_in};
 use super::{Catalog, NoPlugins, attributes, bind, order, proto, tensors, types};
-use crate::files::{FileError, in_file, map_file};
+use crate::files::{FileError, in_file, is_bundle, map_file};
 
 /// Protocol Buffers' own limit on a message. Larger models keep their weights in external data.
 pub(super) const MAX_FILE_BYTES: usize = i32::MAX as usize;
@@ -48,10 +48,10 @@ pub(crate) fn import_file(
     Ok(graph)
 }
 
-/// The files that hold a model's external data, relative to its folder. A text graph has none.
+/// The files that hold a model's external data, relative to its folder. Only ONNX has any.
 pub(crate) fn external_files(path: &Path, catalog: &dyn Catalog) -> Result<Vec<String>> {
     match map_file(path)? {
-        bytes if tenon_ir::text::is_text(&bytes) => Ok(Vec::new()),
+        bytes if tenon_ir::text::is_text(&bytes) || is_bundle(&bytes) => Ok(Vec::new()),
         bytes => Ok(import_unbound(bytes, Some(path), catalog)?.1),
     }
 }

@@ -122,7 +122,7 @@ fn all_unsupported_operators_are_listed_at_once() {
     assert_eq!(
         refusal(model(graph("", nodes, "b"), [called, uncalled])),
         "these operators are not supported:\n  Odd (opset 21) at `d`, `c`\n  \
-         g::Even (no opset imported) at `e`"
+         g::Even (no opset imported) at `e`\nno plugin folder was searched"
     );
 }
 

@@ -43,7 +43,7 @@ impl Planner<'_> {
             return Ok(());
         }
         let answers = self.annotate(graph, &view(graph)?, pins, self.match_patterns(graph)?)?;
-        let places = places(&cover(graph, &answers.candidates, pins));
+        let places = places(&cover(graph, &answers.candidates, pins, self.policy));
         let old_pins = std::mem::take(pins);
         let mut earlier = std::mem::take(obstacles);
         let ids = graph.node_ids();
@@ -51,8 +51,10 @@ impl Planner<'_> {
         let mut inliner = Inliner::new(graph);
         for (id, node) in ids.zip(nodes) {
             let mut pin = old_pins[id].clone();
+            let is_settled = self.policy.preference(&node) == Some(places[id]);
             let is_open = |&target: &Target| {
                 target < places[id]
+                    && !is_settled
                     && old_pins[id].as_ref().is_none_or(|pin| {
                         pin.target == target && matches!(pin.cause, Cause::Rule(_))
                     })

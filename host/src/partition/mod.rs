@@ -36,15 +36,17 @@ mod policy;
 mod report;
 mod rule;
 mod show;
+mod tuned;
 
 pub use abi::to_abi;
 pub use annotate::Declined;
 pub use bans::Bans;
 pub use error::Error;
 pub use planner::{PASSES, Partitioned, as_one_region, partition, run_passes};
-pub use policy::Policy;
+pub use policy::{Policy, Tuning};
 pub use report::{LayoutCopy, RegionReport, Report, TensorReport};
 pub use rule::Rule;
+pub use tuned::{Measurement, Tuned};
 
 pub use crate::plugins::REFERENCE;
 

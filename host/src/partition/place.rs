@@ -1,4 +1,5 @@
-//! `place` chooses a cover of the graph from the candidates: by pins, then priority, then size.
+//! `place` chooses a cover of the graph from the candidates: by pins, then measurements, then
+//! priority, then size.
 
 use std::cmp::Reverse;
 
@@ -9,18 +10,26 @@ use super::flatten::{Cause, Pin, Pins};
 use super::patterns::Unit;
 use super::planner::Planner;
 use super::policy::Target;
-use super::{Error, Result};
+use super::{Error, Policy, Result};
 
 /// Units that hold each node once, in an order that can be run. A node that no candidate covers
 /// goes to `reference`, even if it is pinned elsewhere.
-pub(super) fn cover(graph: &Graph, candidates: &[Unit], pins: &Pins) -> Vec<Unit> {
+pub(super) fn cover(graph: &Graph, candidates: &[Unit], pins: &Pins, policy: &Policy) -> Vec<Unit> {
     let pinned = |unit: &Unit, wanted: fn(Target, Target) -> bool| {
         let mut pins = unit.nodes.iter().filter_map(|&id| pins[id].as_ref());
         pins.any(|pin| wanted(pin.target, unit.target))
     };
     let mut ranked: Vec<_> = candidates.iter().filter(|it| !pinned(it, |a, b| a != b)).collect();
     ranked.sort_by_cached_key(|unit| {
-        (!pinned(unit, |a, b| a == b), unit.target, Reverse(unit.nodes.len()), unit.root())
+        let mut preferences = unit.nodes.iter().filter_map(|&id| policy.preference(&graph[id]));
+        let is_unwanted = preferences.any(|target| target != unit.target);
+        (
+            !pinned(unit, |a, b| a == b),
+            is_unwanted,
+            unit.target,
+            Reverse(unit.nodes.len()),
+            unit.root(),
+        )
     });
     let mut taken = Table::<NodeId, bool>::default();
     let mut units = Vec::new();
@@ -53,7 +62,7 @@ impl Planner<'_> {
         annotations: &Annotations,
         pins: &Pins,
     ) -> Result<Vec<Unit>> {
-        let units = cover(graph, &annotations.candidates, pins);
+        let units = cover(graph, &annotations.candidates, pins, self.policy);
         let mut fallbacks = Vec::new();
         for id in units.iter().filter(|unit| unit.target == Target::REFERENCE).map(Unit::root) {
             match &pins[id] {

@@ -55,7 +55,7 @@ pub fn partition(
 
 /// Gives a whole graph to one backend, as one region even if its parts are not connected.
 pub fn as_one_region(mut graph: Graph, backend: &Backend, cx: &PassContext) -> Result<Graph> {
-    let policy = &Policy { backends: vec![backend.clone()], rules: Vec::new(), strict: true };
+    let policy = &Policy { backends: vec![backend.clone()], strict: true, ..Policy::default() };
     let planner = Planner { policy, bans: &Bans::default(), cx, one_region: true };
     match planner.run(&mut graph, "partition") {
         Err(Error::Strict(nodes)) => Err(Error::NotWhole { backend: backend.name().into(), nodes }),

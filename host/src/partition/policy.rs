@@ -1,5 +1,9 @@
 //! What the user asks of a placement.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
 use tenon_ir::Node;
 
 use super::{Error, REFERENCE, Result, Rule};
@@ -14,6 +18,20 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     /// Whether falling back to `reference` is an error.
     pub strict: bool,
+    /// The backend that measuring has chosen for each of the model's nodes, by their names. It
+    /// outranks priority, and gives way to rules and to a backend that declines.
+    pub preferences: BTreeMap<String, String>,
+    /// Whether a session measures to find such preferences for each plan.
+    pub tuning: Option<Tuning>,
+}
+
+/// How a session places nodes by measurement.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    /// How long it may measure for, over all its plans.
+    pub budget: Duration,
+    /// The folder in which it keeps its findings.
+    pub cache: Option<PathBuf>,
 }
 
 /// A backend of a [`Policy`], or `reference`. A smaller one has the higher priority.
@@ -48,6 +66,11 @@ impl Policy {
     pub(super) fn rule_for(&self, node: &Node) -> Option<(usize, Target)> {
         let index = self.rules.iter().rposition(|rule| rule.matches_node(node))?;
         Some((index, self.target(self.rules[index].backend())?))
+    }
+
+    /// Where measuring has put a node.
+    pub(super) fn preference(&self, node: &Node) -> Option<Target> {
+        self.target(self.preferences.get(node.name())?)
     }
 
     /// Fails if a rule names a backend that is not in use.

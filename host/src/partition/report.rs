@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
-use tenon_ir::{Graph, Inliner, Layout, Node, ValueId};
+use tenon_ir::{Graph, Inliner, Layout, Node, Table, ValueId};
 use tenon_plugin_api::ops::Reorder;
 
 use super::axes::Axes;
-use super::{Declined, Partitioned};
+use super::{Declined, Partitioned, Tuned};
 use crate::passes::Note;
 
 /// The version of the report's JSON.
@@ -28,6 +28,8 @@ pub struct Report {
     pub copies: Vec<LayoutCopy>,
     /// Why passes left nodes as they were, such as a quantised subgraph that stays in float.
     pub notes: Vec<Note>,
+    /// The measurements behind each plan that was tuned.
+    pub tuning: Vec<Tuned>,
 }
 
 /// One region.
@@ -41,6 +43,10 @@ pub struct RegionReport {
     pub ops: Vec<String>,
     /// The model's name for each of those nodes.
     pub nodes: Vec<String>,
+    /// The first result of each of those nodes.
+    pub results: Vec<TensorReport>,
+    /// For each of those nodes, the ones that it reads from, counted through all the regions.
+    pub producers: Vec<Vec<usize>>,
     /// The `backend.pattern` of each match.
     pub patterns: Vec<String>,
     /// The tensors that it is given.
@@ -78,8 +84,8 @@ pub struct LayoutCopy {
 
 impl Default for Report {
     fn default() -> Self {
-        let (regions, declined, layouts, copies, notes) = Default::default();
-        Self { version: VERSION, regions, declined, layouts, copies, notes }
+        let (regions, declined, layouts, copies, notes, tuning) = Default::default();
+        Self { version: VERSION, regions, declined, layouts, copies, notes, tuning }
     }
 }
 
@@ -89,12 +95,23 @@ impl Report {
         let (flat, lens) = flatten(&partitioned.graph);
         let names = Names { graph: &flat, axes: Axes::label(&flat) };
         let mut report = Self { declined: partitioned.declined.clone(), ..Self::default() };
-        let mut rest = flat.nodes();
+        let (mut rest, mut sources, mut count) =
+            (flat.nodes(), Table::<_, Option<usize>>::default(), 0);
         for (id, (region, len)) in partitioned.graph.nodes().iter().zip(lens).enumerate() {
             let members = rest.split_off(..len).expect("the lengths add up");
             let (copies, nodes): (Vec<_>, _) = members.iter().partition(|it| it.is::<Reorder>());
             report.copies.extend(copies.into_iter().map(|copy| names.copy(id, copy)));
-            report.regions.push(names.region(id, region, &nodes));
+            let mut producers = Vec::new();
+            for node in members {
+                if node.is::<Reorder>() {
+                    sources[node.outputs[0]] = sources[node.inputs[0]];
+                    continue;
+                }
+                producers.push(node.inputs.iter().filter_map(|&input| sources[input]).collect());
+                node.outputs.iter().for_each(|&output| sources[output] = Some(count));
+                count += 1;
+            }
+            report.regions.push(RegionReport { producers, ..names.region(id, region, &nodes) });
         }
         let laid_out = flat.value_ids().filter(|&value| !flat[value].layout.is_plain());
         report.layouts = laid_out.map(|value| names.tensor(value, &flat[value].layout)).collect();
@@ -105,12 +122,20 @@ impl Report {
     pub fn append(&mut self, mut later: Self) {
         let offset = self.regions.len();
         later.regions.iter_mut().for_each(|region| region.id += offset);
+        let nodes: usize = self.regions.iter().map(|region| region.nodes.len()).sum();
+        later
+            .regions
+            .iter_mut()
+            .flat_map(|it| &mut it.producers)
+            .flatten()
+            .for_each(|index| *index += nodes);
         later.copies.iter_mut().for_each(|copy| copy.region += offset);
         self.regions.append(&mut later.regions);
         self.declined.append(&mut later.declined);
         self.layouts.append(&mut later.layouts);
         self.copies.append(&mut later.copies);
         self.notes.append(&mut later.notes);
+        self.tuning.append(&mut later.tuning);
     }
 
     /// One line for each backend that has nodes, with no line break at the end.
@@ -160,7 +185,7 @@ impl fmt::Display for Report {
         for Note { pass, node, op, reason } in &self.notes {
             writeln!(f, "  {op} `{node}` is left by {pass}: {reason}")?;
         }
-        Ok(())
+        self.tuning.iter().try_for_each(|tuned| tuned.fmt(f))
     }
 }
 
@@ -202,6 +227,11 @@ impl Names<'_> {
             backend: region.region_backend().unwrap_or_default(),
             ops: nodes.iter().map(|node| node.op.to_string()).collect(),
             nodes: nodes.iter().map(|node| node.name().into()).collect(),
+            results: nodes
+                .iter()
+                .map(|it| self.tensor(it.outputs[0], &self.graph[it.outputs[0]].layout))
+                .collect(),
+            producers: Vec::new(),
             patterns: body.nodes().iter().filter_map(Node::composite_name).collect(),
             inputs: boundary(&region.inputs, &body.inputs),
             outputs: boundary(&region.outputs, &body.outputs),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tenon_ir::{Node, Origin};
+use tenon_ir::{Graph, Node, Origin};
 use wildmatch::WildMatch;
 
 use super::Error;
@@ -35,6 +35,11 @@ impl Rule {
             Selector::Names(glob) if origin.names.is_empty() => glob.matches(""),
             Selector::Names(glob) => origin.names.iter().any(|name| glob.matches(name)),
         }
+    }
+
+    /// Whether it selects any node of a graph or of its bodies.
+    pub(crate) fn matches_graph(&self, graph: &Graph) -> bool {
+        graph.with_bodies().flat_map(Graph::nodes).any(|node| self.matches_node(node))
     }
 
     /// Whether it selects a node, by its origin or by the core operator that it now is.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use tenon_ir::{Graph, Origin};
+use tenon_ir::Graph;
 use tenon_plugin_api::{Result, ensure};
 
 use super::config::{Backends, Config, Limits, ToolName};
@@ -16,7 +16,7 @@ use super::tool::{Bench, Tool};
 use super::workspace::{Key, Workspace};
 use crate::files::open_model_with;
 use crate::onnx;
-use crate::passes::{Folder, Instrument, PassContext, simplify, specialize};
+use crate::passes::{Folder, PassContext, simplify, specialize};
 use crate::plugins::{
     Home, Manifest, Need, Operator, Plugin, REFERENCE, Registry, Services, Source,
 };
@@ -200,20 +200,9 @@ impl Job {
             }
         }
         if !self.order.is_empty() {
-            let cx =
-                PassContext { instruments: vec![Arc::new(KeepQuantised)], ..Default::default() };
-            simplify(&mut graph, &cx, &Folder::default())?;
+            simplify(&mut graph, &PassContext::default(), &Folder::default())?;
         }
         Ok(graph)
-    }
-}
-
-/// Stops a model's quantised weights from being folded into floats.
-struct KeepQuantised;
-
-impl Instrument for KeepQuantised {
-    fn allow_rewrite(&self, _: &str, node: &Origin) -> bool {
-        &*node.op != "DequantizeLinear"
     }
 }
 

@@ -6,8 +6,9 @@ use tenon_plugin_api::{Result, bail, ensure};
 
 use super::config::Limits;
 use super::dataset::Sample;
+use crate::runtime::Progress;
 use crate::runtime::Session;
-use crate::tools::{Difference, Progress, compare};
+use crate::tools::{Difference, compare};
 
 /// How a model does on some samples.
 #[derive(Clone, Copy, Debug, Default)]

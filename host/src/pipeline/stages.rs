@@ -21,7 +21,8 @@ use super::{Failure, Figures, Report, Stage, Status, export};
 use crate::files::{open_model_with, read_npz, write_npz};
 use crate::onnx;
 use crate::plugins::Registry;
-use crate::tools::{Difference, Progress, measure};
+use crate::runtime::Progress;
+use crate::tools::{Difference, measure};
 
 const MODEL: &str = "model.onnx";
 /// How long each stage is timed for.

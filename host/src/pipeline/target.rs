@@ -38,6 +38,7 @@ impl Target {
             rules: table.place.iter().map(|rule| rule.parse()).collect::<Result<_, _>>()?,
             strict: table.strict,
             options: table.options.clone(),
+            ..Choices::default()
         };
         let policy = choices.load(registry, services, need)?;
         let mut key = Key::of_bytes(&[]).and((table, services.threads()));

@@ -18,6 +18,8 @@ struct Instance {
     name: String,
     table: abi::Backend,
     placement: Placement,
+    build: String,
+    threads: usize,
 }
 
 /// Calls a function of the backend's table.
@@ -31,7 +33,27 @@ macro_rules! call {
 
 impl Backend {
     pub(super) fn new(name: &str, table: abi::Backend, placement: Placement) -> Self {
-        Self(Arc::new(Instance { name: name.into(), table, placement }))
+        Self::described(name, table, placement, String::new(), 1)
+    }
+
+    pub(super) fn described(
+        name: &str,
+        table: abi::Backend,
+        placement: Placement,
+        build: String,
+        threads: usize,
+    ) -> Self {
+        Self(Arc::new(Instance { name: name.into(), table, placement, build, threads }))
+    }
+
+    /// Its version and its options. With the processor, they decide how it packs weights.
+    pub(crate) fn build(&self) -> &str {
+        &self.0.build
+    }
+
+    /// How many threads it computes on.
+    pub(crate) fn threads(&self) -> usize {
+        self.0.threads
     }
 
     /// A backend that is part of this program, behind the same interface as a loaded one.

@@ -5,21 +5,48 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tenon_plugin_api::Result;
+use tenon_plugin_api::abi::Blob;
 use tenon_plugin_api::memory::Buffer;
+
+use crate::files::{Packed, release_mapped_pages};
 
 /// A plugin's name, its own key, and the size in bytes.
 type Key = (String, Vec<u8>, usize);
+
+/// After this many bytes have been packed, the model's own copy of them is let go.
+const RELEASE_BYTES: usize = 4 << 20;
 
 /// Locked while its weights are packed, so that only those who want the same weights wait.
 type Slot = Arc<Mutex<Weak<Buffer>>>;
 
 #[derive(Default)]
-pub(super) struct PackedCache {
+pub(crate) struct PackedCache {
     slots: Mutex<HashMap<Key, Slot>>,
+    /// What a bundle came with. It is mapped, so holding it costs nothing.
+    stored: Mutex<HashMap<Key, Blob>>,
     fills: AtomicUsize,
+    filled_bytes: AtomicUsize,
 }
 
 impl PackedCache {
+    /// Offers weights that were packed earlier.
+    pub fn store(&self, Packed { backend, key, bytes }: Packed) {
+        let mut stored = self.stored.lock().unwrap_or_else(PoisonError::into_inner);
+        stored.insert((backend, key, bytes.len()), bytes);
+    }
+
+    /// All that somebody holds, in an order that depends only on the keys.
+    pub fn held(&self) -> Vec<Packed> {
+        let slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
+        let held = slots.iter().filter_map(|((backend, key, _), slot)| {
+            let bytes = Blob::shared(slot.lock().ok()?.upgrade()?);
+            Some(Packed { backend: backend.clone(), key: key.clone(), bytes })
+        });
+        let mut held: Vec<_> = held.collect();
+        held.sort_by(|a, b| (&a.backend, &a.key).cmp(&(&b.backend, &b.key)));
+        held
+    }
+
     /// The weights that somebody still holds for this key, or else what `fill` writes.
     pub fn get_or_fill(
         &self,
@@ -27,18 +54,27 @@ impl PackedCache {
         key: &[u8],
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
-    ) -> Result<Arc<Buffer>> {
-        let slot = self.slot((plugin.into(), key.into(), len));
+    ) -> Result<Blob> {
+        let key = (plugin.into(), key.into(), len);
+        if let Some(stored) = self.stored.lock().unwrap_or_else(PoisonError::into_inner).get(&key) {
+            return Ok(stored.clone());
+        }
+        let slot = self.slot(key);
         let mut held = slot.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(buffer) = held.upgrade() {
-            return Ok(buffer);
+            return Ok(Blob::shared(buffer));
         }
         let mut buffer = Buffer::zeroed(len)?;
         fill(&mut buffer)?;
         self.fills.fetch_add(1, Ordering::Relaxed);
+        if self.filled_bytes.fetch_add(len, Ordering::Relaxed) % RELEASE_BYTES + len
+            >= RELEASE_BYTES
+        {
+            release_mapped_pages();
+        }
         let buffer = Arc::new(buffer);
         *held = Arc::downgrade(&buffer);
-        Ok(buffer)
+        Ok(Blob::shared(buffer))
     }
 
     /// How many times weights have been packed.
@@ -66,7 +102,7 @@ mod tests {
 
     use super::*;
 
-    fn pack(cache: &PackedCache, plugin: &str, key: &[u8], byte: u8) -> Arc<Buffer> {
+    fn pack(cache: &PackedCache, plugin: &str, key: &[u8], byte: u8) -> Blob {
         let fill = |bytes: &mut [u8]| {
             bytes.fill(byte);
             Ok(())

@@ -180,12 +180,16 @@ impl Plugin {
         if manifest.plugin.kind != Kind::Backend {
             return Err(self.cannot_load("it is not a backend"));
         }
-        let table = self.instantiate(&self.config(manifest, chosen), services)?;
+        let config = self.config(manifest, chosen);
+        let table = self.instantiate(&config, services)?;
+        let options: String =
+            config.options.iter().map(|it| format!(" {}={}", it.0, it.1)).collect();
+        let build = format!("{}{options}", manifest.plugin.version);
         let mut placement = manifest.backend.clone();
         if self.isolate.is_some_and(|isolate| isolate.watch_memory) {
             placement.min_region_work = 0;
         }
-        let backend = Backend::new(&self.name, table, placement);
+        let backend = Backend::described(&self.name, table, placement, build, services.threads());
         if need == Need::Run {
             backend.probe().map_err(|error| self.with_setup_hint(manifest, error))?;
         }

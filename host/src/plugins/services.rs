@@ -15,7 +15,7 @@ use super::pool::Pool;
 /// The thread pool, the log and the cache of packed weights that a session's backends share.
 pub struct Services {
     pool: Pool,
-    packed: PackedCache,
+    pub(crate) packed: PackedCache,
 }
 
 impl Services {
@@ -120,7 +120,7 @@ unsafe extern "C" fn packed(
     let Loan { services, plugin } = unsafe { this.get::<Loan>() };
     // SAFETY: the function and its data are from one `Fill`, and the cache calls it at most once.
     let fill = |bytes: &mut [u8]| abi::result(unsafe { (fill.call)(fill.data, bytes.into()) });
-    abi::guard(|| services.packed.get_or_fill(plugin, &key, len, fill).map(Blob::shared))
+    abi::guard(|| services.packed.get_or_fill(plugin, &key, len, fill))
 }
 
 /// The host offers no extensions.

@@ -23,8 +23,8 @@ pub trait Engine {
     /// What simplifies the stages, and knows the user's wishes.
     fn planner(&self) -> &Planner;
 
-    /// Plans a simplified stage.
-    fn plan(&self, graph: Graph) -> Result<Self::Plan>;
+    /// Plans a simplified stage, which is about to run on `inputs`.
+    fn plan(&self, graph: Graph, inputs: &[Tensor]) -> Result<Self::Plan>;
 
     /// Computes a stage's outputs.
     fn run(&self, plan: &Self::Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
@@ -146,8 +146,8 @@ impl<P> Program<P> {
             next_stage(&self.graph, &self.last_uses, scope, start)?;
         let graph = engine.planner().simplify(graph)?;
         let constant = graph.outputs.iter().map(|&v| graph.constant(v).is_some()).collect();
-        let plan = (end > start).then(|| engine.plan(graph)).transpose()?;
         let inputs = signature.inputs(scope).expect("a stage fits the scope that it was made for");
+        let plan = (end > start).then(|| engine.plan(graph, &inputs)).transpose()?;
         kept.push_front(Arc::new(Planned { plan, constant, end, signature, writes }));
         kept.truncate(PLANS_KEPT);
         Ok((kept[0].clone(), inputs))

@@ -208,6 +208,8 @@ impl Memory {
             node: kernel.node.into(),
             computes: kernel.kind == KernelKind::COMPUTE,
             time: Duration::from_nanos(kernel.nanoseconds),
+            operations: 0,
+            is_integer: false,
         }));
         Ok(())
     }

@@ -50,11 +50,12 @@ impl Planner {
     }
 
     /// Partitions and compiles a simplified graph. When a backend fails to compile a region, it
-    /// is banned from those nodes and the graph is partitioned again.
-    pub fn compile(&self, graph: &Graph) -> Result<(Plan, Partitioned)> {
+    /// is banned from those nodes and the graph is partitioned again. `policy` has the planner's own
+    /// backends.
+    pub fn compile(&self, graph: &Graph, policy: &Policy) -> Result<(Plan, Partitioned)> {
         let mut bans = Bans::default();
         loop {
-            let partitioned = partition(graph.clone(), &self.policy, &bans, &self.passes)?;
+            let partitioned = partition(graph.clone(), policy, &bans, &self.passes)?;
             let (mut executables, mut failed) = (Vec::new(), false);
             for region in partitioned.graph.nodes() {
                 match self.compile_region(region) {
@@ -109,8 +110,7 @@ impl Planner {
 
     fn note_matches(&self, graph: &Graph) {
         for (rule, matched) in self.policy.rules.iter().zip(&self.matched) {
-            let mut nodes = graph.with_bodies().flat_map(Graph::nodes);
-            if !matched.load(Ordering::Relaxed) && nodes.any(|node| rule.matches_node(node)) {
+            if !matched.load(Ordering::Relaxed) && rule.matches_graph(graph) {
                 matched.store(true, Ordering::Relaxed);
             }
         }

@@ -43,6 +43,8 @@ impl Reports {
             backend: REFERENCE.into(),
             ops: vec![node.op.to_string()],
             nodes: vec![node.name().into()],
+            results: Vec::new(),
+            producers: vec![Vec::new()],
             patterns: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use tenon_ir::{Graph, Node, Origin, Tensor, Type};
 
+use super::tune::Tuner;
+use super::work::Work;
 use super::{Engine, Plan, Planner, Program, Reports, Result, order_inputs};
 use crate::files::open_model;
 use crate::partition::{Policy, Report};
@@ -24,6 +26,7 @@ pub struct SessionOptions {
 
 /// The time that one kernel took in one run.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Timing {
     /// The backend that ran it.
     pub backend: String,
@@ -35,12 +38,24 @@ pub struct Timing {
     pub computes: bool,
     /// How long it took.
     pub time: Duration,
+    /// The multiplications and additions of the products that it computes, done directly.
+    pub operations: u64,
+    /// Whether those are on 8-bit integers.
+    pub is_integer: bool,
 }
 
 impl Timing {
     pub(super) fn of_node(backend: &str, origin: &Origin, time: Duration) -> Self {
         let (kernel, node) = (origin.op.to_string(), origin.name().into());
-        Self { backend: backend.into(), kernel, node, computes: true, time }
+        Self {
+            backend: backend.into(),
+            kernel,
+            node,
+            computes: true,
+            time,
+            operations: 0,
+            is_integer: false,
+        }
     }
 }
 
@@ -49,11 +64,13 @@ impl Timing {
 pub struct Session {
     program: Program<Compiled>,
     planner: Planner,
+    tuner: Tuner,
 }
 
 struct Compiled {
     plan: Plan,
     report: Arc<Report>,
+    work: Work,
 }
 
 /// Tensors under a model's own names.
@@ -68,7 +85,8 @@ impl Session {
     /// Takes a graph of either form.
     pub fn new(mut graph: Graph, options: SessionOptions) -> Result<Self> {
         tenon_ops::infer_types(&mut graph)?;
-        Ok(Self { planner: Planner::new(&graph, options), program: Program::new(graph) })
+        let planner = Planner::new(&graph, options);
+        Ok(Self { planner, tuner: Tuner::default(), program: Program::new(graph) })
     }
 
     /// The name and declared type of each input.
@@ -111,13 +129,14 @@ impl Session {
 /// One run of a session, and what it is asked to record.
 struct Runner<'a> {
     planner: &'a Planner,
+    tuner: &'a Tuner,
     timings: Option<RefCell<Vec<Timing>>>,
     reports: Option<RefCell<Reports>>,
 }
 
 impl<'a> Runner<'a> {
     fn new(session: &'a Session) -> Self {
-        Self { planner: &session.planner, timings: None, reports: None }
+        Self { planner: &session.planner, tuner: &session.tuner, timings: None, reports: None }
     }
 }
 
@@ -128,16 +147,21 @@ impl Engine for Runner<'_> {
         self.planner
     }
 
-    fn plan(&self, graph: Graph) -> Result<Compiled> {
-        let (plan, partitioned) = self.planner.compile(&graph)?;
-        Ok(Compiled { plan, report: Arc::new(Report::of(&partitioned)) })
+    fn plan(&self, graph: Graph, inputs: &[Tensor]) -> Result<Compiled> {
+        let (plan, report) = self.tuner.compile(self.planner, &graph, inputs)?;
+        Ok(Compiled { plan, report: Arc::new(report), work: Work::of(&graph) })
     }
 
     fn run(&self, compiled: &Compiled, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         if let Some(reports) = &self.reports {
             reports.borrow_mut().add_stage(&compiled.report);
         }
-        compiled.plan.run(inputs, self.timings.as_ref().map(RefCell::borrow_mut).as_deref_mut())
+        let Some(all) = &self.timings else { return compiled.plan.run(inputs, None) };
+        let mut timings = Vec::new();
+        let outputs = compiled.plan.run(inputs, Some(&mut timings))?;
+        compiled.work.attribute(&mut timings);
+        all.borrow_mut().append(&mut timings);
+        Ok(outputs)
     }
 
     fn run_alone<T>(&self, node: &Node, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -6,11 +6,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tenon_ir::{Graph, Node, Tensor};
 use tenon_ops::evaluate_graph;
 
+use super::page;
 use crate::partition::Report;
 use crate::passes::{self, Instrument, Note, specialize};
-use crate::runtime::{Engine, Planner, Program, Reports, Result, SessionOptions, order_inputs};
+use crate::runtime::{
+    Engine, Planner, Program, Reports, Result, Session, SessionOptions, order_inputs,
+};
 
-/// The placement of a model for these inputs. No backend needs its runtime for this.
+/// The placement of a model for these inputs. No backend needs its runtime for this, unless the
+/// policy asks for tuning.
 ///
 /// A model with data-dependent shapes or loops is run on `reference` to learn its stages, and the
 /// report covers the path that this run takes.
@@ -19,11 +23,24 @@ pub fn explain(
     inputs: &[(String, Tensor)],
     mut options: SessionOptions,
 ) -> Result<Report> {
-    let inputs = order_inputs(&model, inputs)?;
     let notes = Arc::new(Notes::default());
     options.passes.instruments.push(notes.clone());
+    let mut report = match options.policy.tuning {
+        Some(_) => Session::new(model, options)?.run_reporting(inputs)?.1,
+        None => place(order_inputs(&model, inputs)?, model, options)?,
+    };
+    report.notes = std::mem::take(&mut notes.0.lock().unwrap_or_else(PoisonError::into_inner));
+    Ok(report)
+}
+
+/// A report as one self-contained page, which draws the graph.
+pub fn explain_html(report: &Report, title: &str) -> Result<String> {
+    Ok(page(include_str!("../../templates/explain.html"), &(title, report))?)
+}
+
+fn place(inputs: Vec<Tensor>, model: Graph, options: SessionOptions) -> Result<Report> {
     let planner = Planner::new(&model, options);
-    let mut report = match specialize(&model, &inputs) {
+    let report = match specialize(&model, &inputs) {
         Err(passes::Error::DataDependent(_)) => {
             let explainer = Explainer { planner: &planner, reports: RefCell::default() };
             Program::new(model).run_model(&explainer, &inputs)?;
@@ -32,7 +49,6 @@ pub fn explain(
         graph => Report::of(&planner.partition(planner.simplify(graph?)?)?),
     };
     planner.check_rules()?;
-    report.notes = std::mem::take(&mut notes.0.lock().unwrap_or_else(PoisonError::into_inner));
     Ok(report)
 }
 
@@ -58,7 +74,7 @@ impl Engine for Explainer<'_> {
         self.planner
     }
 
-    fn plan(&self, graph: Graph) -> Result<Graph> {
+    fn plan(&self, graph: Graph, _: &[Tensor]) -> Result<Graph> {
         let report = Report::of(&self.planner.partition(graph.clone())?);
         self.reports.borrow_mut().add_stage(&Arc::new(report));
         Ok(graph)

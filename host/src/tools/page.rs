@@ -4,15 +4,13 @@ use serde::Serialize;
 use tenon_plugin_api::Result;
 
 const STYLE: &str = include_str!("../../templates/page.css");
+const HELPERS: &str = include_str!("../../templates/page.js");
 
 /// A page with the shared style, and with `data` as the JSON that its script reads. The scripts put
 /// every name into the page as text.
 pub(crate) fn page(template: &str, data: &impl Serialize) -> Result<String> {
     // No text may end the element that holds the data.
     let json = serde_json::to_string(data)?.replace('<', "\\u003c");
-    Ok(template.replacen("/* style */", STYLE, 1).replacen(
-        "\"data\": here",
-        &format!("\"data\": {json}"),
-        1,
-    ))
+    let template = template.replacen("/* style */", STYLE, 1).replacen("/* helpers */", HELPERS, 1);
+    Ok(template.replacen("\"data\": here", &format!("\"data\": {json}"), 1))
 }

@@ -18,13 +18,14 @@ use std::sync::{Arc, OnceLock};
 use tenon_plugin_api::sdk::{
     Backend, Compiled, Config, Group, Host, Layouts, Pattern, Project, Region,
 };
-use tenon_plugin_api::{Result, export_backend};
+use tenon_plugin_api::{Result, ensure, export_backend};
 
 use crate::lower::Lowerer;
 use crate::onednn::Engine;
 
 struct Dnnl {
     lowerer: Lowerer,
+    bf16: bool,
     host: Host,
     runtime_dir: PathBuf,
     engine: OnceLock<Result<Arc<Engine>>>,
@@ -34,6 +35,7 @@ impl Dnnl {
     fn new(config: Config, host: Host) -> Result<Self> {
         Ok(Self {
             lowerer: Lowerer::new(config.option("finite_math")?),
+            bf16: config.option::<String>("precision")? == "bf16",
             host,
             runtime_dir: config.runtime_dir().into(),
             engine: OnceLock::new(),
@@ -60,17 +62,20 @@ impl Backend for Dnnl {
     }
 
     fn emit(&self, region: Region) -> Result<Project> {
-        emit::emit(region, &self.lowerer.lower(region, true)?, &self.runtime_dir)
+        ensure!(!self.bf16, "an emitted project computes in f32");
+        emit::emit(region, &self.lowerer.lower(region, true, false)?, &self.runtime_dir)
     }
 
     fn compile(&self, region: Region) -> Result<Compiled> {
         let engine = self.engine()?;
-        let program = self.lowerer.lower(region, engine.has_vnni())?;
+        let program = self.lowerer.lower(region, engine.has_vnni(), self.bf16)?;
         compile::compile(program, engine).map(Compiled::new)
     }
 
     fn probe(&self) -> Result<()> {
-        self.engine().map(drop)
+        let engine = self.engine()?;
+        ensure!(!self.bf16 || engine.has_bf16(), "oneDNN needs AVX-512 for bf16");
+        Ok(())
     }
 }
 

@@ -30,7 +30,7 @@ fn ask(case: &Path, backends: &[Backend]) -> Option<(String, Vec<bool>)> {
     let [node] = model.nodes() else { return None };
     let inputs = read_npz(case.join("inputs.npz")).unwrap();
     let takes = |backend: &Backend| {
-        let policy = Policy { backends: vec![backend.clone()], rules: Vec::new(), strict: true };
+        let policy = Policy { backends: vec![backend.clone()], strict: true, ..Policy::default() };
         explain(model.clone(), &inputs, SessionOptions { policy, ..Default::default() }).is_ok()
     };
     Some((node.op.to_string(), backends.iter().map(takes).collect()))

@@ -18,7 +18,7 @@ use super::model::{Edge, Layer, Model, slices};
 use super::score::{distance, outputs};
 use super::strategy::{self, Strategy};
 use super::tool::{Bench, Decided, Judge, Tool};
-use crate::tools::Progress;
+use crate::runtime::Progress;
 
 /// A search lowers a group's density by this much at a time.
 const STEP: f64 = 0.125;

@@ -21,7 +21,7 @@ use super::model::{Edge, Model, exposing, slices};
 use super::score::outputs;
 use super::strategy::{self, Strategy};
 use super::tool::{Bench, Decided, Tool};
-use crate::tools::Progress;
+use crate::runtime::Progress;
 
 /// The `nbits` of an edge that stays in float.
 const FLOAT: i32 = -1;

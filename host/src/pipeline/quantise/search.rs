@@ -7,7 +7,7 @@ use tenon_plugin_api::Result;
 use crate::pipeline::config::Limits;
 use crate::pipeline::dataset::Sample;
 use crate::pipeline::tool::{Bench, Judge};
-use crate::tools::Progress;
+use crate::runtime::Progress;
 
 type Layers = FxHashSet<NodeId>;
 

@@ -38,8 +38,8 @@ impl Engine for Checker<'_> {
         self.planner
     }
 
-    fn plan(&self, graph: Graph) -> Result<Graph> {
-        Ok(self.planner.compile(&graph)?.1.graph)
+    fn plan(&self, graph: Graph, _: &[Tensor]) -> Result<Graph> {
+        Ok(self.planner.compile(&graph, &self.planner.policy)?.1.graph)
     }
 
     fn run(&self, graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -197,13 +197,16 @@ impl Builder {
 
     /// Packs matrices of f32 or i8 into panels. See [`Pack::new`] for their axes.
     pub fn pack(&mut self, source: &Tensor, batch_rank: usize) -> Result<(Tensor, Panels)> {
+        let Tensor { dtype, shape, strides, .. } = source;
+        let format =
+            |panels: Panels| format!("{panels:?} {batch_rank} {dtype} {shape:?} {strides:?}");
         if source.dtype == DType::I8 {
             let pack = PackBytes::new(&self.machine, source, batch_rank);
-            let (panels, words, format) = (pack.panels, pack.words(), format!("{pack:?}"));
+            let (panels, words, format) = (pack.panels, pack.words(), format(pack.panels));
             return Ok((self.derive(pack, &format, source, words)?, panels));
         }
         let pack = Pack::new(&self.machine, source, batch_rank);
-        let (panels, words, format) = (pack.panels, pack.words(), format!("{pack:?}"));
+        let (panels, words, format) = (pack.panels, pack.words(), format(pack.panels));
         Ok((self.derive(pack, &format, source, words)?, panels))
     }
 

@@ -15,6 +15,8 @@ pub struct Builder {
     pub finite_math: bool,
     /// Whether the processor sums products of bytes without saturating.
     pub exact_integers: bool,
+    /// Whether convolutions and linear layers multiply in bf16.
+    pub bf16: bool,
     program: Program,
     tensors: FxHashMap<ValueId, Tensor>,
     /// The copies made so far, so that two users of one layout share one.
@@ -25,7 +27,7 @@ pub struct Builder {
 impl Builder {
     pub fn new(finite_math: bool) -> Self {
         let (program, tensors, copies, node) = Default::default();
-        Self { finite_math, exact_integers: true, program, tensors, copies, node }
+        Self { finite_math, exact_integers: true, bf16: false, program, tensors, copies, node }
     }
 
     /// Names the model's node that the next steps work for.

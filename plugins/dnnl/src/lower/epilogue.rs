@@ -1,7 +1,7 @@
 //! Fuses the elementwise operators that follow a convolution or a matrix product into it.
 
 use tenon_plugin_api::sdk::{Chain, Group, Node, OpRule, Operand, PatternRule, Value};
-use tenon_plugin_api::{Operator, Result, bail, ensure, error, ops};
+use tenon_plugin_api::{DType, Operator, Result, bail, ensure, error, ops};
 
 use super::{Builder, activation};
 use crate::program::{Algorithm, PostOp, Primitive};
@@ -84,8 +84,21 @@ impl Head {
         Ok(())
     }
 
+    /// Whether each element of the data is multiplied often enough to pay for converting it.
+    fn repays_bf16(&self) -> bool {
+        let (data, weights) = (&self.sources[0].desc, &self.sources[1].desc);
+        let is_dense = matches!(self.primitive, Primitive::Convolution(_) | Primitive::Linear);
+        is_dense && data.dtype == DType::F32 && weights.elements() / data.shape[1] >= 32
+    }
+
     /// Calls the primitive, whose result is `value`.
-    fn finish(self, out: &mut Builder, value: Value) {
+    fn finish(mut self, out: &mut Builder, value: Value) {
+        if out.bf16 && self.repays_bf16() {
+            for source in &mut self.sources[..2] {
+                let narrow = Desc::new(source.shape(), &source.desc.layout()).of(DType::BF16);
+                *source = out.call(Primitive::Reorder, vec![source.clone()], narrow);
+            }
+        }
         let y = out.call_with(self.primitive, self.sources, self.post_ops, self.result);
         let y = if y.shape() == value.shape() { y } else { out.reshape(&y, value.shape()) };
         out.set(value, y);

@@ -64,10 +64,11 @@ impl Lowerer {
         Ok(layouts)
     }
 
-    /// Without `exact_integers`, quantised products are computed in f32.
-    pub fn lower(&self, region: Region, exact_integers: bool) -> Result<Program> {
+    /// Without `exact_integers`, quantised products are computed in f32. With `bf16`, the operands
+    /// of the other large products are rounded to that.
+    pub fn lower(&self, region: Region, exact_integers: bool, bf16: bool) -> Result<Program> {
         let mut builder = Builder::new(self.finite_math);
-        builder.exact_integers = exact_integers;
+        (builder.exact_integers, builder.bf16) = (exact_integers, bf16);
         region.inputs().for_each(|input| builder.input(input));
         for group in region.groups() {
             builder.work_for(group.first().name());

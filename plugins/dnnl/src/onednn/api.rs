@@ -15,12 +15,15 @@ pub type Dims = [i64; 12];
 
 pub const ENGINE_CPU: c_int = 1;
 pub const RUNTIME_THREADPOOL: c_uint = 8;
+pub const BF16: c_int = 2;
 pub const F32: c_int = 3;
 pub const S32: c_int = 4;
 pub const S8: c_int = 5;
 pub const U8: c_int = 6;
 /// The bits of a `dnnl_cpu_isa_t` that stand for AVX-VNNI and AVX-512 VNNI.
 pub const ISA_VNNI: c_int = 0x8 | 0x40;
+/// The bit that stands for AVX-512.
+pub const ISA_AVX512: c_int = 0x20;
 pub const DATA_TYPE_UNDEF: c_int = 0;
 pub const FORMAT_TAG_ANY: c_int = 1;
 pub const FORWARD_INFERENCE: c_int = 96;

@@ -59,9 +59,17 @@ impl Engine {
 
     /// Whether oneDNN may use instructions that sum products of bytes in 32 bits.
     pub fn has_vnni(&self) -> bool {
+        self.has_any(api::ISA_VNNI)
+    }
+
+    /// Whether it can multiply in bf16, if only by emulation.
+    pub fn has_bf16(&self) -> bool {
+        self.has_any(api::ISA_AVX512)
+    }
+
+    fn has_any(&self, bits: std::ffi::c_int) -> bool {
         // SAFETY: the function takes nothing, and only reads.
-        cfg!(target_arch = "x86_64")
-            && unsafe { (self.api.get_effective_cpu_isa)() } & api::ISA_VNNI != 0
+        cfg!(target_arch = "x86_64") && unsafe { (self.api.get_effective_cpu_isa)() } & bits != 0
     }
 
     /// Tells oneDNN how many threads to plan for. It keeps that for each calling thread.

@@ -91,6 +91,7 @@ fn data_type(desc: &Desc) -> c_int {
         DType::U8 => api::U8,
         DType::I8 => api::S8,
         DType::I32 => api::S32,
+        DType::BF16 => api::BF16,
         _ => api::F32,
     }
 }

@@ -133,7 +133,7 @@ fn copies(backend: &str, middle: &str) -> Vec<String> {
     let inputs = random_inputs(&graph, &[]).unwrap();
     let backends = registry.backends(Some(&[backend.into()]), &[], &Services::new(1), Need::Run);
     let rules = vec!["custom*=reference".parse().unwrap()];
-    let policy = Policy { backends: backends.unwrap(), rules, strict: true };
+    let policy = Policy { backends: backends.unwrap(), rules, strict: true, ..Policy::default() };
     let session = Session::new(graph.clone(), SessionOptions { policy, ..Default::default() });
     let (got, report) = session.unwrap().run_reporting(&inputs).unwrap();
     let expected = Session::new(graph, SessionOptions::default()).unwrap().run(&inputs).unwrap();
@@ -153,5 +153,5 @@ fn an_operator_that_accepts_nhwc_causes_no_transpose() {
         assert_eq!(copies("dnnl", middle), ["y"], "{middle}");
     }
     let no_rule = "c = Concat(a, a, axis=1); b = @GeGlu(c, axis=1) from custom";
-    assert!(copies("dnnl", no_rule).contains(&"b".to_string()));
+    assert!(copies("dnnl", no_rule).contains(&"c".to_string()));
 }

@@ -25,7 +25,7 @@ fn graph(text: &str) -> Graph {
 
 fn policy(backends: impl Into<Vec<Backend>>, rules: &[&str]) -> Policy {
     let rules = rules.iter().map(|rule| rule.parse().unwrap()).collect();
-    Policy { backends: backends.into(), rules, strict: false }
+    Policy { backends: backends.into(), rules, ..Policy::default() }
 }
 
 fn without(pass: &str) -> PassContext {

@@ -14,7 +14,7 @@ const BOTH: &str = "max_error = 10; [prune]; [quantise]";
 #[test]
 fn a_plain_pipeline_measures_every_stage() {
     let project = Project::new();
-    let report = project.run("[baseline]; backends = ['reference']");
+    let report = project.run("[baseline]; backends = ['reference']; [compile]; strict = true");
     assert_eq!(rerun(&report), "prepare parse baseline optimise compile export");
     assert_eq!(figure(&report, "baseline", "error"), 0.);
     assert!(
