@@ -1,37 +1,49 @@
 //! Tenon imports an ONNX model, splits it between backends that are loaded as plugins, and runs it.
 //!
 //! ```
-//! use tenon::plugins::{Need, Registry, Services};
-//! use tenon::{Session, SessionOptions, Tensor};
+//! use tenon::{Choices, Session, Tensor};
 //!
-//! let model = tenon_ir::text::parse(
-//!     "tenon 1
-//!      graph(x: f32[batch, 2]) opset 17 {
-//!        y = Relu(x)
-//!        return y
-//!      }",
-//! )?;
-//! let mut options = SessionOptions::default();
-//! options.policy.backends = Registry::discover(&[])?.backends(None, &[], &Services::new(2), Need::Run)?;
-//! let session = Session::new(model, options)?; // or `Session::open("model.onnx", options)`
+//! let model = "tenon 1 graph(x: f32[batch, 2]) opset 17 { y = Relu(x); return y }";
+//! let mut choices = Choices::default();
+//! choices.threads = 2;
+//! let session = Session::load_bytes(model.into(), &choices)?; // or `Session::load(path, ..)`
 //!
-//! let x = Tensor::new([1, 2], &[-1f32, 3.]).expect("two elements");
-//! let outputs = session.run(&[("x", x)])?;
-//! assert_eq!(outputs[0].1.to_vec::<f32>(), Ok(vec![0., 3.]));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! let outputs = session.run(&[("x", Tensor::new([1, 2], &[-1f32, 3.])?)])?;
+//! assert_eq!(outputs[0].1.to_vec::<f32>()?, [0., 3.]);
+//! # Ok::<(), tenon::Error>(())
 //! ```
 //!
-//! Each module uses only those before it: [`onnx`] and [`files`], [`passes`], [`plugins`],
-//! [`partition`], [`runtime`], [`tools`], [`pipeline`].
+//! The library names no backend. To link the built-in one, depend on `tenon-cpu` and write
+//! `use tenon_cpu as _;`.
+//!
+//! What this page lists keeps working in later releases. The hidden modules serve the command, the
+//! Python package and the tests, and may change.
 
+// Each layer uses only those before it: `onnx` and `files`, `passes`, `plugins`, `partition`,
+// `runtime`, `tools`, `pipeline`.
+#[doc(hidden)]
 pub mod files;
+#[doc(hidden)]
 pub mod onnx;
+#[doc(hidden)]
 pub mod partition;
+#[doc(hidden)]
 pub mod passes;
+#[doc(hidden)]
 pub mod pipeline;
+#[doc(hidden)]
 pub mod plugins;
+#[doc(hidden)]
 pub mod runtime;
+#[doc(hidden)]
 pub mod tools;
 
-pub use runtime::{Error, Result, Session, SessionOptions};
-pub use tenon_ir::{DType, Graph, Tensor, TensorType};
+#[doc(inline)]
+pub use self::{
+    files::{FileError, read_npz, write_npz},
+    partition::Rule,
+    runtime::{Choices, Error, Result, Session},
+};
+pub use tenon_ir::{DType, Dim, Element, Tensor, TensorType, Type};
+#[doc(hidden)]
+pub use {runtime::SessionOptions, tenon_ir::Graph};

@@ -14,14 +14,13 @@ pub struct Args {
     #[arg(value_name = "FILE.toml")]
     file: PathBuf,
 
-    /// Keep the cache, the plans and the report here [default: FILE.workspace]
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
+    #[command(flatten)]
+    options: pipeline::Options,
 }
 
 impl Args {
     pub fn run(self, registry: Registry, out: &mut dyn Write) -> Result {
-        let report = pipeline::run(&self.file, self.workspace.as_deref(), registry)?;
+        let report = pipeline::run(&self.file, &self.options, registry)?;
         write!(out, "{report}")?;
         match report.failure {
             Some(Failure { stage, cause, .. }) => {

@@ -95,7 +95,7 @@ pub fn specialize(general: &Graph, inputs: &[Tensor]) -> Result<Graph> {
         };
         lowerer.graph.add_output(name.clone(), value);
     }
-    Ok(lowerer.finish().0)
+    Ok(lowerer.finish()?.0)
 }
 
 /// The longest stage that starts at the node at position `start`.
@@ -119,7 +119,7 @@ pub fn next_stage(
         });
         writes.push((value, indices));
     }
-    let (graph, signature) = lowerer.finish();
+    let (graph, signature) = lowerer.finish()?;
     Ok(Stage { graph, end, signature, writes })
 }
 
@@ -223,14 +223,19 @@ impl<'a> Lowerer<'a> {
     }
 
     /// Fixes the inputs whose contents were read, and drops what only decided shapes.
-    fn finish(mut self) -> (Graph, Signature) {
+    fn finish(mut self) -> Result<(Graph, Signature)> {
         let mut guarded = Table::<ValueId, bool>::default();
         self.values.guards().iter().for_each(|&input| guarded[input] = true);
+        // A caller may lend an input, and write to it after the run.
+        let read = self.reads.iter().flat_map(|(_, item)| item.tensors());
+        let kept = read.filter(|(id, _)| guarded[*id]).map(|(id, it)| Ok((*id, it.detached()?)));
+        let kept = kept.collect::<tenon_plugin_api::Result<rustc_hash::FxHashMap<_, _>>>()?;
         self.graph.inputs.retain(|&input| !guarded[input]);
         let mut expect = |(id, tensor): &(ValueId, Tensor)| {
             if self.graph.constant(*id).is_none() && !guarded[*id] {
                 return Expected::Input(tensor.ty().clone());
             }
+            let tensor = kept.get(id).unwrap_or(tensor);
             self.graph[*id].def = Def::Constant(tensor.clone());
             Expected::Contents(tensor.clone())
         };
@@ -238,6 +243,6 @@ impl<'a> Lowerer<'a> {
         let signature = Signature(reads.collect());
         self.graph.remove_dead_nodes();
         self.graph.remove_unused_values();
-        (self.graph, signature)
+        Ok((self.graph, signature))
     }
 }

@@ -1,11 +1,12 @@
 //! The pipeline file's keys. `docs/pipeline.md` says what each means.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tenon_plugin_api::{Result, ensure, error};
 
+use super::Request;
 use super::strategy::Strategy;
 use crate::files::{TomlFault, parse_toml};
 
@@ -20,6 +21,7 @@ pub const ROOT: &str = "$ROOT";
 pub struct Config {
     #[serde(default, rename = "format")]
     _format: IgnoredAny,
+    #[serde(default)]
     pub model: PathBuf,
     #[serde(default)]
     pub plugins: Vec<PathBuf>,
@@ -154,6 +156,7 @@ stage_tables! {
         percentile: Option<f64>,
         symmetric: bool,
         per_channel: Option<bool>,
+        fuse_sums: Option<bool>,
         strategies: Vec<Strategy>,
         search: Option<Limits>,
         samples: Option<std::num::NonZero<usize>>,
@@ -212,12 +215,17 @@ pub enum Loss {
 }
 
 impl Config {
-    /// Parses the text of `file`, and makes every path in it absolute.
-    pub fn parse(text: &str, file: &Path) -> Result<Self> {
+    /// Parses the file's text, and makes every path in it absolute.
+    pub(super) fn parse(&Request { file, text, options }: &Request) -> Result<Self> {
         let mut config: Self = parse_toml(text, FORMAT).map_err(|TomlFault { line, reason }| {
             let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
             error!("{}{line}: {reason}", file.display())
         })?;
+        let given = |path: &Option<PathBuf>| path.as_ref().map(std::path::absolute).transpose();
+        config.model = given(&options.model)?.unwrap_or(config.model);
+        config.dataset.path = given(&options.dataset)?.unwrap_or(config.dataset.path);
+        config.dataset.validation = given(&options.validation)?.or(config.dataset.validation);
+        ensure!(config.model != PathBuf::new(), "{}: missing field `model`", file.display());
         let root = std::path::absolute(file)?.with_file_name("");
         let Self { model, plugins, dataset, prune, distil, quantise, track, export, .. } =
             &mut config;

@@ -82,7 +82,7 @@ pub fn export(
     let marked = |path: &str| Value::from(format!("{ROOT}/{path}"));
     file.insert("format".into(), FORMAT.into());
     file.remove("export");
-    file["model"] = marked(&copy_original(job, &draft)?);
+    file.insert("model".into(), marked(&copy_original(job, &draft)?));
     let sets = [
         ("path", Some(&job.config.dataset.path)),
         ("validation", job.config.dataset.validation.as_ref()),
@@ -92,7 +92,7 @@ pub fn export(
         for (index, from) in dataset::files(path)?.iter().enumerate() {
             copy(from, &draft.join(format!("{name}/{index:06}.npz")))?;
         }
-        file["dataset"][key] = marked(&name);
+        file["dataset"].as_table_mut().map(|table| table.insert(key.into(), marked(&name)));
     }
     let mut plugins = Vec::new();
     for plugin in &job.plugins {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tenon_ir::Graph;
 use tenon_plugin_api::{Result, ensure};
 
+use super::Request;
 use super::config::{Backends, Config, Limits, ToolName};
 use super::dataset::{self, Named, Sample};
 use super::model::Model;
@@ -46,13 +47,12 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn open(
-        file: &Path,
-        text: &str,
+    pub(super) fn open(
+        request: &Request,
         registry: Registry,
         workspace: &Workspace,
     ) -> Result<Self> {
-        let config = Config::parse(text, file)?;
+        let config = Config::parse(request)?;
         ensure!(
             config.threads <= Services::MAX_THREADS,
             "`threads` is at most {}",
@@ -87,7 +87,7 @@ impl Job {
         };
         job.load_stages()?;
         job.validate_tools(workspace)?;
-        super::export::validate(&job, file, workspace)?;
+        super::export::validate(&job, request.file, workspace)?;
         Ok(job)
     }
 

@@ -17,7 +17,7 @@ use super::plan::{Plan, PlanFile};
 use super::score::{Score, outputs};
 use super::tool::Tool;
 use super::workspace::{Cached, Key, Workspace, copy};
-use super::{Failure, Figures, Report, Stage, Status, export};
+use super::{Failure, Figures, Report, Request, Stage, Status, export};
 use crate::files::{open_model_with, read_npz, write_npz};
 use crate::onnx;
 use crate::plugins::Registry;
@@ -46,9 +46,9 @@ pub struct Run<'a> {
     stages: Vec<Stage>,
 }
 
-pub fn run(file: &Path, text: &str, registry: Registry, workspace: &Workspace) -> Report {
+pub(super) fn run(request: &Request, registry: Registry, workspace: &Workspace) -> Report {
     let mut run = Run { workspace, stages: Vec::new() };
-    let failure = run.all(file, text, registry).err().map(|error| {
+    let failure = run.all(request, registry).err().map(|error| {
         let stage = run.current();
         (stage.status, stage.cached) = (Status::Failed, false);
         Failure { stage: stage.name.clone(), cause: error.to_string() }
@@ -57,9 +57,9 @@ pub fn run(file: &Path, text: &str, registry: Registry, workspace: &Workspace) -
 }
 
 impl Run<'_> {
-    fn all(&mut self, file: &Path, text: &str, registry: Registry) -> Result<()> {
+    fn all(&mut self, request: &Request, registry: Registry) -> Result<()> {
         let job = &self.stage("prepare", |run| {
-            let mut job = Job::open(file, text, registry, run.workspace)?;
+            let mut job = Job::open(request, registry, run.workspace)?;
             run.prepare(&mut job)?;
             Ok(job)
         })?;
@@ -94,7 +94,7 @@ impl Run<'_> {
         })?;
         self.stage("export", |run| {
             run.current().cached = false;
-            export::export(job, text, model, project.as_deref(), run.workspace)
+            export::export(job, request.text, model, project.as_deref(), run.workspace)
         })
     }
 

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fmt};
 
 use tenon_plugin_api::ABI_VERSION;
 use tenon_plugin_api::abi::{self, BuiltIn, CreateBackend};
 
 use super::isolation::{Load, isolated_backend};
 use super::options::Setting;
+use super::program::exe_dir;
 use super::{Backend, Error, Home, Isolate, Kind, Manifest, Result, Services, library};
 use crate::files::read_toml;
 
@@ -266,9 +267,4 @@ impl Plugin {
 /// The name of the file that a manifest's `library` stands for.
 pub(crate) fn library_file(name: &str) -> String {
     format!("{DLL_PREFIX}{name}{DLL_SUFFIX}")
-}
-
-/// The folder that holds the running program.
-pub(super) fn exe_dir() -> Option<PathBuf> {
-    Some(env::current_exe().ok()?.parent()?.into())
 }

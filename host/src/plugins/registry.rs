@@ -9,7 +9,7 @@ use std::{env, fs, io};
 use tenon_plugin_api::abi::BuiltIn;
 
 use super::options::Setting;
-use super::plugin::exe_dir;
+use super::program::exe_dir;
 use super::{Backend, Error, Home, Isolate, Manifest, Need, Plugin, Result, Services};
 use crate::files::suggest;
 

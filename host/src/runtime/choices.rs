@@ -1,5 +1,6 @@
 //! A user's choices by name, and the options of a session that they stand for.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::plugins::{Backend, Home, Need, REFERENCE, Registry, Services, process
 /// The option through which a backend is told a precision.
 const PRECISION: &str = "precision";
 
-/// What the command line's options for backends say.
+/// How a model is to be run. These are the command line's options for backends.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Choices {
@@ -31,10 +32,18 @@ pub struct Choices {
     pub precision: Option<String>,
     /// How long may be spent on placing nodes by measurement, if any time at all.
     pub tune: Option<Duration>,
+    /// How many threads compute. Zero means one for each processor.
+    pub threads: usize,
+    /// 0 leaves the arithmetic alone, 1 makes exact rewrites, and the default, 2, also those that
+    /// change rounding.
+    pub opt_level: Option<u8>,
+    /// Folders in which plugins are looked for first.
+    pub plugin_dirs: Vec<PathBuf>,
 }
 
 impl Choices {
     /// The options for a model. A bundle brings its own, unless these name the backends.
+    #[doc(hidden)]
     pub fn for_model(
         &self,
         model: &Model,
@@ -76,7 +85,7 @@ impl Choices {
     }
 
     /// Loads the backends.
-    pub fn load(
+    pub(crate) fn load(
         &self,
         registry: &Registry,
         services: &Arc<Services>,

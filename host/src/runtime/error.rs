@@ -44,6 +44,9 @@ pub enum Error {
         /// What was given.
         given: TensorType,
     },
+    /// The caller asked for the run to stop.
+    #[error("the run was cancelled")]
+    Cancelled,
     /// A placement rule names no node of the model.
     #[error("the placement rule `{0}` matches no node")]
     IdleRule(String),

@@ -29,6 +29,11 @@ pub trait Engine {
     /// Computes a stage's outputs.
     fn run(&self, plan: &Self::Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 
+    /// Fails if the run is to stop.
+    fn poll(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Does the `work` of a node that is in no stage and has no bodies.
     fn run_alone<T>(&self, _node: &Node, work: impl FnOnce() -> Result<T>) -> Result<T> {
         work()
@@ -89,6 +94,7 @@ impl<P> Program<P> {
         inputs: impl IntoIterator<Item = Item<Known>>,
     ) -> Result<Vec<Item<Known>>> {
         let (mut scope, mut position) = (Scope::new(&self.graph, inputs), 0);
+        engine.poll()?;
         while position < self.graph.nodes().len() {
             let end = match self.run_stage(engine, &mut scope, position)? {
                 Some(end) => end,

@@ -57,12 +57,22 @@ impl Plan {
 
     /// Computes the outputs, and adds each kernel's time to `timings` if that is given.
     pub fn run(&self, inputs: &[Tensor], timings: Option<&mut Vec<Timing>>) -> Result<Vec<Tensor>> {
+        self.run_polling(inputs, timings, &|| Ok(()))
+    }
+
+    /// Like [`run`](Self::run), and stops before a step if `poll` fails.
+    pub fn run_polling(
+        &self,
+        inputs: &[Tensor],
+        timings: Option<&mut Vec<Timing>>,
+        poll: &dyn Fn() -> Result<()>,
+    ) -> Result<Vec<Tensor>> {
         let inputs = inputs.iter().map(Tensor::aligned).collect::<Result<Vec<_>, _>>()?;
         let bytes = self.schedule.arena_bytes;
         let spare = self.arenas.take().filter(|arena| arena.len() >= bytes);
         let mut arena = spare.map_or_else(|| Buffer::zeroed(bytes), Ok)?;
         let mut frame = self.frames.take().map_or_else(|| self.new_frame(), Ok)?;
-        let outputs = self.run_in(&inputs, &mut arena, &mut frame, timings);
+        let outputs = self.run_in(&inputs, &mut arena, &mut frame, timings, poll);
         self.arenas.put(arena);
         // A context in which a run failed may be in any state.
         if outputs.is_ok() {
@@ -86,6 +96,7 @@ impl Plan {
         arena: &mut Buffer,
         frame: &mut Frame,
         mut timings: Option<&mut Vec<Timing>>,
+        poll: &dyn Fn() -> Result<()>,
     ) -> Result<Vec<Tensor>> {
         let Schedule { steps, blocks, outputs, results, .. } = &self.schedule;
         let results = frame.results.iter_mut().zip(results).map(|(recent, ty)| claim(recent, ty));
@@ -98,6 +109,7 @@ impl Plan {
         };
         let memory = Memory(blocks.iter().map(address).collect());
         for (step, context) in steps.iter().zip(&frame.contexts) {
+            poll()?;
             match (&step.work, context) {
                 (Work::Region(executable, scratch), Some(context)) => {
                     memory.run_region(

@@ -9,11 +9,11 @@ use tenon_ir::{Graph, Node, Origin, Tensor, Type};
 
 use super::tune::Tuner;
 use super::work::Work;
-use super::{Engine, Plan, Planner, Program, Reports, Result, order_inputs};
-use crate::files::open_model;
+use super::{Choices, Engine, Error, Plan, Planner, Program, Reports, Result, order_inputs};
+use crate::files::{FileError, Model, open_model};
 use crate::partition::{Policy, Report};
 use crate::passes::PassContext;
-use crate::plugins::REFERENCE;
+use crate::plugins::{Need, REFERENCE, Registry, Services};
 
 /// How a model is planned. The default runs everything on `reference`.
 #[derive(Clone, Default)]
@@ -77,12 +77,36 @@ struct Compiled {
 type Named = Vec<(String, Tensor)>;
 
 impl Session {
-    /// Opens an ONNX file or a text graph.
+    /// Opens an ONNX file, a text graph or a bundle, with the plugins that Tenon finds.
+    pub fn load(path: impl AsRef<Path>, choices: &Choices) -> Result<Self> {
+        Self::load_with(choices, |registry| Model::open(path, registry))
+    }
+
+    /// Like [`load`](Self::load), for a model in memory, which cannot have external data.
+    pub fn load_bytes(bytes: Vec<u8>, choices: &Choices) -> Result<Self> {
+        Self::load_with(choices, |registry| Model::from_bytes(bytes, registry))
+    }
+
+    fn load_with(
+        choices: &Choices,
+        open: impl FnOnce(&Registry) -> Result<Model, FileError>,
+    ) -> Result<Self> {
+        let registry = Registry::discover(&choices.plugin_dirs)?;
+        let (model, services) = (open(&registry)?, Services::new(choices.threads));
+        let mut passes = PassContext::default();
+        passes.opt_level = choices.opt_level.unwrap_or(passes.opt_level);
+        let options = choices.for_model(&model, passes, (&registry, &services), Need::Run)?;
+        Self::new(model.graph, options)
+    }
+
+    /// Opens an ONNX file or a text graph that has no custom operators.
+    #[doc(hidden)]
     pub fn open(path: impl AsRef<Path>, options: SessionOptions) -> Result<Self> {
         Self::new(open_model(path.as_ref())?, options)
     }
 
     /// Takes a graph of either form.
+    #[doc(hidden)]
     pub fn new(mut graph: Graph, options: SessionOptions) -> Result<Self> {
         tenon_ops::infer_types(&mut graph)?;
         let planner = Planner::new(&graph, options);
@@ -95,7 +119,19 @@ impl Session {
         graph.inputs.iter().map(|&input| (&*graph[input].name, &graph[input].ty))
     }
 
+    /// The name and declared type of each output.
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, &Type)> {
+        let graph = self.graph();
+        graph.output_names.iter().zip(&graph.outputs).map(|(name, &it)| (&**name, &graph[it].ty))
+    }
+
+    /// The backends in order of priority. `reference` follows them all.
+    pub fn backends(&self) -> impl Iterator<Item = &str> {
+        self.planner.policy.backends.iter().map(|backend| backend.name())
+    }
+
     /// The model.
+    #[doc(hidden)]
     pub fn graph(&self) -> &Graph {
         &self.program.graph
     }
@@ -105,7 +141,18 @@ impl Session {
         self.run_with(&Runner::new(self), inputs)
     }
 
+    /// Like [`run`](Self::run), but gives [`Error::Cancelled`] once `should_stop` says so. That is
+    /// asked between regions, and in each turn of a loop.
+    pub fn run_until(
+        &self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Named> {
+        self.run_with(&Runner { should_stop, ..Runner::new(self) }, inputs)
+    }
+
     /// Like [`run`](Self::run), and says where the nodes of this run were placed.
+    #[doc(hidden)]
     pub fn run_reporting(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<(Named, Report)> {
         let runner = Runner { reports: Some(RefCell::default()), ..Runner::new(self) };
         let outputs = self.run_with(&runner, inputs)?;
@@ -113,6 +160,7 @@ impl Session {
     }
 
     /// Runs once, and gives the time of each kernel in order.
+    #[doc(hidden)]
     pub fn profile(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Vec<Timing>> {
         let runner = Runner { timings: Some(RefCell::default()), ..Runner::new(self) };
         self.run_with(&runner, inputs)?;
@@ -130,13 +178,20 @@ impl Session {
 struct Runner<'a> {
     planner: &'a Planner,
     tuner: &'a Tuner,
+    should_stop: &'a dyn Fn() -> bool,
     timings: Option<RefCell<Vec<Timing>>>,
     reports: Option<RefCell<Reports>>,
 }
 
 impl<'a> Runner<'a> {
     fn new(session: &'a Session) -> Self {
-        Self { planner: &session.planner, tuner: &session.tuner, timings: None, reports: None }
+        Self {
+            planner: &session.planner,
+            tuner: &session.tuner,
+            should_stop: &|| false,
+            timings: None,
+            reports: None,
+        }
     }
 }
 
@@ -156,12 +211,18 @@ impl Engine for Runner<'_> {
         if let Some(reports) = &self.reports {
             reports.borrow_mut().add_stage(&compiled.report);
         }
-        let Some(all) = &self.timings else { return compiled.plan.run(inputs, None) };
+        let Some(all) = &self.timings else {
+            return compiled.plan.run_polling(inputs, None, &|| self.poll());
+        };
         let mut timings = Vec::new();
         let outputs = compiled.plan.run(inputs, Some(&mut timings))?;
         compiled.work.attribute(&mut timings);
         all.borrow_mut().append(&mut timings);
         Ok(outputs)
+    }
+
+    fn poll(&self) -> Result<()> {
+        if (self.should_stop)() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     fn run_alone<T>(&self, node: &Node, work: impl FnOnce() -> Result<T>) -> Result<T> {

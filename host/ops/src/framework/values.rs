@@ -76,7 +76,7 @@ impl Values {
         }
         let Some(contents) = self.offered.get(&value) else { return self.constant(graph, value) };
         self.guards.push(value);
-        Ok(Some(contents.clone()))
+        contents.detached().map(Some)
     }
 
     fn lookup(&self, graph: &Graph, value: ValueId) -> bool {

@@ -19,7 +19,8 @@ struct Rounding {
     axis: usize,
     scale: Vec<f32>,
     zero_point: Vec<f32>,
-    dtype: DType,
+    /// The least and the greatest stored number.
+    bounds: [f32; 2],
 }
 
 impl Rounding {
@@ -35,16 +36,12 @@ impl Rounding {
             axis,
             scale,
             zero_point: elements(zero_point),
-            dtype: zero_point.dtype(),
+            bounds: bounds(zero_point.dtype(), model.graph.constant(node.inputs[0])),
         })
     }
 
     fn at(&self, index: usize) -> (f32, f32) {
         (self.scale[index % self.scale.len()], self.zero_point[index % self.zero_point.len()])
-    }
-
-    fn bounds(&self) -> [f32; 2] {
-        if self.dtype == DType::I8 { [-128., 127.] } else { [0., 255.] }
     }
 
     /// Appends the nodes that round `x` to the numbers that can be stored.
@@ -56,7 +53,7 @@ impl Rounding {
             |numbers: Vec<f32>| Tensor::new(&*shape, &numbers).map(|it| graph.add_constant("", it));
         let scale = constant(self.scale.clone())?;
         let bounds = self
-            .bounds()
+            .bounds
             .map(|bound| constant(self.zero_point.iter().map(|zero| bound - zero).collect()));
         let [low, high] = bounds;
         let steps = [
@@ -76,6 +73,18 @@ impl Rounding {
             )
         }))
     }
+}
+
+/// The range of a type, or of the fewest bits that hold some stored weights, so that training does
+/// not widen them.
+fn bounds(dtype: DType, weights: Option<&Tensor>) -> [f32; 2] {
+    let of = |bits: i32| {
+        let half = 2f32.powi(bits - 1);
+        if dtype == DType::I8 { [-half, half - 1.] } else { [0., 2. * half - 1.] }
+    };
+    let Some(weights) = weights.map(elements::<f32>) else { return of(8) };
+    let holds = |&[low, high]: &[f32; 2]| weights.iter().all(|it| (low..=high).contains(it));
+    (2..8).map(of).find(holds).unwrap_or(of(8))
 }
 
 impl Weight {
@@ -136,7 +145,7 @@ impl Weight {
         let tensor = match &self.rounding {
             None => real.clone(),
             Some(rounding) => {
-                let [low, high] = rounding.bounds();
+                let [low, high] = rounding.bounds;
                 let store = |index, number: f32| {
                     let (scale, zero_point) = rounding.at(index);
                     ((number / scale).round_ties_even() + zero_point).clamp(low, high) as i32 as u8

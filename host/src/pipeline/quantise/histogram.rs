@@ -75,7 +75,14 @@ impl Histogram {
             Calibration::MinMax => whole,
             Calibration::Percentile => shaped(self.without_tails(1. - percentile / 100.)),
             Calibration::SquaredError => best(&|range| self.squared_error(range, levels)),
-            Calibration::Entropy => best(&|range| self.divergence(range, levels)),
+            Calibration::Entropy => {
+                // A few very common numbers can make a range that clips most others look best.
+                let least = shaped(self.without_tails(1. - percentile / 100.));
+                best(&|range| match range.0 <= least.0 && range.1 >= least.1 {
+                    true => self.divergence(range, levels),
+                    false => f64::INFINITY,
+                })
+            }
         }
     }
 

@@ -175,14 +175,13 @@ fn observe(
     Ok(values.iter().copied().zip(histograms).collect())
 }
 
-/// The plan that keeps some layers in float. The edges that it leaves alone say so.
+/// The plan that rounds the chosen edges. Those that it leaves alone say so.
 fn decisions(
-    model: &Model,
     all: &Selection,
     encodings: &FxHashMap<Edge, Encoding>,
-    floats: &FxHashSet<NodeId>,
+    chosen: Selection,
 ) -> Vec<(Edge, Encoding)> {
-    let chosen: FxHashSet<_> = Selection::new(model, floats).edges.into_iter().collect();
+    let chosen: FxHashSet<_> = chosen.edges.into_iter().collect();
     let decide = |&edge: &Edge| match encodings.get(&edge) {
         Some(encoding) if chosen.contains(&edge) => (edge, encoding.clone()),
         Some(encoding) => (edge, Encoding { nbits: FLOAT, ..encoding.clone() }),
@@ -204,7 +203,7 @@ impl Tool for Quantise {
 
     fn validate(&self, bench: &Bench) -> Result<()> {
         ensure!(bench.model.layers().next().is_some(), "the model has no layer with f32 weights");
-        let edges = Selection::new(bench.model, &FxHashSet::default()).edges;
+        let edges = Selection::new(bench.model, &FxHashSet::default(), false).edges;
         let keys = ["method", "percentile", "nbits", "symmetric", "per_channel"];
         strategy::validate(&self.strategies, bench.model, &edges, &keys)?;
         let mut strategies =
@@ -215,12 +214,15 @@ impl Tool for Quantise {
 
     fn decide(&self, bench: &Bench) -> Result<Decided<Encoding>> {
         let (model, samples) = (bench.model, bench.some_samples(self.samples));
-        let all = Selection::new(model, &FxHashSet::default());
+        let all = Selection::new(model, &FxHashSet::default(), false);
         let encodings = self.calibrate(bench, &all, &samples)?;
         // A layer whose weights stay in float does so as a whole.
         let floats = model.layers().filter(|layer| !encodings.contains_key(&layer.weights));
         let mut floats: FxHashSet<_> = floats.map(|layer| layer.node).collect();
-        let plan = |floats: &FxHashSet<NodeId>| decisions(model, &all, &encodings, floats);
+        let plan = |floats: &FxHashSet<NodeId>| {
+            let fuses_sums = self.fuse_sums.unwrap_or(true);
+            decisions(&all, &encodings, Selection::new(model, floats, fuses_sums))
+        };
         if let Some(budget) = self.search {
             let build = |floats: &FxHashSet<NodeId>| apply::apply(model, &plan(floats));
             floats = search::float_layers(bench, &samples, budget, floats, &build)?;

@@ -1,13 +1,10 @@
 //! One child process: starting it, calling it, and saying how it ended.
 
-use std::env;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -16,13 +13,10 @@ use tenon_plugin_api::{Error, Result, error};
 
 use super::channel::Channel;
 use super::protocol::{Request, SERVE_FLAG, VERSION};
-use crate::plugins::plugin::exe_dir;
+use crate::plugins::program::program;
 
 /// How long a child has for its destructors.
 const FAREWELL: Duration = Duration::from_secs(2);
-
-/// This program, once it has shown that it can be a child by calling `serve_if_child`.
-pub static OWN_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
 /// A child, at the head of its own process group. Dropping it ends the group.
 pub struct Process {
@@ -107,18 +101,6 @@ impl Drop for Process {
         }
         self.end();
     }
-}
-
-/// This program if it can serve, or else `TENON_PROGRAM`, or a `tenon` beside it or on the path.
-fn program() -> PathBuf {
-    // Cargo keeps test programs in `deps`, one folder below the programs that they test.
-    let beside = || {
-        let dir = exe_dir()?;
-        let dir = if dir.ends_with("deps") { dir.parent()? } else { &dir };
-        Some(dir.join("tenon")).filter(|path| path.is_file())
-    };
-    let named = || env::var_os("TENON_PROGRAM").map(PathBuf::from);
-    OWN_PROGRAM.get().cloned().or_else(named).or_else(beside).unwrap_or("tenon".into())
 }
 
 /// Whether an isolated plugin has panicked or lost its process, as opposed to refusing a call.

@@ -13,7 +13,6 @@ use tenon_plugin_api::abi::Blob;
 use tenon_plugin_api::{Result, bail, ensure, error};
 
 use super::channel::Channel;
-use super::process::OWN_PROGRAM;
 use super::protocol::{Request, SERVE_FLAG, VERSION};
 use super::serve_backend::ServedBackend;
 use super::serve_operator::answer_for;
@@ -28,7 +27,7 @@ pub fn serve_if_child(start_log: impl FnOnce(bool)) -> Option<ExitCode> {
     let (version, rest) = match &arguments[..] {
         [flag, version, rest @ ..] if flag == SERVE_FLAG => (version, rest),
         _ => {
-            OWN_PROGRAM.set(env::current_exe().ok()?).ok();
+            crate::plugins::set_program(env::current_exe().ok()?);
             return None;
         }
     };

@@ -123,6 +123,17 @@ impl Epilogue {
         rounded.map(|rounded| rounded.addend = Some(addend)).is_some()
     }
 
+    /// Adds an 8-bit tensor to an [affine](Self::is_affine) result, rounds the sum, and says whether
+    /// it could.
+    pub fn add_and_round(&mut self, addend: Addend) -> bool {
+        let possible = self.is_affine();
+        if possible {
+            let bounds = [f32::NEG_INFINITY, f32::INFINITY];
+            self.rounded = Some(Rounded { bounds, as_floats: false, addend: Some(addend) });
+        }
+        possible
+    }
+
     /// Stores a rounded result that has no addend as floats, less `zero_point`.
     pub fn keep_floats(&mut self, zero_point: i32) {
         if let Some(rounded) = &mut self.rounded {

@@ -13,12 +13,14 @@ pub struct Rounded {
     pub addend: Option<Addend>,
 }
 
-/// An 8-bit tensor that is added to the rounded result, after which that is rounded again.
+/// An 8-bit tensor that is added to the result before the last rounding.
 #[derive(Clone, Copy, Debug)]
 pub struct Addend {
     /// The kernel's input that holds it, laid out as the output is.
     pub input: usize,
     pub signed: bool,
+    /// Whether the result is rounded before the sum too, as if it were stored.
+    pub rounds_first: bool,
     /// The sum is `result * factors[0] + addend * factors[1] + bias`.
     pub factors: [f32; 2],
     pub bias: f32,
@@ -52,11 +54,13 @@ impl Rounded {
             unsafe {
                 let sum = simd.load(sums.values.add(row * sums.stride + first));
                 let mut value = clamp(simd, affine.of(sum), self.bounds);
-                if let Some((Addend { signed, factors, bias, bounds, .. }, from)) = addend {
+                if let Some((Addend { signed, rounds_first, factors, bias, bounds, .. }, from)) =
+                    addend
+                {
                     let other = simd.load_bytes(from.offset(at), count, signed);
                     let other = other.mul_add(simd.splat(factors[1]), simd.splat(bias));
-                    value =
-                        clamp(simd, value.round().mul_add(simd.splat(factors[0]), other), bounds);
+                    let own = if rounds_first { value.round() } else { value };
+                    value = clamp(simd, own.mul_add(simd.splat(factors[0]), other), bounds);
                 }
                 if self.as_floats {
                     simd.store_some(sums.output.cast::<f32>().offset(at), count, value.round());

@@ -73,6 +73,25 @@ impl Builder {
         Some(self.restore(step))
     }
 
+    /// Like [`in_epilogue`](Self::in_epilogue), for a change after which the result is a `dtype`.
+    pub fn retyped_in_epilogue(
+        &mut self,
+        x: &Tensor,
+        extra: &Tensor,
+        dtype: DType,
+        extend: impl FnOnce(&mut Epilogue, usize) -> bool,
+    ) -> Option<Tensor> {
+        let is_whole = x.offset == 0 && x.is_dense(&x.layout());
+        let result = self.in_epilogue(x, Some(extra), |it, input| is_whole && extend(it, input))?;
+        if dtype == x.dtype {
+            return Some(result);
+        }
+        let mut step = self.absorb(&result, |_| true)?;
+        let buffer = self.allocate(dtype, &x.shape, &x.layout()).buffer;
+        step.writes[0] = Tensor { buffer, dtype, ..result };
+        Some(self.restore(step))
+    }
+
     /// Applies any function to operands that broadcast, in one loop with those that make them.
     pub fn pointwise(&mut self, function: Function, operands: &[&Tensor], dtype: DType) -> Tensor {
         let shape = broadcast_shape(operands);

@@ -99,22 +99,24 @@ fn add(builder: &mut Builder, op: &ops::QAdd, operands: &[Tensor], _: Node) -> R
     let (affines, output) = ([op.a, op.b], op.output);
     for (own, other) in [(0, 1), (1, 0)] {
         let (x, addend) = (&operands[own], &operands[other]);
-        if x.dtype != output.dtype || addend.dtype == DType::F32 || !x.is_laid_out_as(addend) {
+        let is_real = x.dtype == DType::F32;
+        let fits = (is_real || x.dtype == output.dtype) && !output.is_real();
+        if !fits || addend.dtype == DType::F32 || !x.is_laid_out_as(addend) {
             continue;
         }
         let factors = [own, other].map(|index| affines[index].scale / output.scale);
         let zeros = factors[0] * affines[own].zero_point as f32
             + factors[1] * affines[other].zero_point as f32;
-        let fused = builder.in_epilogue(x, Some(addend), |epilogue, input| {
-            let (signed, bounds) =
-                (addend.dtype == DType::I8, [output.min as f32, output.max as f32]);
-            epilogue.add_rounded(Addend {
+        let fused = builder.retyped_in_epilogue(x, addend, output.dtype, |epilogue, input| {
+            let addend = Addend {
                 input,
-                signed,
+                signed: addend.dtype == DType::I8,
+                rounds_first: !is_real,
                 factors,
                 bias: output.zero_point as f32 - zeros,
-                bounds,
-            })
+                bounds: [output.min as f32, output.max as f32],
+            };
+            if is_real { epilogue.add_and_round(addend) } else { epilogue.add_rounded(addend) }
         });
         if let Some(sum) = fused {
             return Ok(sum);

@@ -1,7 +1,7 @@
 //! One Python process: starting it, talking to it, and saying how it failed.
 
 use std::collections::HashSet;
-use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
@@ -20,6 +20,7 @@ const BOOTSTRAP: &str = "import sys; sys.path[:] = filter(None, sys.path); impor
     exec(compile(os.environ.pop('TENON_WORKER'), 'tenon-worker', 'exec'))";
 /// The worker's own alarm prints its stack, so the host waits a little longer than that.
 const GRACE: Duration = Duration::from_secs(2);
+const MAX_REPLY_BYTES: u64 = 16 << 20;
 const SIGALRM: i32 = 14;
 /// How much of the end of the worker's output explains its death.
 const LOG_TAIL: u64 = 16 << 10;
@@ -112,7 +113,7 @@ impl Process {
         socket.set_write_timeout(Some(timeout + GRACE))?;
         let sent = socket.write_all(line.as_bytes());
         line.clear();
-        match sent.and_then(|()| self.socket.read_line(&mut line)) {
+        match sent.and_then(|()| (&mut self.socket).take(MAX_REPLY_BYTES).read_line(&mut line)) {
             Ok(_) if line.ends_with('\n') => {
                 serde_json::from_str::<Option<Failure>>(&line)?.map_or(Ok(()), Err)
             }

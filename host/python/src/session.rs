@@ -1,0 +1,111 @@
+//! Runs a model without holding the GIL.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use pyo3::prelude::*;
+use tenon::{Choices, Dim, Rule, Type};
+
+use crate::Source;
+use crate::arrays::{Input, Output, borrow, give};
+use crate::errors::{InvalidArgument, raise};
+
+/// How often a run takes the GIL to let Python handle a signal.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The attributes of `Settings`, in `tenon/options.py`.
+#[derive(FromPyObject)]
+struct Settings {
+    backends: Option<Vec<String>>,
+    place: Vec<String>,
+    options: Vec<String>,
+    strict: bool,
+    precision: Option<String>,
+    tune: Option<f64>,
+    threads: usize,
+    opt_level: Option<u8>,
+    plugin_dirs: Vec<PathBuf>,
+}
+
+impl Settings {
+    fn choices(self) -> Result<Choices, Box<dyn std::error::Error>> {
+        let mut choices = Choices::default();
+        choices.rules = self.place.iter().map(|it| it.parse::<Rule>()).collect::<Result<_, _>>()?;
+        choices.tune = self.tune.map(Duration::try_from_secs_f64).transpose()?;
+        (choices.backends, choices.options) = (self.backends, self.options);
+        (choices.strict, choices.precision) = (self.strict, self.precision);
+        (choices.threads, choices.opt_level) = (self.threads, self.opt_level);
+        choices.plugin_dirs = self.plugin_dirs;
+        Ok(choices)
+    }
+}
+
+#[derive(IntoPyObject)]
+enum Size {
+    Fixed(usize),
+    Free(Option<String>),
+}
+
+/// An input's or output's name, and as much of its element type and shape as the model declares.
+type Port = (String, Option<&'static str>, Option<Vec<Size>>);
+
+fn port((name, ty): (&str, &Type)) -> Port {
+    let size = |dim| match dim {
+        Dim::Size(size) => Size::Fixed(size),
+        Dim::Free(name) => Size::Free((!name.is_empty()).then(|| name.to_string())),
+    };
+    let shape = ty.dims().map(|dims| dims.into_iter().map(size).collect());
+    (name.into(), ty.dtype().map(|dtype| dtype.name()), shape)
+}
+
+#[pyclass(frozen, module = "tenon._native")]
+pub struct Session(tenon::Session);
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(py: Python, source: Source, settings: Settings) -> PyResult<Self> {
+        let choices = settings.choices().map_err(|it| InvalidArgument::new_err(it.to_string()))?;
+        let load = || match &source {
+            Source::Bytes(bytes) => tenon::Session::load_bytes(bytes.to_vec(), &choices),
+            Source::Path(path) => tenon::Session::load(path, &choices),
+        };
+        py.detach(load).map(Self).map_err(raise)
+    }
+
+    fn inputs(&self) -> Vec<Port> {
+        self.0.inputs().map(port).collect()
+    }
+
+    fn outputs(&self) -> Vec<Port> {
+        self.0.outputs().map(port).collect()
+    }
+
+    fn backends(&self) -> Vec<&str> {
+        self.0.backends().collect()
+    }
+
+    /// The outputs at the `wanted` positions.
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: Vec<Input<'py>>,
+        wanted: Vec<usize>,
+    ) -> PyResult<Vec<Output<'py>>> {
+        let inputs = inputs.into_iter().map(borrow).collect::<PyResult<Vec<_>>>()?;
+        let outputs = py.detach(|| {
+            let (asked, raised) = (Cell::new(Instant::now()), RefCell::new(None));
+            let should_stop = || {
+                if asked.get().elapsed() > SIGNAL_INTERVAL {
+                    raised.replace(Python::attach(|py| py.check_signals()).err());
+                    asked.set(Instant::now());
+                }
+                raised.borrow().is_some()
+            };
+            let outputs = self.0.run_until(&inputs, &should_stop);
+            outputs.map_err(|error| raised.take().unwrap_or_else(|| raise(error)))
+        })?;
+        Ok(wanted.into_iter().map(|index| give(py, &outputs[index].1)).collect())
+    }
+}

@@ -1,0 +1,48 @@
+"""Runs, explains, checks, emits and compresses ONNX models.
+
+`InferenceSession` and the names around it follow ONNX Runtime's, so a script changes only its
+import: `import tenon as ort`.
+"""
+
+from . import _native, commands
+from .commands import Verdict, emit, explain, verify
+from .errors import InvalidArgument, InvalidModel, PipelineError, PluginError, TenonError
+from .options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from .pipelines import pipeline
+from .session import InferenceSession, ModelMetadata, NodeArg
+
+__version__ = _native.VERSION
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidModel",
+    "ModelMetadata",
+    "NodeArg",
+    "PipelineError",
+    "PluginError",
+    "RunOptions",
+    "SessionOptions",
+    "TenonError",
+    "Verdict",
+    "disable_telemetry_events",
+    "emit",
+    "explain",
+    "get_available_providers",
+    "get_device",
+    "pipeline",
+    "set_default_logger_severity",
+    "verify",
+]
+
+_native.start(commands.PROGRAM)

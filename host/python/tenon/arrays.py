@@ -1,0 +1,53 @@
+"""Takes NumPy arrays, DLPack tensors and lists as inputs, and gives arrays back."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .errors import InvalidArgument
+
+Array = npt.NDArray[Any]
+
+# Tenon's name for each element type, and NumPy's. NumPy knows bfloat16 through `ml_dtypes`.
+NUMPY_NAMES = {
+    "bool": "bool",
+    "bf16": "bfloat16",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+_NAMES = {np.dtype(theirs): ours for ours, theirs in NUMPY_NAMES.items() if ours != "bf16"}
+_DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+
+
+def dtype_of(name: str) -> np.dtype[Any]:
+    if name != "bf16":
+        return _DTYPES[name]
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def as_array(value: Any, declared: str | None = None) -> Array:
+    """A view of a tensor's own memory. A list has no type, so it gets the declared one."""
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value, value.dtype.newbyteorder("="))
+    if hasattr(value, "__dlpack__"):
+        # PyTorch lends no tensor that records gradients.
+        return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
+    return np.asarray(value, dtype_of(declared) if declared else None)
+
+
+def lend(name: str, value: Any, declared: str | None) -> tuple[str, str, tuple[int, ...], Array]:
+    """An input as the native session takes it. Only one that is not dense is copied."""
+    if type(value) is not np.ndarray or value.dtype not in _NAMES:
+        try:
+            value = as_array(value, declared)
+        except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+            raise InvalidArgument(f"input `{name}`: {error}") from error
+    dtype = _NAMES.get(value.dtype)
+    if dtype is None and value.dtype.name != "bfloat16":
+        raise InvalidArgument(f"input `{name}` is {value.dtype}, which Tenon does not run")
+    return name, dtype or "bf16", value.shape, value.ravel().view(np.uint8)

@@ -1,0 +1,121 @@
+"""A session with the interface of ONNX Runtime's."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from . import _native
+from .arrays import NUMPY_NAMES, Array, dtype_of, lend
+from .errors import InvalidArgument, PluginError
+from .options import (
+    BACKENDS,
+    CPU,
+    Choices,
+    Provider,
+    RunOptions,
+    SessionOptions,
+    Settings,
+    backends_of,
+)
+
+_ONNX_NAMES = NUMPY_NAMES | {"f32": "float", "f64": "double"}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output. A free size is its name, or `None`."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    domain: str
+    version: int
+    description: str
+    custom_metadata_map: dict[str, str]
+
+
+def _describe(name: str, dtype: str | None, shape: list[int | str | None] | None) -> NodeArg:
+    return NodeArg(name, f"tensor({_ONNX_NAMES[dtype] if dtype else 'undefined'})", shape or [])
+
+
+class InferenceSession:
+    """An ONNX model, a text graph or a bundle, ready to run from any number of threads.
+
+    A pickled session holds its settings and its model: the bytes, or the file's path.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **choices: Unpack[Choices],
+    ) -> None:
+        source = (
+            path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute()
+        )
+        settings = Settings.of(choices)
+        settings = sess_options.under(settings) if sess_options else settings
+        if settings.backends is None and (preferred := backends_of(providers or [])):
+            try:
+                self.__setstate__((source, replace(settings, backends=[*preferred, "cpu"])))
+                return
+            except PluginError as error:
+                # A provider is a preference, where a backend is a demand.
+                warnings.warn(f"{error}; using the default backends", stacklevel=2)
+        self.__setstate__((source, settings))
+
+    def __getstate__(self) -> tuple[bytes | Path, Settings]:
+        return self._state
+
+    def __setstate__(self, state: tuple[bytes | Path, Settings]) -> None:
+        self._state: tuple[bytes | Path, Settings] = state
+        self._session = _native.Session(*state)
+        self._declared = {name: dtype for name, dtype, _ in self._session.inputs()}
+        names = [name for name, _, _ in self._session.outputs()]
+        self._positions = {name: position for position, name in enumerate(names)}
+        self._all = list(range(len(names)))
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Array]:
+        """The named outputs, or all of them. No thread may write to an input meanwhile."""
+        try:
+            wanted = [self._positions[it] for it in output_names] if output_names else self._all
+        except KeyError as error:
+            known = ", ".join(self._positions)
+            raise InvalidArgument(f"there is no output {error}; the model gives {known}") from None
+        inputs = [lend(name, it, self._declared.get(name)) for name, it in input_feed.items()]
+        outputs = self._session.run(inputs, wanted)
+        return [np.ndarray(shape, dtype_of(dtype), data) for dtype, shape, data in outputs]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [_describe(*port) for port in self._session.inputs()]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [_describe(*port) for port in self._session.outputs()]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(*_native.metadata(self._state[0]))
+
+    def get_backends(self) -> list[str]:
+        """The backends in order of priority. `reference` follows them all."""
+        return self._session.backends()
+
+    def get_providers(self) -> list[str]:
+        asked = self._state[1].backends or []
+        return [provider for provider, backend in BACKENDS.items() if backend in asked] + [CPU]
