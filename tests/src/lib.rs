@@ -3,6 +3,7 @@
 mod built;
 mod interpreter;
 mod models;
+mod mutation;
 mod region;
 mod sandbox;
 
@@ -11,5 +12,6 @@ use tenon_cpu as _;
 pub use built::{libraries, library, repository, tenon_binary, test_python};
 pub use interpreter::Interpreter;
 pub use models::{model, operator_cases, zoo_model};
+pub use mutation::mutate;
 pub use region::RegionBuilder;
 pub use sandbox::{Sandbox, bundled_registry, failure, printed, tenon};

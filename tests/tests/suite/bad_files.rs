@@ -114,25 +114,13 @@ fn a_shape_too_large_to_allocate_names_its_node() {
     );
 }
 
-fn mutate(bytes: &mut Vec<u8>, rng: &mut fastrand::Rng) {
-    let (at, from) = (rng.usize(..bytes.len()), rng.usize(..bytes.len()));
-    match rng.u8(..6) {
-        0 => bytes[at] ^= 1 << rng.u8(..8),
-        1 => bytes[at] = rng.choice([0, 1, 0x7f, 0x80, 0xff, b'-', b'0', b'9']).unwrap(),
-        2 => bytes.insert(at, bytes[from]),
-        3 => drop(bytes.remove(at)),
-        4 => bytes.truncate(at + 1),
-        _ => bytes[at] = bytes[from],
-    }
-}
-
 /// Gives `open` damaged copies of a file, of which it must take some and refuse some.
 fn damage(name: &str, open: impl Fn(&std::path::Path) -> bool) {
     let (sandbox, mut rng) = (files(), fastrand::Rng::with_seed(1));
     let whole = fs::read(sandbox.path(name)).unwrap();
     let taken = (0..2000).filter(|_| {
         let mut bytes = whole.clone();
-        mutate(&mut bytes, &mut rng);
+        tenon_tests::mutate(&mut bytes, &[], &mut rng);
         open(&sandbox.write("damaged", bytes))
     });
     assert!((1..2000).contains(&taken.count()));

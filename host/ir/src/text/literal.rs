@@ -15,6 +15,8 @@ const MAX_SPELLED: usize = 64;
 
 /// The most elements that one number may stand for.
 const MAX_FILL: usize = 1 << 24;
+/// The most that all such constants in one text may take.
+const MAX_FILLED_BYTES: usize = 1 << 30;
 
 /// The bits of one element. `0x…` gives a float's bits themselves, as a NaN's payload needs.
 fn parse_element(text: &str, dtype: DType) -> Option<u64> {
@@ -82,6 +84,10 @@ pub(super) fn parse_tensor(s: &mut Scanner, ty: &TensorType) -> Result<Tensor> {
     } else if ty.elements() > MAX_FILL {
         return Err(start.error(format!("one number fills up to {MAX_FILL} elements, not {ty}")));
     } else {
+        s.filled_bytes += ty.byte_size();
+        if s.filled_bytes > MAX_FILLED_BYTES {
+            return Err(start.error("the constants that one number fills pass 1 GiB in all"));
+        }
         bytes_of(element(s, ty.dtype)?).collect::<Vec<_>>().repeat(ty.elements())
     };
     Tensor::from_bytes(ty.clone(), &bytes).map_err(|error| start.error(error))

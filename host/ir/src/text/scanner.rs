@@ -22,12 +22,14 @@ pub(super) type Result<T> = std::result::Result<T, ParseError>;
 pub(super) struct Scanner<'a> {
     text: &'a str,
     rest: &'a str,
+    /// The size of the constants so far that one number fills.
+    pub filled_bytes: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
         let text = text.trim_start_matches('\u{feff}');
-        let mut scanner = Self { text, rest: text };
+        let mut scanner = Self { filled_bytes: 0, text, rest: text };
         scanner.advance(0);
         scanner.skip_lines();
         scanner

@@ -94,6 +94,16 @@ fn a_residual_joins_the_convolution() {
 }
 
 #[test]
+fn a_sum_that_is_rounded_once_joins_its_product() {
+    for model in both_signs() {
+        let model = model.weights("w", &[21, 21, 1, 1]);
+        let model = model.rounded("y", "Conv(a, w); y_s = Add(y_r, a)", "coarse");
+        let body = model.body.replace("QuantizeLinear(y_r", "QuantizeLinear(y_s");
+        Model { body, ..model }.check("x[1,21,9,8]", &["int8 product"]);
+    }
+}
+
+#[test]
 fn depthwise_alone_and_after_a_product() {
     let call = |x: &str| format!("Conv({x}, d, group=70, pads=[1,1,1,1])");
     for (alone, fused) in both_signs().into_iter().zip(both_signs()) {

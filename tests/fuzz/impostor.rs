@@ -1,0 +1,88 @@
+//! This program as the other end of a worker's socket, where it gives damaged replies.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Command, exit};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use fastrand::Rng;
+use tenon::plugins::{Isolate, Need, Services};
+use tenon::tools::random_inputs;
+use tenon::{Session, SessionOptions};
+use tenon_tests::{bundled_registry, model, mutate, tenon_binary};
+
+/// Runs a model on a backend whose replies are damaged as the seed in the file `input` says.
+pub fn run_against(seed: &[u8]) -> tenon::Result<()> {
+    fs::write("program", tenon_binary().as_os_str().as_encoded_bytes()).unwrap();
+    let python = format!("torch.python={}", env::current_exe().unwrap().display());
+    let timeouts = ["torch.timeout=0.2".into(), "torch.compile_timeout=0.2".into()];
+    let (mut registry, services) = (bundled_registry(), Services::new(1));
+    let (name, options) = match seed[0] % 8 {
+        0 => ("torch", [&[python][..], &timeouts].concat()),
+        choice => {
+            let timeout = Some(Duration::from_millis(500));
+            registry = registry.isolate(Isolate { timeout, watch_memory: false });
+            (if choice % 2 == 0 { "example" } else { "cpu" }, vec![])
+        }
+    };
+    let mut chosen = SessionOptions::default();
+    chosen.policy.backends =
+        registry.backends(Some(&[name.into()]), &options, &services, Need::Run)?;
+    let body = "w: f32[3, 3, 1, 1] = 0.5; c = Conv(x, w); s = Add(c, x); y = Relu(s); return y";
+    let graph = model("x: f32[1, 3, 4, 4]", body);
+    let inputs = random_inputs(&graph, &[])?;
+    let session = Session::new(graph, chosen)?;
+    session.run(&inputs)?;
+    session.profile(&inputs).map(drop)
+}
+
+/// Never returns if the host has started this program as a worker.
+pub fn play_if_asked() {
+    let play = match env::args().nth(1).as_deref() {
+        Some("-c") => python_worker,
+        Some("--serve-plugin") => relay,
+        _ => return,
+    };
+    let seed = u64::from_le_bytes(fs::read("input").unwrap().try_into().unwrap());
+    let host = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().unwrap());
+    exit(play(host, &mut Rng::with_seed(seed)).map_or(1, |()| 0))
+}
+
+fn python_worker(mut host: UnixStream, rng: &mut Rng) -> io::Result<()> {
+    let failure =
+        br#"{"message": "ValueError: no", "stack": "File \"model.py\", line 12, in forward"}"#;
+    for request in BufReader::new(host.try_clone()?).lines() {
+        let mut reply = if rng.u8(..3) > 0 { b"null".to_vec() } else { failure.to_vec() };
+        if reply.len() > 4 {
+            mutate(&mut reply, request?.as_bytes(), rng);
+        }
+        host.write_all(&[&reply[..], b"\n"].concat())?;
+    }
+    Ok(())
+}
+
+/// Passes requests on to the real program, and damages some of its replies.
+fn relay(mut host: UnixStream, rng: &mut Rng) -> io::Result<()> {
+    let (mut real, theirs) = UnixStream::pair()?;
+    let mut program = Command::new(fs::read_to_string("program")?);
+    let mut child = program.args(env::args().skip(1)).stdin(OwnedFd::from(theirs)).spawn()?;
+    let (mut from, mut to) = (host.try_clone()?, real.try_clone()?);
+    thread::spawn(move || io::copy(&mut from, &mut to));
+    let mut start = [0; 24];
+    while real.read_exact(&mut start).is_ok() {
+        let mut body = vec![0; u64::from_le_bytes(start[16..].try_into().unwrap()) as usize];
+        real.read_exact(&mut body)?;
+        if rng.usize(..200) < body.len().min(100) {
+            let donor = body.clone();
+            mutate(&mut body, &donor, rng);
+        }
+        let mut reply = [&start[..16], &(body.len() as u64).to_le_bytes(), &body].concat();
+        if rng.u8(..200) == 0 {
+            mutate(&mut reply, &start, rng);
+        }
+        host.write_all(&reply)?;
+    }
+    child.wait().map(drop)
+}
