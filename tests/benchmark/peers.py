@@ -3,6 +3,7 @@
 Prints one JSON object. Each peer has a process to itself, so that no idle pool spins beside it.
 """
 
+import importlib
 import json
 import statistics
 import sys
@@ -66,9 +67,17 @@ def relative_error(got: Array, folder: Path) -> float:
     return float(np.abs(got - expected).max() / np.abs(expected).max())
 
 
+def peak_memory_mib() -> float:
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
 def measure(peer: str, folder: Path, threads: int, seconds: float) -> dict[str, float]:
-    run = PEERS[peer](folder / "model.onnx", dict(np.load(folder / "inputs.npz")), threads)
-    error = relative_error(run(), folder)
+    importlib.import_module(peer)
+    feed, before = dict(np.load(folder / "inputs.npz")), peak_memory_mib()
+    started = time.perf_counter()
+    run = PEERS[peer](folder / "model.onnx", feed, threads)
+    run()
+    first = time.perf_counter() - started
     for _ in range(WARM_UP_RUNS):
         run()
     samples: list[float] = []
@@ -76,7 +85,10 @@ def measure(peer: str, folder: Path, threads: int, seconds: float) -> dict[str, 
     while (started := time.perf_counter()) < deadline or len(samples) < FEWEST_SAMPLES:
         run()
         samples.append(time.perf_counter() - started)
-    return {"median_ms": statistics.median(samples) * 1e3, "relative_error": error}
+    return {"median_ms": statistics.median(samples) * 1e3, "first_result_ms": first * 1e3,
+        # Less the same process with its libraries and no model.
+        "peak_memory_mib": peak_memory_mib() - before,
+    }
 
 
 if __name__ == "__main__":

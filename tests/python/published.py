@@ -20,7 +20,9 @@ def file_types():
     """Google's Magika, on this repository's own files."""
     from magika import Magika
 
-    paths = [path for name in ("host/src/cli", "scripts", "docs") for path in (ROOT / name).iterdir()]
+    paths = [
+        path for name in ("host/src/cli", "scripts", "docs") for path in (ROOT / name).iterdir()
+    ]
     results = Magika().identify_paths(sorted(path for path in paths if path.is_file()))
     return [(result.output.label, result.score) for result in results]
 

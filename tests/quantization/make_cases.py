@@ -22,7 +22,7 @@ Tensors = dict[str, NDArray[Any]]
 
 # Each model's inputs, the shapes of its weights, and its nodes.
 MODELS: dict[str, tuple[str, dict[str, list[int]], str]] = {
-    "conv": ("float[1,4,6,6] x", {"W": [6, 2, 3, 3], "B": [6]}, "y = Conv<group=2, pads=[1,0,1,1]>(x, W, B)"),
+    "conv": ("float[1,4,6,6] x", {"W": [6, 2, 3, 3], "B": [6]}, "y = Conv<group=2, pads=[1,0,1,1]>(x, W, B)",),
     "matmul": ("float[2,3,8] x", {"W": [8, 5]}, "y = MatMul(x, W)"),
     "gemm": ("float[3,8] x", {"W": [5, 8], "B": [5]}, "y = Gemm<transB=1, alpha=0.5>(x, W, B)"),
     "add": ("float[2,3,4] x, float[3,1] z", {}, "y = Add(x, z)"),
@@ -55,7 +55,9 @@ def run(model: onnx.ModelProto, inputs: Tensors, signed: bool = False) -> Tensor
     ops = {node.op_type for node in model.graph.node}
     levels = ort.GraphOptimizationLevel
     is_qdq = "Conv" in ops
-    options.graph_optimization_level = levels.ORT_DISABLE_ALL if is_qdq else levels.ORT_ENABLE_EXTENDED
+    options.graph_optimization_level = (
+        levels.ORT_DISABLE_ALL if is_qdq else levels.ORT_ENABLE_EXTENDED
+    )
     options.add_session_config_entry("session.x64quantprecision", "0" if signed else "1")
     session = ort.InferenceSession(model.SerializeToString(), options)
     names = [output.name for output in session.get_outputs()]
@@ -82,8 +84,12 @@ def operators(out: Path) -> None:
         for weight, shape in weights.items():
             array = random.normal(size=shape).astype(np.float32)
             model.graph.initializer.append(numpy_helper.from_array(array, weight))
-        shapes = {x.name: [d.dim_value for d in x.type.tensor_type.shape.dim] for x in model.graph.input}
-        inputs: Tensors = {x: random.normal(0.5, 1, shape).astype(np.float32) for x, shape in shapes.items()}
+        shapes = {
+            x.name: [d.dim_value for d in x.type.tensor_type.shape.dim] for x in model.graph.input
+        }
+        inputs: Tensors = {
+            x: random.normal(0.5, 1, shape).astype(np.float32) for x, shape in shapes.items()
+        }
         for activations in [quant.QuantType.QUInt8, quant.QuantType.QInt8]:
             path = out / f"{name}_{activations.name}" / "model.onnx"
             path.parent.mkdir(parents=True, exist_ok=True)

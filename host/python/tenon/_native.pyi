@@ -1,10 +1,10 @@
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
 from .options import Settings
 
-_Source = bytes | PathLike[str]
-_Port = tuple[str, str | None, list[int | str | None] | None]
+_Source: TypeAlias = bytes | PathLike[str]
+_Port: TypeAlias = tuple[str, str | None, list[int | str | None] | None]
 
 VERSION: str
 

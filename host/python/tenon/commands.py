@@ -61,7 +61,7 @@ def _call(
             if tensors is not None
         ]
         words = [str(PROGRAM), command, *saved, *flags, "--", os.fspath(model)]
-        return subprocess.run(words, capture_output=True, text=True, env=environment())
+        return subprocess.run(words, capture_output=True, text=True, check=False, env=environment())
 
 
 def _printed(done: subprocess.CompletedProcess[str]) -> str:

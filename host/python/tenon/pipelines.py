@@ -36,7 +36,7 @@ def pipeline(
         report_file = folder / "report.json"
         before = _written(report_file)
         words = [str(PROGRAM), "pipeline", str(file), f"--workspace={folder}", *flags]
-        status = subprocess.run(words, env=environment()).returncode
+        status = subprocess.run(words, check=False, env=environment()).returncode
     if _written(report_file) == before:
         raise PipelineError(f"{file} was not run (exit status {status}); the cause is above")
     report: dict[str, Any] = json.loads(report_file.read_bytes()) | extra

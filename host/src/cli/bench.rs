@@ -43,6 +43,8 @@ struct Results {
     version: u32,
     /// From opening the file to the first outputs, less the time to read or make the inputs.
     first_result_ms: f64,
+    /// The most that this process has held, without the processes of workers.
+    peak_memory_mib: Option<f64>,
     #[serde(flatten)]
     latency: Latency,
     #[serde(flatten)]
@@ -63,6 +65,7 @@ impl Args {
             version: 1,
             first_result_ms: (opening + start.elapsed()).as_secs_f64() * 1e3,
             latency: measure(&session, &inputs, self.seconds)?,
+            peak_memory_mib: peak_memory_mib(),
             profile: self
                 .profile
                 .then(|| profile(&session, &inputs, services.threads(), self.seconds))
@@ -77,6 +80,12 @@ impl Args {
             false => results.print(out),
         }
     }
+}
+
+fn peak_memory_mib() -> Option<f64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kib / 1024.)
 }
 
 impl Results {

@@ -1,0 +1,59 @@
+//! What was built with or written by release 1.0 still works. See `tests/frozen`.
+
+use std::fs;
+
+use serde_json::Value;
+use tenon_tests::{Sandbox, library, printed, repository, with_cargo};
+
+/// A sandbox with a copy of `tests/frozen`.
+fn frozen() -> Sandbox {
+    let sandbox = Sandbox::default();
+    let mut copy = sandbox.command("cp".as_ref());
+    printed(copy.arg("-r").arg(repository().join("tests/frozen/.")).arg("."));
+    sandbox
+}
+
+fn tenon(sandbox: &Sandbox, arguments: &str) -> String {
+    printed(with_cargo(&mut sandbox.tenon()).args(arguments.split(' ')))
+}
+
+#[test]
+#[ignore = "builds a Rust project: run scripts/test"]
+fn plugins_that_are_built_from_the_first_api_load_and_conform() {
+    let sandbox = frozen();
+    for plugin in ["released", "scale"] {
+        tenon(&sandbox, &format!("plugin build {plugin}"));
+        tenon(&sandbox, &format!("plugin check {plugin}"));
+    }
+    let files = "stored/plugins.txt --inputs=stored/plugins-in.npz --expected=stored/plugins-out.npz";
+    tenon(&sandbox, &format!("verify {files} --plugin-dir=. --place=op:Relu=released"));
+}
+
+#[test]
+fn a_plugins_first_source_builds_with_todays_api() {
+    let sandbox = frozen();
+    fs::copy(library("tenon_test_released"), sandbox.path("released/libreleased.so")).unwrap();
+    tenon(&sandbox, "plugin check released --sample=20");
+}
+
+#[test]
+fn stored_models_open_and_are_right() {
+    let sandbox = frozen();
+    for model in ["model.txt", "model.tenon"] {
+        let files = "--inputs=stored/in.npz --expected=stored/out.npz";
+        tenon(&sandbox, &format!("verify stored/{model} {files} --strict"));
+    }
+}
+
+#[test]
+fn a_stored_pipeline_applies_its_plans() {
+    let sandbox = frozen();
+    tenon(&sandbox, "pipeline stored/pipeline.toml --workspace=w");
+    let report = fs::read(sandbox.path("w/report.json")).unwrap();
+    let report: Value = serde_json::from_slice(&report).unwrap();
+    let stages = report["stages"].as_array().unwrap();
+    let compiled = stages.iter().find(|stage| stage["name"] == "compile").unwrap();
+    // One of the two channels between a 3×3 and a 1×1 convolution is left, on 64 pixels.
+    assert_eq!(compiled["int8_multiply_adds"], 64 * (2 * 9 + 2));
+    assert!(!compiled["tracked"].as_array().unwrap().is_empty());
+}

@@ -1,0 +1,113 @@
+//! The manual's commands run, and its links lead somewhere.
+
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use tenon::plugins::Home;
+use tenon::tools::random_inputs;
+use tenon::write_npz;
+use tenon_tests::{Sandbox, printed, repository, tenon_binary, with_cargo};
+
+/// Installing comes first, because its wheel is what the pages' Python imports.
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = fs::read_dir(repository().join("docs")).unwrap().map(|it| it.unwrap().path());
+    let mut paths: Vec<_> = docs.filter(|path| path.extension().unwrap() == "md").collect();
+    paths.push(repository().join("README.md"));
+    paths.sort_by_key(|path| (!path.ends_with("installing.md"), path.clone()));
+    paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+/// The language and the text of each block of code.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
+}
+
+/// A folder with the files that the manual takes for granted.
+fn with_examples() -> Sandbox {
+    let sandbox = Sandbox::default();
+    for name in ["scripts", "tests"] {
+        symlink(repository().join(name), sandbox.path(name)).unwrap();
+    }
+    let graph = tenon::files::open_model(repository().join("tests/models/tiny.txt")).unwrap();
+    tenon::onnx::export(&graph, sandbox.path("model.onnx")).unwrap();
+    for (name, rows) in [("in.npz", 1), ("samples.npz", 16)] {
+        let inputs = random_inputs(&graph, &[("image".into(), vec![rows, 2, 8, 8])]).unwrap();
+        write_npz(sandbox.path(name), &inputs).unwrap();
+    }
+    let page = fs::read_to_string(repository().join("docs/pipeline.md")).unwrap();
+    sandbox.write("pipeline.toml", blocks(&page).next().unwrap().1);
+    // Its own home keeps the plugins that it installs apart from other tests.
+    symlink(Home::from_env().unwrap().runtimes(), sandbox.path("runtimes")).unwrap();
+    sandbox
+}
+
+#[test]
+#[ignore = "needs every runtime: run scripts/test"]
+fn every_command_runs() {
+    let (sandbox, mut count) = (with_examples(), 0);
+    let path = format!("{}:{}", tenon_binary().with_file_name("").display(), env::var("PATH").unwrap());
+    let is_left_out = |line: &&str| {
+        ["scripts/test", "scripts/benchmark", "# needs a GPU"].iter().any(|it| line.contains(it))
+    };
+    for (_, page) in pages() {
+        for (language, code) in blocks(&page) {
+            let scripts = match language {
+                "sh" => code.lines().filter(|line| !is_left_out(line)).collect(),
+                "python" => vec![code],
+                _ => vec![],
+            };
+            for script in scripts {
+                let program = if language == "sh" { "bash".into() } else { sandbox.path("env/bin/python") };
+                let mut command = sandbox.command(&program);
+                command.args(["-c", script]).env("PATH", &path).env("PROFILE", "dev");
+                command.env("URL", format!("file://{}", repository().display()));
+                command.env("CARGO_INSTALL_ROOT", sandbox.path("installed"));
+                if script.starts_with("tenon ") {
+                    command.env("TENON_PLUGIN_PATH", repository().join("manifests"));
+                }
+                // The scripts use the checkout's own build.
+                printed(if script.starts_with("scripts/") { &mut command } else { with_cargo(&mut command) });
+                count += 1;
+            }
+        }
+    }
+    assert!(count > 30, "{count}");
+    let mut installed = sandbox.command(&sandbox.path("installed/bin/tenon"));
+    assert!(printed(installed.args(["run", "model.onnx", "--strict"])).contains("cpu"));
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    for (path, page) in pages() {
+        let links = page.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_section = || {
+                let text = fs::read_to_string(&target).unwrap();
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == section)
+            };
+            assert!(target.exists() && (section.is_empty() || has_section()), "{path:?}: {link}");
+        }
+    }
+}
+
+#[test]
+fn the_code_for_authors_and_contributors_is_the_real_code() {
+    let squeezed = |text: &str| text.split_whitespace().collect::<String>();
+    let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
+    for (page, source) in [
+        ("docs/authoring.md", "plugins/example-backend/src/lib.rs"),
+        ("docs/contributing.md", "host/ops/src/elementwise/select.rs"),
+    ] {
+        let (page, source) = (read(page), squeezed(&read(source)));
+        let code: Vec<_> = blocks(&page).filter(|(language, _)| *language == "rust").collect();
+        assert!(!code.is_empty());
+        code.iter().for_each(|(_, code)| assert!(source.contains(&squeezed(code)), "{code}"));
+    }
+}
