@@ -19,7 +19,15 @@ from pathlib import Path
 from peers import PEERS, first_array, relative_error
 
 HERE = Path(__file__).parent
-F32_MODELS = ['resnet18', 'resnet50', 'mobilenetv2', 'efficientnet_b0', 'dinov2_small', 'distilbert', 'minilm']
+F32_MODELS = [
+    "resnet18",
+    "resnet50",
+    "mobilenetv2",
+    "efficientnet_b0",
+    "dinov2_small",
+    "distilbert",
+    "minilm",
+]
 F32_TOLERANCE = 1e-4
 # The relative error that each model may have. Engines round quantised models differently.
 TOLERANCES = dict.fromkeys(F32_MODELS, F32_TOLERANCE) | {

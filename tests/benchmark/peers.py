@@ -85,7 +85,9 @@ def measure(peer: str, folder: Path, threads: int, seconds: float) -> dict[str, 
     while (started := time.perf_counter()) < deadline or len(samples) < FEWEST_SAMPLES:
         run()
         samples.append(time.perf_counter() - started)
-    return {"median_ms": statistics.median(samples) * 1e3, "first_result_ms": first * 1e3,
+    return {
+        "median_ms": statistics.median(samples) * 1e3,
+        "first_result_ms": first * 1e3,
         # Less the same process with its libraries and no model.
         "peak_memory_mib": peak_memory_mib() - before,
     }

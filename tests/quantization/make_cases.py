@@ -22,7 +22,11 @@ Tensors = dict[str, NDArray[Any]]
 
 # Each model's inputs, the shapes of its weights, and its nodes.
 MODELS: dict[str, tuple[str, dict[str, list[int]], str]] = {
-    "conv": ("float[1,4,6,6] x", {"W": [6, 2, 3, 3], "B": [6]}, "y = Conv<group=2, pads=[1,0,1,1]>(x, W, B)",),
+    "conv": (
+        "float[1,4,6,6] x",
+        {"W": [6, 2, 3, 3], "B": [6]},
+        "y = Conv<group=2, pads=[1,0,1,1]>(x, W, B)",
+    ),
     "matmul": ("float[2,3,8] x", {"W": [8, 5]}, "y = MatMul(x, W)"),
     "gemm": ("float[3,8] x", {"W": [5, 8], "B": [5]}, "y = Gemm<transB=1, alpha=0.5>(x, W, B)"),
     "add": ("float[2,3,4] x, float[3,1] z", {}, "y = Add(x, z)"),
@@ -34,7 +38,7 @@ MODELS: dict[str, tuple[str, dict[str, list[int]], str]] = {
     "global_pool": ("float[1,5,4,4] x", {}, "y = GlobalAveragePool(x)"),
     "concat": ("float[2,3] x, float[2,4] z", {}, "y = Concat<axis=1>(x, z)"),
     "where": ("float[9] x, float[9] z", {}, "c = Less(x, z) y = Where(c, x, z)"),
-}  # fmt: skip
+}
 
 
 class Samples(quant.CalibrationDataReader):  # type: ignore[misc]

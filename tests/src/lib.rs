@@ -14,4 +14,4 @@ pub use interpreter::Interpreter;
 pub use models::{model, operator_cases, zoo_model};
 pub use mutation::mutate;
 pub use region::RegionBuilder;
-pub use sandbox::{Sandbox, bundled_registry, failure, printed, tenon};
+pub use sandbox::{Sandbox, bundled_registry, failure, printed, tenon, with_cargo};

@@ -27,9 +27,11 @@ fn start(program: PathBuf) {
     log.with_writer(std::io::stderr).without_time().try_init().ok();
 }
 
+type MetadataFields = (String, String, i64, String, BTreeMap<String, String>);
+
 /// A model's producer, domain, version, description and properties.
 #[pyfunction]
-fn metadata(source: Source) -> PyResult<(String, String, i64, String, BTreeMap<String, String>)> {
+fn metadata(source: Source) -> PyResult<MetadataFields> {
     let Metadata { producer_name, domain, version, description, properties } = match source {
         Source::Bytes(bytes) => Metadata::of_bytes(&bytes),
         Source::Path(path) => Metadata::of_file(&path).map_err(errors::raise)?,

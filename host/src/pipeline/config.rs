@@ -156,7 +156,7 @@ stage_tables! {
         percentile: Option<f64>,
         symmetric: bool,
         per_channel: Option<bool>,
-        fuse_sums: Option<bool>,
+        balanced: Option<bool>,
         strategies: Vec<Strategy>,
         search: Option<Limits>,
         samples: Option<std::num::NonZero<usize>>,

@@ -114,6 +114,11 @@ impl Model {
         (!self.shape(value).contains(&0)).then_some(Layer { node: id, weights, filter_axis })
     }
 
+    /// The layer whose weights are on this edge.
+    pub fn layer_of(&self, edge: Edge) -> Option<Layer> {
+        self.layer(edge.consumer?).filter(|layer| layer.weights == edge)
+    }
+
     pub fn layers(&self) -> impl Iterator<Item = Layer> {
         self.graph.node_ids().filter_map(|id| self.layer(id))
     }

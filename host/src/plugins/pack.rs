@@ -13,7 +13,7 @@ use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
 use super::store::Store;
-use super::{Error, Home, Isolate, Kind, Manifest, Need, Plugin, Result, Services, Source};
+use super::{Error, Home, Kind, Manifest, Need, Plugin, Result, Services, Source};
 use crate::files::{in_file, map_file, write_atomically};
 
 /// The entry that says what a pack is.
@@ -64,7 +64,7 @@ impl Plugin {
 
     /// Loads it in a child process. A backend needs no runtime for that.
     fn try_loading(&self) -> Result<()> {
-        let plugin = self.clone().isolated(self.isolate.unwrap_or_else(Isolate::default));
+        let plugin = self.clone().isolated(self.isolate.unwrap_or_default());
         match self.manifest()?.plugin.kind {
             Kind::Backend => plugin.load(&[], &Services::new(1), Need::Inspect).map(drop),
             Kind::Operators => plugin.operators().map(drop),

@@ -237,7 +237,7 @@ fn chains_of_views_and_broadcasts() {
 }
 
 /// One more node after `y`, which updates `shape`.
-fn link(model: &mut Model, y: &str, shape: &mut Vec<usize>) -> String {
+fn link(model: &mut Model, y: &str, shape: &mut [usize]) -> String {
     let axis = model.random.usize(..shape.len());
     let call = match model.random.u8(..9) {
         0 => {

@@ -25,7 +25,8 @@ fn plugins_that_are_built_from_the_first_api_load_and_conform() {
         tenon(&sandbox, &format!("plugin build {plugin}"));
         tenon(&sandbox, &format!("plugin check {plugin}"));
     }
-    let files = "stored/plugins.txt --inputs=stored/plugins-in.npz --expected=stored/plugins-out.npz";
+    let files =
+        "stored/plugins.txt --inputs=stored/plugins-in.npz --expected=stored/plugins-out.npz";
     tenon(&sandbox, &format!("verify {files} --plugin-dir=. --place=op:Relu=released"));
 }
 
@@ -48,7 +49,7 @@ fn stored_models_open_and_are_right() {
 #[test]
 fn a_stored_pipeline_applies_its_plans() {
     let sandbox = frozen();
-    tenon(&sandbox, "pipeline stored/pipeline.toml --workspace=w");
+    tenon(&sandbox, "pipeline stored/pipeline/pipeline.toml --workspace=w");
     let report = fs::read(sandbox.path("w/report.json")).unwrap();
     let report: Value = serde_json::from_slice(&report).unwrap();
     let stages = report["stages"].as_array().unwrap();

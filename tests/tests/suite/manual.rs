@@ -46,7 +46,8 @@ fn with_examples() -> Sandbox {
 #[ignore = "needs every runtime: run scripts/test"]
 fn every_command_runs() {
     let (sandbox, mut count) = (with_examples(), 0);
-    let path = format!("{}:{}", tenon_binary().with_file_name("").display(), env::var("PATH").unwrap());
+    let path =
+        format!("{}:{}", tenon_binary().with_file_name("").display(), env::var("PATH").unwrap());
     let is_left_out = |line: &&str| {
         ["scripts/test", "scripts/benchmark", "# needs a GPU"].iter().any(|it| line.contains(it))
     };
@@ -58,7 +59,8 @@ fn every_command_runs() {
                 _ => vec![],
             };
             for script in scripts {
-                let program = if language == "sh" { "bash".into() } else { sandbox.path("env/bin/python") };
+                let program =
+                    if language == "sh" { "bash".into() } else { sandbox.path("env/bin/python") };
                 let mut command = sandbox.command(&program);
                 command.args(["-c", script]).env("PATH", &path).env("PROFILE", "dev");
                 command.env("URL", format!("file://{}", repository().display()));
@@ -67,7 +69,11 @@ fn every_command_runs() {
                     command.env("TENON_PLUGIN_PATH", repository().join("manifests"));
                 }
                 // The scripts use the checkout's own build.
-                printed(if script.starts_with("scripts/") { &mut command } else { with_cargo(&mut command) });
+                printed(if script.starts_with("scripts/") {
+                    &mut command
+                } else {
+                    with_cargo(&mut command)
+                });
                 count += 1;
             }
         }

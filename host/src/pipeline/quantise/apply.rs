@@ -5,8 +5,9 @@ use tenon_ir::{Attrs, DType, Graph, Tensor, TensorType, ValueId};
 use tenon_plugin_api::{Result, ensure};
 
 use super::edges::{Norm, constant};
+use super::rounding::round;
 use super::{Encoding, FLOAT};
-use crate::pipeline::model::{Edge, Model, append, map_slices};
+use crate::pipeline::model::{Edge, Model, append};
 
 pub fn apply(model: &Model, decisions: &[(Edge, Encoding)]) -> Result<Graph> {
     let chosen = decisions.iter().filter(|(_, encoding)| encoding.nbits != FLOAT);
@@ -48,7 +49,7 @@ pub fn apply(model: &Model, decisions: &[(Edge, Encoding)]) -> Result<Graph> {
 
 impl Encoding {
     /// The least and the greatest stored number.
-    fn bounds(&self) -> (i32, i32) {
+    pub(super) fn bounds(&self) -> (i32, i32) {
         let half = 1 << (self.nbits - 1);
         if self.signed { (-half, half - 1) } else { (0, 2 * half - 1) }
     }
@@ -119,13 +120,8 @@ impl Writer<'_> {
         let ((low, high), quantised) = (encoding.bounds(), format!("{name}_quantised"));
         let weights = constant(self.model, edge)?;
         let stored = if let Some(tensor) = &weights {
-            let round = |at: usize, x: f32| {
-                let at = if encoding.axis.is_some() { at } else { 0 };
-                ((x / encoding.scale[at]).round_ties_even() as i32)
-                    .saturating_add(encoding.zero_point[at])
-                    .clamp(low, high)
-            };
-            let numbers = map_slices(tensor, encoding.axis.unwrap_or(0), round);
+            let layer = self.model.layer_of(edge).filter(|_| encoding.balanced);
+            let numbers = round(tensor, encoding, layer.map(|layer| layer.filter_axis));
             graph.add_constant(quantised, encoding.stored(tensor.shape(), numbers)?)
         } else {
             let mut x = edge.value;

@@ -42,8 +42,7 @@ pub struct Selection {
 
 impl Selection {
     /// The edges around every layer but the `floats`, and around the operators that follow them.
-    /// With `fuses_sums`, a layer's result that only an `Add` reads is rounded once, after the sum.
-    pub fn new(model: &Model, floats: &FxHashSet<NodeId>, fuses_sums: bool) -> Self {
+    pub fn new(model: &Model, floats: &FxHashSet<NodeId>) -> Self {
         let graph = &model.graph;
         let is_data = |&&value: &&ValueId| model.is_f32(value) && graph.constant(value).is_none();
         let (mut integer, mut edges, mut sources) =
@@ -72,10 +71,6 @@ impl Selection {
             };
             let mut read: Vec<_> = data.iter().copied().filter(is_read).collect();
             read.dedup();
-            if fuses_sums && integer.contains(&id) && &*node.op == "Add" && read.len() == 2 {
-                let unrounded = read.iter().position(|&value| is_only_summed(model, value));
-                unrounded.map(|at| read.remove(at));
-            }
             edges.extend(read.into_iter().map(|value| Edge { value, consumer: Some(id) }));
             edges.extend(layer.map(|layer| layer.weights));
             if integer.contains(&id) && SELECTING.contains(&&*node.op) {
@@ -108,17 +103,6 @@ fn is_fusable(model: &Model, node: &Node, x: ValueId) -> bool {
         }
         _ => Norm::after(model, producer).is_some(),
     }
-}
-
-/// Whether a value has one reader, and comes from a layer or from the batch norm that is folded in.
-fn is_only_summed(model: &Model, value: ValueId) -> bool {
-    let graph = &model.graph;
-    let is_folded = |id: NodeId| {
-        let layer = graph[id].inputs.first().and_then(|&x| graph.producer(x));
-        layer.and_then(|layer| Norm::after(model, layer)).is_some_and(|norm| norm.node == id)
-    };
-    model.edges_of(value).count() == 1
-        && graph.producer(value).is_some_and(|id| model.layer(id).is_some() || is_folded(id))
 }
 
 /// A batch norm after a convolution, as a factor and a shift for each channel. It is folded into
@@ -162,7 +146,7 @@ impl Norm {
 /// The numbers that are rounded on an edge from a constant.
 pub fn constant(model: &Model, edge: Edge) -> Result<Option<Tensor>> {
     let Some(tensor) = model.graph.constant(edge.value) else { return Ok(None) };
-    let layer = edge.consumer.and_then(|id| model.layer(id)).filter(|layer| layer.weights == edge);
+    let layer = model.layer_of(edge);
     let Some((layer, norm)) =
         layer.and_then(|layer| Some((layer, Norm::after(model, layer.node)?)))
     else {

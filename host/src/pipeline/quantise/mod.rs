@@ -4,6 +4,7 @@
 mod apply;
 mod edges;
 mod histogram;
+mod rounding;
 mod search;
 
 use std::path::Path;
@@ -27,7 +28,7 @@ use crate::runtime::Progress;
 const FLOAT: i32 = -1;
 
 /// How one edge is stored: real = (stored − zero point) × scale.
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Encoding {
     nbits: i32,
@@ -40,6 +41,9 @@ pub struct Encoding {
     scale: Vec<f32>,
     #[serde(default)]
     zero_point: Vec<i32>,
+    /// Whether a layer's weights are rounded so that each filter's errors cancel.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    balanced: bool,
 }
 
 /// What the table and the strategies say of one edge.
@@ -81,7 +85,14 @@ impl Settings {
             (scale, if self.symmetric { 0 } else { (-low / scale).round() as i32 })
         };
         let (scale, zero_point) = histograms.iter().map(affine).unzip();
-        Encoding { nbits: self.nbits, signed: self.symmetric, axis, scale, zero_point }
+        Encoding {
+            nbits: self.nbits,
+            signed: self.symmetric,
+            axis,
+            scale,
+            zero_point,
+            balanced: false,
+        }
     }
 }
 
@@ -128,8 +139,7 @@ impl Quantise {
                         .encode(std::slice::from_ref(&seen[&selection.source(edge.value)]), None),
                 ));
             };
-            let layer =
-                edge.consumer.and_then(|id| model.layer(id)).filter(|it| it.weights == edge);
+            let layer = model.layer_of(edge);
             let axis = layer.filter(|_| settings.per_channel).map(|layer| layer.filter_axis);
             let channels =
                 axis.map_or_else(|| Ok(vec![constant.to_vec()?]), |axis| slices(&constant, axis))?;
@@ -138,7 +148,8 @@ impl Quantise {
             let histograms = histograms
                 .collect::<Result<Vec<_>>>()
                 .map_err(|it| it.context(model.name(edge)))?;
-            Ok((edge, settings.encode(&histograms, axis)))
+            let balanced = layer.is_some() && self.balanced.unwrap_or(true);
+            Ok((edge, Encoding { balanced, ..settings.encode(&histograms, axis) }))
         };
         settings.into_iter().map(encode).collect()
     }
@@ -185,10 +196,7 @@ fn decisions(
     let decide = |&edge: &Edge| match encodings.get(&edge) {
         Some(encoding) if chosen.contains(&edge) => (edge, encoding.clone()),
         Some(encoding) => (edge, Encoding { nbits: FLOAT, ..encoding.clone() }),
-        None => (
-            edge,
-            Encoding { nbits: FLOAT, signed: false, axis: None, scale: vec![], zero_point: vec![] },
-        ),
+        None => (edge, Encoding { nbits: FLOAT, ..Encoding::default() }),
     };
     all.edges.iter().map(decide).collect()
 }
@@ -203,7 +211,7 @@ impl Tool for Quantise {
 
     fn validate(&self, bench: &Bench) -> Result<()> {
         ensure!(bench.model.layers().next().is_some(), "the model has no layer with f32 weights");
-        let edges = Selection::new(bench.model, &FxHashSet::default(), false).edges;
+        let edges = Selection::new(bench.model, &FxHashSet::default()).edges;
         let keys = ["method", "percentile", "nbits", "symmetric", "per_channel"];
         strategy::validate(&self.strategies, bench.model, &edges, &keys)?;
         let mut strategies =
@@ -214,15 +222,13 @@ impl Tool for Quantise {
 
     fn decide(&self, bench: &Bench) -> Result<Decided<Encoding>> {
         let (model, samples) = (bench.model, bench.some_samples(self.samples));
-        let all = Selection::new(model, &FxHashSet::default(), false);
+        let all = Selection::new(model, &FxHashSet::default());
         let encodings = self.calibrate(bench, &all, &samples)?;
         // A layer whose weights stay in float does so as a whole.
         let floats = model.layers().filter(|layer| !encodings.contains_key(&layer.weights));
         let mut floats: FxHashSet<_> = floats.map(|layer| layer.node).collect();
-        let plan = |floats: &FxHashSet<NodeId>| {
-            let fuses_sums = self.fuse_sums.unwrap_or(true);
-            decisions(&all, &encodings, Selection::new(model, floats, fuses_sums))
-        };
+        let plan =
+            |floats: &FxHashSet<NodeId>| decisions(&all, &encodings, Selection::new(model, floats));
         if let Some(budget) = self.search {
             let build = |floats: &FxHashSet<NodeId>| apply::apply(model, &plan(floats));
             floats = search::float_layers(bench, &samples, budget, floats, &build)?;

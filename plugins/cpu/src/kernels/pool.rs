@@ -122,7 +122,7 @@ impl Pool {
         let (flip, mut channel) = (if signed { 0x80 } else { 0 }, 0);
         macro_rules! in_chunks_of {
             ($($len:literal)+) => {$(
-                while channel + $len <= self.channels {
+                while self.channels - channel >= $len {
                     let mut largest = [0u8; $len];
                     // SAFETY: the caller vouches for all channels of the taps and the target.
                     unsafe {

@@ -120,7 +120,11 @@ impl Product {
             self.row_parts = rows.div_ceil(block);
         }
         let tasks = self.tasks();
-        if wanted > 1 && tasks < 8 * threads && tasks % threads != 0 && rows >= 6 * threads {
+        if wanted > 1
+            && tasks < 8 * threads
+            && !tasks.is_multiple_of(threads)
+            && rows >= 6 * threads
+        {
             self.row_parts = self.row_parts.next_multiple_of(threads);
         }
         self.row_parts = self.row_parts.min(rows);

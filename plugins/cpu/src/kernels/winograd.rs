@@ -253,7 +253,6 @@ fn gather_output<S: Simd>(simd: S, m: [S::Vector; IN]) -> [S::Vector; OUT] {
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "the indices name registers")]
 unsafe fn transform_input<S: Simd>(
     simd: S,
     pixels: &[*const f32; IN * IN],

@@ -17,6 +17,9 @@ pub const MAX_SIZE: usize = i32::MAX as usize;
 /// The most of a node's name that its layers carry.
 const MAX_NODE_CHARS: usize = 200;
 
+/// A value, read as this type and shape.
+type View = (ValueId, DType, Vec<usize>);
+
 /// A network under construction.
 ///
 /// Its methods take `&self` and cannot fail, so that a rule is written as one nested expression.
@@ -26,7 +29,7 @@ pub struct Builder {
     /// The tensor that holds each value, perhaps in another type than the value's.
     pub held: RefCell<HashMap<ValueId, Tensor>>,
     /// The types and shapes that values have been given since.
-    pub views: RefCell<HashMap<(ValueId, DType, Vec<usize>), Tensor>>,
+    pub views: RefCell<HashMap<View, Tensor>>,
     /// The scale that each i8 tensor was quantised with.
     pub scales: RefCell<HashMap<Tensor, f32>>,
     network: RefCell<Network>,

@@ -6,7 +6,7 @@ use std::path::Path;
 use assert_cmd::Command;
 use tenon::Tensor;
 use tenon::files::{read_npz, write_npz};
-use tenon_tests::{Sandbox, failure, printed, tenon_binary};
+use tenon_tests::{Sandbox, failure, printed, with_cargo};
 
 use super::RELU;
 
@@ -30,16 +30,9 @@ const MSC: &str = r#"{ "MyPool": {
     }
 } }"#;
 
-/// The projects share one unoptimised build of their dependencies.
-fn with_cargo(mut command: Command) -> Command {
-    command.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("scaffolds"));
-    command.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0").env("TENON_PROGRAM", tenon_binary());
-    command
-}
-
 fn plugin(sandbox: &Sandbox, arguments: &str) -> Command {
-    let mut command = with_cargo(sandbox.tenon());
-    command.arg("plugin").args(arguments.split(' '));
+    let mut command = sandbox.tenon();
+    with_cargo(&mut command).arg("plugin").args(arguments.split(' '));
     command
 }
 
@@ -80,8 +73,8 @@ fn plugins_in_rust_work_as_they_are() {
     assert_eq!(y, [-3., 6., -9., 12.]);
     let source = fs::read_to_string(sandbox.path("acme/src/lib.rs")).unwrap();
     assert!(source.lines().count() < 40);
-    let mut test = with_cargo(sandbox.command(Path::new(env!("CARGO"))));
-    test.args(["test", "--release"]).current_dir(sandbox.path("acme"));
+    let mut test = sandbox.command(Path::new(env!("CARGO")));
+    with_cargo(&mut test).args(["test", "--release"]).current_dir(sandbox.path("acme"));
     assert!(printed(&mut test).contains("the_plugin_conforms ... ok"));
     sandbox.write("acme/src/lib.rs", source.replace("x * self", "x + self"));
     test.assert().failure();

@@ -17,7 +17,7 @@ fn gelu_in_any_order_of_its_factors() {
         "m = Mul(half, x); y = Mul(p, m)",
         "m = Div(p, two); y = Mul(x, m)",
     ] {
-        assert_eq!(of(&format!("{}; {product}", gate(1.4142135))), "Gelu");
+        assert_eq!(of(&format!("{}; {product}", gate(std::f32::consts::SQRT_2))), "Gelu");
         assert!(of(&format!("{}; {product}", gate(1.414))).contains("Erf"));
     }
 }

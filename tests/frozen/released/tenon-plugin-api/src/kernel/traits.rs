@@ -1,0 +1,128 @@
+//! The trait that a custom operator implements in Rust, and the tensors that it sees.
+
+use std::ops::Deref;
+
+use super::raw;
+use crate::{Attrs, DType, Element, Layout, Result, ensure};
+
+/// A custom operator with its attributes.
+///
+/// The caller has checked the attributes, the number of tensors and their element types against
+/// the manifest. A panic in any method becomes an error.
+pub trait Kernel: Sized {
+    /// A kernel for CUDA devices, such as a function that `nvcc` compiled.
+    const CUDA: Option<raw::Function> = None;
+
+    /// Reads the attributes. Every one that the manifest declares is there.
+    fn new(attrs: &Attrs) -> Result<Self>;
+
+    /// Checks the inputs, and sets each output's type and shape. They start as the first input's.
+    /// The other methods see only what this one accepts.
+    fn infer_outputs(&self, inputs: &[Spec], outputs: &mut [Spec]) -> Result<()>;
+
+    /// Writes every element of every output. It is not called if they are all empty.
+    fn compute(&self, call: Call) -> Result<()>;
+
+    /// How much memory [`compute`](Self::compute) needs as [`Call::scratch`].
+    fn scratch_bytes(&self, _inputs: &[Spec], _outputs: &[Spec]) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Changes layouts to those that the kernel wants. Inputs start as their producers give them,
+    /// and outputs as row-major. A kernel must also work when everything is row-major.
+    fn infer_layouts(&self, inputs: &mut [Spec], _outputs: &mut [Spec]) -> Result<()> {
+        inputs.iter_mut().for_each(|input| input.layout = Layout::plain());
+        Ok(())
+    }
+}
+
+/// A tensor without its contents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    /// The element type.
+    pub dtype: DType,
+    /// The size of each axis, in the model's order whatever the layout.
+    pub shape: Vec<usize>,
+    /// The order of the axes in memory.
+    pub layout: Layout,
+}
+
+impl Spec {
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The size in bytes.
+    pub fn byte_size(&self) -> usize {
+        self.elements() * self.dtype.size()
+    }
+
+    /// The distance in elements between neighbours along each axis.
+    pub fn strides(&self) -> Vec<usize> {
+        self.layout.strides(&self.shape)
+    }
+
+    fn require<T: Element>(&self) -> Result<()> {
+        ensure!(self.dtype.is_stored_as::<T>(), "a tensor holds {}, not {}", self.dtype, T::DTYPE);
+        Ok(())
+    }
+}
+
+/// What [`Kernel::compute`] works on.
+pub struct Call<'a, 'b> {
+    /// The inputs, in the manifest's order.
+    pub inputs: &'a [Input<'a>],
+    /// The outputs, whose contents are arbitrary until written.
+    pub outputs: &'a mut [Output<'b>],
+    /// The memory that the kernel asked for, aligned to 64 bytes, with any contents.
+    pub scratch: &'a mut [u8],
+}
+
+/// A tensor that a kernel reads. It dereferences to its [`Spec`].
+pub struct Input<'a> {
+    /// Its type, shape and layout.
+    pub spec: &'a Spec,
+    /// The elements in memory order, aligned for their type.
+    pub bytes: &'a [u8],
+}
+
+/// A tensor that a kernel writes. It dereferences to its [`Spec`].
+pub struct Output<'a> {
+    /// Its type, shape and layout.
+    pub spec: &'a Spec,
+    /// The elements in memory order, aligned for their type.
+    pub bytes: &'a mut [u8],
+}
+
+impl<'a> Input<'a> {
+    /// The elements, in memory order.
+    pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+        self.require::<T>()?;
+        Ok(if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(self.bytes) })
+    }
+}
+
+impl Output<'_> {
+    /// The elements, in memory order.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.require::<T>()?;
+        Ok(if self.bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(self.bytes) })
+    }
+}
+
+impl Deref for Input<'_> {
+    type Target = Spec;
+
+    fn deref(&self) -> &Spec {
+        self.spec
+    }
+}
+
+impl Deref for Output<'_> {
+    type Target = Spec;
+
+    fn deref(&self) -> &Spec {
+        self.spec
+    }
+}

@@ -1,0 +1,92 @@
+//! The traits that a backend implements.
+
+use super::{Blob, Group, Layouts, Pattern, Region, Run};
+use crate::abi::{self, Extension};
+use crate::{Result, bail};
+
+/// A backend answers five questions. Only [`compile`](Self::compile) may need its runtime.
+///
+/// A panic in any method becomes an error that names the backend.
+pub trait Backend: Send + Sync + 'static {
+    /// The groups of operators that it wants whole.
+    fn patterns(&self) -> Vec<Pattern> {
+        Vec::new()
+    }
+
+    /// Accepts a node or a match of a pattern, or declines it with the reason as the error.
+    fn check(&self, group: Group) -> Result<()> {
+        bail!("{} is not supported", group.root().op())
+    }
+
+    /// The layouts that it wants for an accepted group's inputs and gives for its outputs.
+    /// Each input's [`layout`](super::Value::layout) is the one that its producer gives.
+    ///
+    /// Whoever asks for a layout does the copying: a backend that ever answers with a layout
+    /// other than plain finds [`Reorder`](crate::ops::Reorder) nodes in its regions.
+    fn infer_layout(&self, _group: Group) -> Result<Layouts> {
+        Ok(Layouts::plain())
+    }
+
+    /// Source files and weights for a region.
+    fn emit(&self, _region: Region) -> Result<Project> {
+        bail!("this backend does not write source code")
+    }
+
+    /// An executable for a region.
+    fn compile(&self, _region: Region) -> Result<Compiled> {
+        bail!("this backend does not run models")
+    }
+
+    /// Says why `compile` cannot work on this machine, and what would mend that.
+    fn probe(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The extension with this name, if the backend has it.
+    fn extension(&self, _name: &str) -> Option<Extension> {
+        None
+    }
+}
+
+/// A compiled region. Runs may overlap, so all that a run changes is in its context.
+pub trait Executable: Send + Sync + 'static {
+    /// What one run has to itself. The host reuses it for later runs.
+    type Context: Send + 'static;
+
+    /// Makes a context.
+    fn context(&self) -> Result<Self::Context>;
+
+    /// How much memory each run needs as [`Run::scratch`].
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+
+    /// Computes the region's outputs.
+    fn run(&self, context: &mut Self::Context, run: Run) -> Result<()>;
+
+    /// The extension with this name, if the executable has it.
+    fn extension(&self, _name: &str) -> Option<Extension> {
+        None
+    }
+}
+
+/// Any [`Executable`], ready to hand to the host. Make it with [`Compiled::new`].
+pub struct Compiled(pub(super) abi::Executable);
+
+/// The files that [`Backend::emit`] gives, and the commands that build them.
+#[derive(Default)]
+pub struct Project(pub(super) abi::Project);
+
+impl Project {
+    /// Adds a file, at a path inside the project's folder.
+    pub fn file(mut self, path: &str, contents: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        self.0.files.push(abi::File { path: path.into(), contents: Blob::new(contents) });
+        self
+    }
+
+    /// Adds a command that `tenon emit --build` runs in the project's folder, with no shell.
+    pub fn build_command(mut self, words: &[&str]) -> Self {
+        self.0.build.push(words.iter().map(|&word| word.into()).collect());
+        self
+    }
+}

@@ -1,0 +1,23 @@
+//! The safe interface that backends are written against.
+
+mod backend;
+mod config;
+mod export;
+mod graph;
+mod host;
+mod layouts;
+mod pattern;
+mod rules;
+mod run;
+
+pub use backend::{Backend, Compiled, Executable, Project};
+pub use config::Config;
+pub use export::{create_backend, wrap_backend};
+pub use graph::{Group, Node, Region, Value, ValueId};
+pub use host::Host;
+pub use layouts::Layouts;
+pub use pattern::Chain;
+pub use rules::{OpRule, PatternRule, Registration, Rule, Rules};
+pub use run::{Input, Output, Profiler, Run};
+
+pub use crate::abi::{Blob, KernelKind, Key, Level, Operand, Pattern, Symbol};
