@@ -1,7 +1,7 @@
 """Judges what a pipeline has exported, with ONNX and ONNX Runtime alone.
 
 pruned CASE WORKSPACE     prints the error against the original with the removed channels unread
-error MODEL DATA.npz      prints the largest relative error against the outputs in the data
+error MODEL DATA.npz      prints the root mean square error against the outputs in the data
 accuracy MODEL DATA.npz   prints the share of the labels that the model gets right
 photos CASE OUT           writes calibration.npz as the zoo's, and unseen.npz with golden outputs
 """
@@ -54,8 +54,8 @@ def pruned(case, workspace):
 
 def error(path, data):
     runner, data = session(valid(path)), np.load(data)
-    pairs = zip(data["image"], data["output"], strict=True)
-    print(max(relative(runner.run(None, {"image": x[None]})[0][0], y) for x, y in pairs))
+    got = np.concatenate([runner.run(None, {"image": x[None]})[0] for x in data["image"]])
+    print(np.sqrt(np.mean(np.square(got - data["output"]))))
 
 
 def accuracy(path, data):
@@ -68,7 +68,7 @@ def photos(case, out):
     sys.path.insert(0, str(Path(__file__).parents[1] / "benchmark"))
     from photos import photos
 
-    images, runner = np.concatenate(photos(48)), session(onnx.load(case / "model.onnx"))
+    images, runner = np.concatenate(photos(72)), session(onnx.load(case / "model.onnx"))
     golden = np.concatenate([runner.run(None, {"image": x[None]})[0] for x in images[24:]])
     np.savez(out / "calibration.npz", image=images[:24])
     np.savez(out / "unseen.npz", image=images[24:], output=golden)

@@ -35,7 +35,7 @@ MODELS: dict[str, tuple[str, dict[str, list[int]], str]] = {
     "leaky_relu": ("float[40] x", {}, "y = LeakyRelu<alpha=0.3>(x)"),
     "softmax": ("float[2,5,3] x", {}, "y = Softmax<axis=1>(x)"),
     "pool": ("float[1,2,6,6] x", {}, "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)"),
-    "global_pool": ("float[1,5,4,4] x", {}, "y = GlobalAveragePool(x)"),
+    "global_pool": ("float[1,5,4,4] x", {}, "s = Sigmoid(x) y = GlobalAveragePool(s)"),
     "concat": ("float[2,3] x, float[2,4] z", {}, "y = Concat<axis=1>(x, z)"),
     "where": ("float[9] x, float[9] z", {}, "c = Less(x, z) y = Where(c, x, z)"),
 }

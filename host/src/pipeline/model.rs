@@ -187,7 +187,11 @@ pub fn slices(tensor: &Tensor, axis: usize) -> Result<Vec<Vec<f32>>> {
 }
 
 /// A tensor's elements, each changed by a function of its index along `axis`.
-pub fn map_slices<T>(tensor: &Tensor, axis: usize, change: impl Fn(usize, f32) -> T) -> Vec<T> {
+pub fn map_slices<T>(
+    tensor: &Tensor,
+    axis: usize,
+    mut change: impl FnMut(usize, f32) -> T,
+) -> Vec<T> {
     let count = tensor.shape().get(axis).copied().unwrap_or(1);
     let inner: usize = tensor.shape().iter().skip(axis + 1).product();
     let elements = tenon_ops::elements::<f32>(tensor).into_iter().enumerate();

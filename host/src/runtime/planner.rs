@@ -10,7 +10,7 @@ use tenon_plugin_api::memory::Buffer;
 use super::plan::Spares;
 use super::schedule::Schedule;
 use super::{Error, Plan, Result, SessionOptions};
-use crate::partition::{Bans, Partitioned, Policy, partition, to_abi};
+use crate::partition::{Bans, Partitioned, Policy, Rule, partition, to_abi};
 use crate::passes::{Folder, PassContext, simplify};
 use crate::plugins::{Executable, REFERENCE};
 
@@ -24,23 +24,26 @@ pub struct Planner {
     arenas: Arc<Spares<Buffer>>,
     /// Whether each placement rule has matched a node of the model, or one made from them.
     matched: Vec<AtomicBool>,
+    /// Whether each has matched one that was left to place.
+    applied: Vec<AtomicBool>,
 }
 
 impl Planner {
     /// A planner for the stages of `model`.
     pub fn new(model: &Graph, SessionOptions { policy, passes }: SessionOptions) -> Self {
-        let matched = policy.rules.iter().map(|_| AtomicBool::new(false)).collect();
-        let planner =
-            Self { policy, passes, folder: folder_for(model), arenas: Arc::default(), matched };
-        planner.note_matches(model);
+        let [matched, applied] =
+            [(); 2].map(|()| policy.rules.iter().map(|_| AtomicBool::new(false)).collect());
+        let (folder, arenas) = (folder_for(model), Arc::default());
+        let planner = Self { policy, passes, folder, arenas, matched, applied };
+        planner.note(&planner.matched, |rule| rule.matches_graph(model));
         planner
     }
 
     /// Runs the passes that simplify.
     pub fn simplify(&self, mut graph: Graph) -> Result<Graph> {
-        self.note_matches(&graph);
+        self.note(&self.matched, |rule| rule.matches_graph(&graph));
         simplify(&mut graph, &self.passes, &self.folder)?;
-        self.note_matches(&graph);
+        self.note(&self.applied, |rule| rule.matches_graph(&graph));
         Ok(graph)
     }
 
@@ -90,6 +93,7 @@ impl Planner {
 
     /// Fails if a node that only the host can run is wanted elsewhere.
     pub fn allow_on_host(&self, node: &Node) -> Result<()> {
+        self.note(&self.applied, |rule| rule.matches_node(node));
         let rule = self.policy.rules.iter().rfind(|rule| rule.matches_node(node));
         let demand = match rule {
             Some(rule) if rule.backend() != REFERENCE => format!("the rule `{rule}`"),
@@ -99,19 +103,29 @@ impl Planner {
         Err(Error::HostOnly { node: node.origin.to_string(), reason: why_on_host(node), demand })
     }
 
-    /// Fails if a placement rule has matched nothing. Ask once every stage has been simplified.
+    /// Fails if a placement rule has matched nothing, and warns once if its nodes are gone. Ask when
+    /// every stage has been simplified.
     pub fn check_rules(&self) -> Result<()> {
-        let mut rules = self.policy.rules.iter().zip(&self.matched);
-        match rules.find(|(_, matched)| !matched.load(Ordering::Relaxed)) {
-            Some((rule, _)) => Err(Error::IdleRule(rule.to_string())),
-            None => Ok(()),
+        for (index, rule) in self.policy.rules.iter().enumerate() {
+            if self.applied[index].load(Ordering::Relaxed) {
+                continue;
+            }
+            if !self.matched[index].load(Ordering::Relaxed) {
+                return Err(Error::IdleRule(rule.to_string()));
+            }
+            self.applied[index].store(true, Ordering::Relaxed);
+            tracing::warn!(
+                "the rule `{rule}` places nothing: simplifying has made its nodes part of others. \
+                 Select them by name or by their new operator, or lower `--opt-level`"
+            );
         }
+        Ok(())
     }
 
-    fn note_matches(&self, graph: &Graph) {
-        for (rule, matched) in self.policy.rules.iter().zip(&self.matched) {
-            if !matched.load(Ordering::Relaxed) && rule.matches_graph(graph) {
-                matched.store(true, Ordering::Relaxed);
+    fn note(&self, flags: &[AtomicBool], matches: impl Fn(&Rule) -> bool) {
+        for (rule, flag) in self.policy.rules.iter().zip(flags) {
+            if !flag.load(Ordering::Relaxed) && matches(rule) {
+                flag.store(true, Ordering::Relaxed);
             }
         }
     }

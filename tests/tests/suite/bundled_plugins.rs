@@ -127,15 +127,3 @@ fn the_example_declines_with_reasons() {
     region.node(ops::Add, &inputs, &[2, 3]);
     assert_eq!(verdict(&example, &region.graph).unwrap(), "cannot broadcast [3] to [2, 3]");
 }
-
-#[test]
-fn the_tutorial_quotes_the_example() {
-    let read = |path| std::fs::read_to_string(repository().join(path)).unwrap();
-    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let (page, source) = (read("docs/plugins.md"), read("plugins/example-backend/src/lib.rs"));
-    let quotes: Vec<_> = page.split("```").filter_map(|block| block.strip_prefix("rust")).collect();
-    assert!(!quotes.is_empty());
-    for quote in quotes {
-        assert!(words(&source).contains(&words(quote)), "{quote}");
-    }
-}

@@ -95,6 +95,10 @@ fn placement_options_are_obeyed_or_refused() {
     folder.fails(&format!("{run} --backends reference,example"), "only be the last");
     folder.fails(&format!("{run} --backends dnnl"), "tenon setup dnnl");
     folder.fails(&format!("{run} --pass-option speed=9"), "pass option `speed`");
+
+    let folded = Folder::with("x: f32[2]", "s = Sigmoid(x); y = Mul(x, s); return y");
+    let said = folded.tenon(0, &format!("{run} --place op:Sigmoid=reference --place y=reference"));
+    assert!(said.contains("`op:Sigmoid=reference` places nothing") && !said.contains("`y="));
 }
 
 #[test]

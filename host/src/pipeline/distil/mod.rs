@@ -49,7 +49,7 @@ impl Distil {
     fn weights(&self, bench: &Bench) -> Vec<Weight> {
         let is_skipped = |weight: &Weight| {
             let strategies =
-                strategy::resolve(&self.strategies, bench.model, weight.edge, Self::NAME);
+                strategy::resolve(&self.strategies, bench.model, weight.to_layer, Self::NAME);
             strategies.iter().any(|strategy| strategy.skip == Some(true))
         };
         Weight::all(bench.model).into_iter().filter(|weight| !is_skipped(weight)).collect()
@@ -114,7 +114,7 @@ impl Tool for Distil {
     }
 
     fn validate(&self, bench: &Bench) -> Result<()> {
-        let edges: Vec<_> = Weight::all(bench.model).iter().map(|weight| weight.edge).collect();
+        let edges: Vec<_> = Weight::all(bench.model).iter().map(|it| it.to_layer).collect();
         strategy::validate(&self.strategies, bench.model, &edges, &["skip"])?;
         ensure!(!self.weights(bench).is_empty(), "the model has no f32 weights to train");
         ensure!(

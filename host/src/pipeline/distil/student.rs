@@ -11,6 +11,8 @@ use crate::pipeline::model::{Edge, Model, append, int, map_slices};
 pub struct Weight {
     /// From the constant. Its consumer is a `DequantizeLinear` if it is stored as integers.
     pub edge: Edge,
+    /// From the constant to the layer that it belongs to, which is what strategies select.
+    pub to_layer: Edge,
     rounding: Option<Rounding>,
 }
 
@@ -111,7 +113,11 @@ impl Weight {
                 let is_usable =
                     graph.constant(edge.value).is_some() && stored.is_some() == rounding.is_some();
                 if is_usable && weights.iter().all(|weight| weight.edge != edge) {
-                    weights.push(Self { edge, rounding });
+                    weights.push(Self {
+                        edge,
+                        to_layer: Edge { consumer: Some(id), ..edge },
+                        rounding,
+                    });
                 }
             }
         }
@@ -130,10 +136,16 @@ impl Weight {
         model.graph.constant(self.edge.value).expect("a weight is a constant")
     }
 
+    /// Real numbers that are stored as these are. They are spread over their steps, because from
+    /// the middle all would cross to the next step at the same moment.
     fn real(&self, model: &Model) -> Result<Tensor> {
         let stored = self.stored(model);
         let Some(rounding) = &self.rounding else { return Ok(stored.clone()) };
-        let real = |index, number: f32| (number - rounding.at(index).1) * rounding.at(index).0;
+        let mut random = fastrand::Rng::with_seed(0);
+        let real = |index, number: f32| {
+            let (scale, zero_point) = rounding.at(index);
+            (number + 0.98 * (random.f32() - 0.5) - zero_point) * scale
+        };
         Tensor::new(stored.shape(), &map_slices(stored, rounding.axis, real))
     }
 

@@ -128,23 +128,26 @@ fn sums(
     let symmetric = node.input(3).is_constant() && node.input(3).data()?.iter().all(|&it| it == 0);
     ensure!(node.input(1).dtype() == DType::I8 && symmetric, "oneDNN needs symmetric i8 weights");
     let (x, w) = (out.get(node.input(0))?, out.get(node.input(1))?);
-    if out.exact_integers {
-        let (mut head, channels, mask) = begin(out, node, &x, &w)?;
-        let is_convolution = matches!(head.primitive, Primitive::Convolution(_));
-        head.sources.push(if is_convolution { bias.clone() } else { bias.view(channels) });
-        head.post_ops.push(PostOp::Parameter(Parameter::WeightScales { mask }, scales.clone()));
-        let zero_point = zero_point.map(|zero_point| out.convert(&zero_point, DType::I32));
-        head.post_ops.extend(zero_point.map(|it| PostOp::Parameter(Parameter::ZeroPoint, it)));
+    let (x, w, zero_point) = if out.exact_integers {
+        (x, w, zero_point.map(|zero_point| out.convert(&zero_point, DType::I32)))
+    } else {
+        let x = match zero_point.map(|zero_point| out.convert(&zero_point, DType::F32)) {
+            Some(zero) => out.with_number((&x, Algorithm::SUB, &zero), vec![], DType::F32),
+            None => out.convert(&x, DType::F32),
+        };
+        (x, out.convert(&w, DType::F32), None)
+    };
+    let (mut head, channels, mask) = begin(out, node, &x, &w)?;
+    let is_convolution = matches!(head.primitive, Primitive::Convolution(_));
+    // oneDNN's f32 convolutions take no scales.
+    if is_convolution && !out.exact_integers {
+        head.post_ops.push(PostOp::Binary(Algorithm::MUL, scales.view(channels.clone())));
+        head.post_ops.push(PostOp::Binary(Algorithm::ADD, bias.view(channels)));
         return Ok(head);
     }
-    let x = match zero_point.map(|zero_point| out.convert(&zero_point, DType::F32)) {
-        Some(zero_point) => out.with_number((&x, Algorithm::SUB, &zero_point), vec![], DType::F32),
-        None => out.convert(&x, DType::F32),
-    };
-    let w = out.convert(&w, DType::F32);
-    let (mut head, channels, _) = begin(out, node, &x, &w)?;
-    head.post_ops.push(PostOp::Binary(Algorithm::MUL, scales.view(channels.clone())));
-    head.post_ops.push(PostOp::Binary(Algorithm::ADD, bias.view(channels)));
+    head.sources.push(if is_convolution { bias.clone() } else { bias.view(channels) });
+    head.post_ops.push(PostOp::Parameter(Parameter::WeightScales { mask }, scales.clone()));
+    head.post_ops.extend(zero_point.map(|it| PostOp::Parameter(Parameter::ZeroPoint, it)));
     Ok(head)
 }
 

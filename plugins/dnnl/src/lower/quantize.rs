@@ -93,6 +93,8 @@ impl Builder {
         mut post_ops: Vec<PostOp>,
         dtype: DType,
     ) -> Tensor {
+        // Before AVX-512, oneDNN has only a slow kernel for bytes beside floats.
+        let x = &if self.exact_integers { x.clone() } else { self.convert(x, DType::F32) };
         let flat = |tensor: &Tensor| tensor.view(Desc::plain(&[tensor.desc.elements()]));
         for post_op in &mut post_ops {
             if let PostOp::Binary(_, operand) | PostOp::Residual(_, operand) = post_op {

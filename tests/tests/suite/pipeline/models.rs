@@ -64,7 +64,9 @@ fn resnet50_is_quantised_no_worse_than_by_onnx_runtime() {
     let (project, case) = (Project(Sandbox::default()), zoo_model("resnet50"));
     oracle("photos", &case, &project.0.path(""));
     let model = case.join("model.onnx");
-    project.run(&format!("model = {model:?}; max_error = 1; [quantise]; [dataset]; path = 'calibration.npz'; validation = 'unseen.npz'"));
+    project.run(&format!(
+        "model = {model:?}; max_error = 1; [quantise]; [dataset]; path = 'calibration.npz'"
+    ));
     let [ours, theirs] = [project.0.path("w/export"), zoo_model("resnet50_qdq")]
         .map(|folder| oracle("error", &folder.join("model.onnx"), &project.0.path("unseen.npz")));
     assert!(ours > 0. && ours <= theirs, "{ours} {theirs}");

@@ -199,5 +199,6 @@ fn distilling_recovers_from_rounding() {
         figure(&report, "distil", "int8_multiply_adds"),
         figure(&report, "distil", "multiply_adds")
     );
-    assert!(!project.json("w/plans/distil.json").to_string().contains("b5"));
+    let trained = project.json("w/plans/distil.json")["edges"].to_string();
+    assert!(trained.contains("w4") && !trained.contains("w5") && !trained.contains("b5"));
 }
