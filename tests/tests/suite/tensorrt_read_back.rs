@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use assert_cmd::Command;
-use serde_json::Value;
 use tenon::files::read_npz;
 use tenon::tools::compare;
 use tenon_tests::{Sandbox, repository, tenon_binary, test_python, zoo_model};
 
 use crate::dnnl_case::Case;
-use crate::tensorrt_simulator::{HOME, in_home, on_case, real_runtime, stderr, stdout, write_case};
+use crate::tensorrt_simulator::{
+    HOME, assert_covered, generators_used, in_home, on_case, real_runtime, stderr, stdout,
+    write_case,
+};
 
 /// ONNX's operator tests, of which each generator has at least one.
 const SAMPLE: &str = include_str!("../../tensorrt/sample.txt");
@@ -89,19 +91,8 @@ fn the_sample_covers_every_generator_and_is_right_in_process() {
     let cases = sample(&sandbox);
     // Only `emit` makes an Identity, which the test of the emitted C++ covers.
     let mut covered = BTreeSet::from(["Identity".to_string()]);
-    for case in &cases {
-        let mut explain = tenon("explain", case);
-        let report = explain.args(["--backends=tensorrt", "--opt-level=0", "--json"]).assert();
-        let report: Value = serde_json::from_str(&stdout(&report.success())).unwrap();
-        let lists = ["ops", "patterns"].map(|key| report["regions"][0][key].as_array());
-        let names = lists.into_iter().flatten().flatten();
-        covered.extend(names.map(|name| name.as_str().unwrap().to_string()));
-    }
-    let manual = fs::read_to_string(repository().join("docs/tensorrt.md")).unwrap();
-    let table = manual.split("## Operators").nth(1).unwrap().split("\n#").next().unwrap();
-    let cells = table.lines().filter_map(|row| row.split('|').nth(1));
-    let generators = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
-    assert_eq!(generators.filter(|&name| !covered.contains(name)).collect::<Vec<_>>(), [""; 0]);
+    covered.extend(cases.iter().flat_map(|case| generators_used(case, 0)));
+    assert_covered("## Operators", &covered);
 
     let all = format!("--at-least={}", cases.len());
     check_cases().args(&cases).args(["--opt-level=0", &all]).assert().success();

@@ -1,5 +1,6 @@
 //! The simulated GPU of `tests/tensorrt`, on which running an engine is the read-back check.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::sync::LazyLock;
 
 use assert_cmd::Command;
 use assert_cmd::assert::Assert;
+use serde_json::Value;
 use tenon::files::{read_npz, write_npz};
 use tenon_tests::{Sandbox, bundled_registry, repository, tenon_binary, test_python};
 
@@ -58,6 +60,24 @@ pub fn write_case(sandbox: &Sandbox, name: &str, case: &Case) -> PathBuf {
 pub fn on_case(mut tenon: Command, verb: &str, case: &Path) -> Command {
     tenon.arg(verb).arg(case.join("model.onnx")).arg("--inputs").arg(case.join("inputs.npz"));
     tenon
+}
+
+/// The operators and patterns that TensorRT is given for a case at an optimisation level.
+pub fn generators_used(case: &Path, level: u8) -> BTreeSet<String> {
+    let mut explain = on_case(in_home(tenon_binary(), &HOME), "explain", case);
+    explain.args(["--backends=tensorrt", "--strict", "--json", &format!("--opt-level={level}")]);
+    let report: Value = serde_json::from_str(&stdout(&explain.assert().success())).unwrap();
+    let lists = ["ops", "patterns"].map(|key| report["regions"][0][key].as_array());
+    lists.into_iter().flatten().flatten().map(|name| name.as_str().unwrap().into()).collect()
+}
+
+/// Checks that every generator in the manual's table under a heading was used.
+pub fn assert_covered(heading: &str, used: &BTreeSet<String>) {
+    let manual = fs::read_to_string(repository().join("docs/tensorrt.md")).unwrap();
+    let table = manual.split(heading).nth(1).unwrap().split("\n#").next().unwrap();
+    let cells = table.lines().filter_map(|row| row.split('|').nth(1));
+    let generators = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
+    assert_eq!(generators.filter(|&name| !used.contains(name)).collect::<Vec<_>>(), [""; 0]);
 }
 
 /// The simulator with an engine cache and a trace of its own.

@@ -106,11 +106,11 @@ mod tests {
 
     use super::*;
 
-    /// The tests across plugins take the generators that they must cover from that table.
+    /// The tests across plugins take the generators that they must cover from those tables.
     #[test]
     fn the_manual_lists_every_rule() {
         let manual = include_str!("../../../../docs/tensorrt.md");
-        let table = manual.split("## Operators").nth(1).unwrap().split("\n#").next().unwrap();
+        let table = manual.split("## Operators").nth(1).unwrap().split("\n## ").next().unwrap();
         let cells = table.lines().filter_map(|row| row.split('|').nth(1));
         let listed = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2).map(String::from));
         let rules = Rules::<Builder>::collect();

@@ -1,5 +1,6 @@
 //! Integer operators on `dnnl` and `tensorrt`.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use assert_cmd::Command;
@@ -12,7 +13,7 @@ use super::rules::{INTEGER, WIDE};
 use super::steps_apart;
 use super::wrapped::{Style, Wrapped, operators};
 use crate::dnnl_case::dnnl;
-use crate::tensorrt_simulator::{HOME, in_home, on_case, stdout};
+use crate::tensorrt_simulator::{HOME, assert_covered, generators_used, in_home, on_case, stdout};
 
 /// A convolution that is rounded, and then added to a tensor that another one computes.
 const RESIDUAL: (&str, &str) = (
@@ -103,10 +104,20 @@ fn tensorrt_is_within_a_step_on_symmetric_models() {
     let sandbox = Sandbox::default();
     let wanted = ["Conv(x, W", "Gemm", "MatMul", "Add", "Sub", "Mul", "Softmax", "Pool", "Flatten"];
     let chosen = INTEGER.iter().filter(|(_, body)| wanted.iter().any(|op| body.contains(op)));
-    let mut wrong = String::new();
-    for &(tensors, body) in chosen.chain(&[RESIDUAL, ("x[99]", "y = Tanh(x)")]) {
+    let others = [
+        RESIDUAL,
+        ("x[99]", "y = Tanh(x)"),
+        ("x[3,4,5]", "a: i64[1] = [1]; y = ReduceMean(x, a, keepdims=0)"),
+        ("x[2,3] z[2,5]", "y = Concat(x, z, axis=1)"),
+        // It has no rule, so the dequantise and the quantise stay.
+        ("x[4,5]", "a: i64[] = 1; y = CumSum(x, a)"),
+    ];
+    let (mut wrong, mut used) = (String::new(), BTreeSet::new());
+    for &(tensors, body) in chosen.chain(&others) {
         let case = Wrapped::new(5, Style::Symmetric, tensors, body);
-        let mut run = on_case(in_home(tenon_binary(), &HOME), "run", &write(&sandbox, &case));
+        let folder = write(&sandbox, &case);
+        used.extend(generators_used(&folder, 2));
+        let mut run = on_case(in_home(tenon_binary(), &HOME), "run", &folder);
         let outputs = sandbox.path("outputs.npz");
         let run = run
             .args(["--backends=tensorrt", "--strict", "--outputs"])
@@ -120,4 +131,5 @@ fn tensorrt_is_within_a_step_on_symmetric_models() {
         }
     }
     assert!(wrong.is_empty(), "{wrong}");
+    assert_covered("### Integer operators", &used);
 }
