@@ -90,6 +90,10 @@ def least(rounds: list[Figures], key: str) -> float:
     return min(figures[key] for figures in rounds)
 
 
+def model_memory_mib(figures: Figures) -> float:
+    return figures["peak_memory_mib"] - figures["idle_memory_mib"]
+
+
 def print_row(cells: Iterable[str]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -136,8 +140,9 @@ def compare_start_up(cases: list[Case], flags: str) -> None:
             output_of(*case.tenon("compile", flags), "--output", bundle)
             ours = [partial(case.bench, flags), partial(case.bench, "", bundle)]
             results = case.take_turns([partial(case.peer, "onnxruntime"), *ours])
-        keys = ("first_result_ms", "peak_memory_mib")
-        print_row([case.folder.name, *(f"{least(it, k):.0f}" for k in keys for it in results)])
+        times = [least(rounds, "first_result_ms") for rounds in results]
+        sizes = [min(map(model_memory_mib, rounds)) for rounds in results]
+        print_row([case.folder.name, *(f"{number:.0f}" for number in times + sizes)])
 
 
 def parse_options() -> argparse.Namespace:

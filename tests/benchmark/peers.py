@@ -73,7 +73,7 @@ def peak_memory_mib() -> float:
 
 def measure(peer: str, folder: Path, threads: int, seconds: float) -> dict[str, float]:
     importlib.import_module(peer)
-    feed, before = dict(np.load(folder / "inputs.npz")), peak_memory_mib()
+    feed, idle = dict(np.load(folder / "inputs.npz")), peak_memory_mib()
     started = time.perf_counter()
     run = PEERS[peer](folder / "model.onnx", feed, threads)
     run()
@@ -88,8 +88,8 @@ def measure(peer: str, folder: Path, threads: int, seconds: float) -> dict[str, 
     return {
         "median_ms": statistics.median(samples) * 1e3,
         "first_result_ms": first * 1e3,
-        # Less the same process with its libraries and no model.
-        "peak_memory_mib": peak_memory_mib() - before,
+        "peak_memory_mib": peak_memory_mib(),
+        "idle_memory_mib": idle,
     }
 
 

@@ -41,10 +41,13 @@ pub struct Args {
 #[derive(Serialize)]
 struct Results {
     version: u32,
-    /// From opening the file to the first outputs, less the time to read or make the inputs.
+    /// From opening the file to the first outputs, less the time for the inputs and for loading
+    /// the backends' libraries.
     first_result_ms: f64,
     /// The most that this process has held, without the processes of workers.
-    peak_memory_mib: Option<f64>,
+    peak_memory_mib: f64,
+    /// The part of that which is the program and the backends' libraries, with no model.
+    idle_memory_mib: f64,
     #[serde(flatten)]
     latency: Latency,
     #[serde(flatten)]
@@ -53,11 +56,14 @@ struct Results {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
+        let program = memory_mib("VmRSS:")?;
         let start = Instant::now();
         let model = self.model.open(registry)?;
         let opening = start.elapsed();
         let inputs = self.model.inputs(&model.graph)?;
+        let before_libraries = memory_mib("VmRSS:")?;
         let (options, services) = self.planning.load(&model, registry, Need::Run)?;
+        let libraries = memory_mib("VmRSS:")? - before_libraries;
         let start = Instant::now();
         let session = Session::new(model.graph, options)?;
         session.run(&inputs)?;
@@ -65,7 +71,8 @@ impl Args {
             version: 1,
             first_result_ms: (opening + start.elapsed()).as_secs_f64() * 1e3,
             latency: measure(&session, &inputs, self.seconds)?,
-            peak_memory_mib: peak_memory_mib(),
+            peak_memory_mib: memory_mib("VmHWM:")?,
+            idle_memory_mib: program + libraries,
             profile: self
                 .profile
                 .then(|| profile(&session, &inputs, services.threads(), self.seconds))
@@ -82,10 +89,11 @@ impl Args {
     }
 }
 
-fn peak_memory_mib() -> Option<f64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kib: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
-    Some(kib / 1024.)
+/// One of the sizes that Linux keeps for this process.
+fn memory_mib(key: &str) -> Result<f64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let kib = status.split_once(key).and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok(kib.ok_or_else(|| format!("/proc/self/status has no {key}"))?.parse::<f64>()? / 1024.)
 }
 
 impl Results {

@@ -116,6 +116,8 @@ fn bench_reports_percentiles_and_kernels() {
         .json("bench m.txt --shape x=4 --backends reference --seconds 0 --profile --json");
     let times = ["min_ms", "median_ms", "p99_ms"].map(|key| report[key].as_f64().unwrap());
     assert!(times.is_sorted() && report["first_result_ms"].is_f64(), "{report}");
+    let sizes = ["idle_memory_mib", "peak_memory_mib"].map(|key| report[key].as_f64().unwrap());
+    assert!(sizes[0] > 0. && sizes.is_sorted(), "{report}");
     assert_eq!(report["kernels"][1]["node"], "y");
 }
 
