@@ -3,7 +3,6 @@
 import timeit
 
 import numpy as np
-
 import tenon
 
 CALLS = 20_000
