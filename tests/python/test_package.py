@@ -116,6 +116,8 @@ def test_failures_are_exceptions_that_name_the_cause():
 
 def test_a_run_releases_the_gil_and_obeys_ctrl_c():
     session = tenon.InferenceSession(ENDLESS)
+    # A background job starts with the signal ignored, and Python leaves it so.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer's thread can only send the signal if the run lets go of the GIL.
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
