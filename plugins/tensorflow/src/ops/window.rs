@@ -44,7 +44,12 @@ fn conv(script: &mut Script, op: &Conv, node: Node, x: &str) -> Result<String> {
             if !is_dense(&op.dilations) {
                 options += &format!(", dilations={}", literal(&op.dilations));
             }
-            format!("tf.nn.conv2d({x}, {weight}, {options})")
+            let call = format!("tf.nn.conv2d({x}, {weight}, {options})");
+            // Without oneDNN, Grappler fuses `bias_add` into a kernel that refuses groups.
+            if let Some(bias) = node.optional_input(2).filter(|_| op.group > 1) {
+                return Ok(format!("{call} + {}", script.operand(bias)?));
+            }
+            call
         }
         _ => {
             let arguments = format!("{whole}, {}, {strides}", dilated(weight, &op.dilations));

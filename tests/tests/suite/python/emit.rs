@@ -159,6 +159,22 @@ fn bf16_crosses_as_plain_bytes() {
     check_project(model, "tensorflow", &[]);
 }
 
+/// TensorFlow turns oneDNN on by the processor's features, and fuses differently with it.
+#[test]
+#[ignore = "needs TensorFlow: run scripts/test"]
+fn a_grouped_convolution_runs_in_tensorflow_with_and_without_onednn() {
+    let model = "tenon 1 graph(x: f32[2, 4, 3, 3]) opset 17 {
+        w: f32[2, 2, 1, 2] = [1, 2, 3, 4, -5, 6, -7, 8]; b: f32[2] = [1, -1]
+        c = Conv(x, w, b, group=2); y = Relu(c); return y }";
+    let sandbox = Sandbox::default();
+    let model = sandbox.write("model", model);
+    for setting in ["0", "1"] {
+        let mut verify = tenon();
+        verify.env("TF_ENABLE_ONEDNN_OPTS", setting).arg("verify").arg(&model);
+        verify.args(["--backends=tensorflow", "--strict"]).assert().success();
+    }
+}
+
 #[test]
 #[ignore = "needs TVM: run scripts/test"]
 fn a_relax_project_compiles_once_and_refuses_wrong_inputs() {
