@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, exit};
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -13,8 +14,21 @@ use tenon::tools::random_inputs;
 use tenon::{Session, SessionOptions};
 use tenon_tests::{bundled_registry, model, mutate, tenon_binary};
 
+/// The file in which the relay says that the real child crashed, which the host survives.
+const CRASH: &str = "crash";
+const SIGKILL: i32 = 9;
+
 /// Runs a model on a backend whose replies are damaged as the seed in the file `input` says.
 pub fn run_against(seed: &[u8]) -> tenon::Result<()> {
+    let outcome = run_model(seed);
+    if let Ok(status) = fs::read_to_string(CRASH) {
+        fs::remove_file(CRASH).unwrap();
+        panic!("`input` crashes the child: {status}");
+    }
+    outcome
+}
+
+fn run_model(seed: &[u8]) -> tenon::Result<()> {
     fs::write("program", tenon_binary().as_os_str().as_encoded_bytes()).unwrap();
     let python = format!("torch.python={}", env::current_exe().unwrap().display());
     let timeouts = ["torch.timeout=0.2".into(), "torch.compile_timeout=0.2".into()];
@@ -66,8 +80,11 @@ fn python_worker(mut host: UnixStream, rng: &mut Rng) -> io::Result<()> {
 /// Passes requests on to the real program, and damages some of its replies.
 fn relay(mut host: UnixStream, rng: &mut Rng) -> io::Result<()> {
     let (mut real, theirs) = UnixStream::pair()?;
-    let mut program = Command::new(fs::read_to_string("program")?);
-    let mut child = program.args(env::args().skip(1)).stdin(OwnedFd::from(theirs)).spawn()?;
+    // The command must not outlive this line, or its copy of the socket would hide a crash.
+    let mut child = Command::new(fs::read_to_string("program")?)
+        .args(env::args().skip(1))
+        .stdin(OwnedFd::from(theirs))
+        .spawn()?;
     let (mut from, mut to) = (host.try_clone()?, real.try_clone()?);
     thread::spawn(move || io::copy(&mut from, &mut to));
     let mut start = [0; 24];
@@ -84,5 +101,9 @@ fn relay(mut host: UnixStream, rng: &mut Rng) -> io::Result<()> {
         }
         host.write_all(&reply)?;
     }
-    child.wait().map(drop)
+    let status = child.wait()?;
+    match status.signal() {
+        None | Some(SIGKILL) => Ok(()),
+        Some(_) => fs::write(CRASH, status.to_string()),
+    }
 }

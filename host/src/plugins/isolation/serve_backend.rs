@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tenon_plugin_api::abi::{self, Blob, BuiltIn, DLDevice, DLTensor, Handle, RunArgs};
 use tenon_plugin_api::sdk::{Region, Value};
-use tenon_plugin_api::{DType, Error, Result, bail, error};
+use tenon_plugin_api::{DType, Error, Result, bail, ensure, error};
 
 use super::graph::Received;
 use super::protocol::{Load, Pattern, Project, Request, Timed};
@@ -77,6 +77,8 @@ impl ServedBackend {
             }
             Request::Attach { id, places } => {
                 let program = programs.get_mut(&id).ok_or_else(|| unknown(id))?;
+                let (given, needed) = (places.scratch_bytes, program.executable.scratch_bytes());
+                ensure!(given == needed, "it needs {needed} bytes of scratch memory, not {given}");
                 program.memory = Some(MappedTensors::open(places)?);
                 answer(())
             }
