@@ -1,7 +1,7 @@
 //! Operators on single elements.
 
 use tenon_kit::python::rules::{elementwise, map};
-use tenon_kit::python::{Script, type_name};
+use tenon_kit::python::{Script, Types, type_name};
 use tenon_plugin_api::ops::*;
 use tenon_plugin_api::sdk::Node;
 use tenon_plugin_api::{DType, ensure, register};
@@ -11,7 +11,7 @@ use super::{ALL, FLOATS, INTEGERS, NUMBERS};
 register!(
     Script,
     map::<Abs>(NUMBERS, "op.abs($0)"),
-    map::<Neg>(NUMBERS, "op.negative($0)"),
+    map::<Neg>(Types(&[Types::FLOAT, Types::SIGNED]), "op.negative($0)"),
     elementwise(NUMBERS, |_: &Sign, node| match node.input(0).dtype().is_unsigned() {
         true => "op.minimum($0, relax.const(1, $type))".into(),
         false => by_kind(node, "op.where(op.isnan($0), $0, op.sign($0))", "op.sign($0)"),
@@ -76,7 +76,11 @@ register!(
     }),
     elementwise(NUMBERS, |_: &Min, node| by_kind(node, "minimum($0, $1)", "op.minimum($0, $1)")),
     elementwise(NUMBERS, |_: &Max, node| by_kind(node, "maximum($0, $1)", "op.maximum($0, $1)")),
-    map::<Equal>(ALL, "op.equal($0, $1)"),
+    elementwise(ALL, |_: &Equal, node| match node.input(0).dtype() {
+        // TVM would compare these as floats, which LLVM refuses.
+        DType::BOOL => "op.logical_xor(op.logical_xor($0, $1), relax.const(True))".into(),
+        _ => "op.equal($0, $1)".into(),
+    }),
     map::<Less>(NUMBERS, "op.less($0, $1)"),
     map::<LessOrEqual>(NUMBERS, "op.less_equal($0, $1)"),
     map::<Greater>(NUMBERS, "op.greater($0, $1)"),

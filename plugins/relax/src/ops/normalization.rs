@@ -1,15 +1,15 @@
 //! Normalisations. The host decomposes the others.
 
 use tenon_kit::python::rules::{axial, plain};
-use tenon_kit::python::{Script, list, literal};
+use tenon_kit::python::{Script, Types, list, literal};
 use tenon_plugin_api::ops::{LayerNormalization, LogSoftmax, Softmax};
-use tenon_plugin_api::register;
+use tenon_plugin_api::{DType, register};
 
 use super::WIDE_FLOATS;
 
 register!(
     Script,
-    plain(WIDE_FLOATS, |op: &LayerNormalization, node| {
+    plain(Types(&[&[DType::F32]]), |op: &LayerNormalization, node| {
         let (axes, epsilon) = (list(op.axis..node.input(0).rank()), literal(&op.epsilon));
         let bias = if node.optional_input(2).is_some() { "$2" } else { "op.zeros_like($1)" };
         format!("op.nn.layer_norm($0, $1, {bias}, {axes}, {epsilon})")

@@ -177,6 +177,15 @@ fn a_grouped_convolution_runs_in_tensorflow_with_and_without_onednn() {
 
 #[test]
 #[ignore = "needs TVM: run scripts/test"]
+fn types_that_tvms_own_operators_refuse_work_in_relax() {
+    let model = "tenon 1 graph(x: f64[2, 4], a: bool[16, 4]) opset 17 {
+        gain: f64[4] = [1, 2, -4, 3]; y = LayerNormalization(x, gain)
+        b: bool[4] = [true, false, false, true]; same = Equal(a, b); return y, same }";
+    check_project(model, "relax", &[]);
+}
+
+#[test]
+#[ignore = "needs TVM: run scripts/test"]
 fn a_relax_project_compiles_once_and_refuses_wrong_inputs() {
     let sandbox = Sandbox::default();
     let (project, graph) = (sandbox.path("out"), open_model(tiny()).unwrap());
