@@ -68,7 +68,7 @@ impl Compiler<'_> {
     }
 
     /// Makes one kernel for each distinct signature, and gives each step's index among them.
-    /// Generating their code is most of the cost of a new input shape, so all threads share it.
+    /// Creating them is the largest cost of a new input shape, so all threads share it.
     fn create_kernels(&mut self, steps: &[Step]) -> Result<Vec<usize>> {
         let (mut known, mut distinct) = (FxHashMap::default(), Vec::new());
         let index_of = |step| {
