@@ -40,8 +40,9 @@ pub mod tools;
 
 #[doc(inline)]
 pub use self::{
-    files::{FileError, read_npz, write_npz},
+    files::{FileError, Metadata, Notes, read_npz, write_npz},
     partition::Rule,
+    plugins::Device,
     runtime::{Choices, Error, Result, Session},
 };
 pub use tenon_ir::{DType, Dim, Element, Tensor, TensorType, Type};

@@ -187,13 +187,13 @@ fn scatter(graph: &Graph, rng: &mut fastrand::Rng) -> Vec<Rule> {
 
 /// A model with several stages has no normal form.
 fn export(case: &Case, folder: &Path) -> Result {
-    tenon::onnx::export(&case.graph, folder.join("general.onnx"))?;
+    tenon::onnx::export(&case.graph, &Default::default(), folder.join("general.onnx"))?;
     match specialize(&case.graph, &order_inputs(&case.graph, &case.inputs)?) {
         Err(passes::Error::DataDependent(_)) => {}
         normal => {
             let mut normal = normal?;
             simplify(&mut normal, &PassContext::default(), &Folder::default())?;
-            tenon::onnx::export(&normal, folder.join("normal.onnx"))?;
+            tenon::onnx::export(&normal, &Default::default(), folder.join("normal.onnx"))?;
         }
     }
     Ok(())

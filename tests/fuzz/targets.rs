@@ -97,11 +97,12 @@ fn normal_forms(cases: &[std::path::PathBuf]) -> impl Iterator<Item = Vec<u8>> {
 }
 
 fn bundle(case: &Path) -> Option<Vec<u8>> {
-    let (graph, services) = (open_model(case.join("model.onnx")).ok()?, Services::new(1));
+    let model = Model::open(case.join("model.onnx"), Default::default(), &*REGISTRY).ok()?;
+    let services = Services::new(1);
     let mut options = SessionOptions::default();
     options.policy.backends = REGISTRY.backends(None, &[], &services, Need::Run).unwrap();
     let inputs = read_npz(case.join("inputs.npz")).ok()?;
-    tenon::tools::compile(&graph, &inputs, options, (&services, None), "seed".as_ref()).ok()?;
+    tenon::tools::compile(&model, &inputs, options, (&services, None), "seed".as_ref()).ok()?;
     fs::read("seed").ok()
 }
 

@@ -2,10 +2,12 @@
 
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
 import threading
+import tomllib
 import tracemalloc
 from pathlib import Path
 
@@ -72,6 +74,56 @@ def test_providers_are_mapped_or_warned_of():
     assert session.get_backends() == ["dnnl", "cpu"]
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         tenon.InferenceSession(TWO, providers=["CUDAExecutionProvider"])
+
+
+@pytest.fixture
+def with_gpu(tmp_path):
+    """The example backend, under TensorRT's name and with its place and device."""
+    plugins = Path(tenon.__file__).parent / "bin" / "plugins"
+    real = tomllib.loads((plugins / "tensorrt.toml").read_text())["backend"]
+    manifest = (plugins / "example.toml").read_text().replace('"example"', '"tensorrt"')
+    placement = f"[backend]\npriority = {real['priority']}\ndevice = '{real['device']}'\n"
+    (tmp_path / "gpu.toml").write_text(re.sub(r"\[backend\][^[]*", placement, manifest))
+    for library in plugins.glob("*.so"):
+        (tmp_path / library.name).symlink_to(library)
+    return {"plugin_dirs": [tmp_path]}
+
+
+def test_the_cpu_provider_means_the_processor(with_gpu, tmp_path):
+    cpu, gpu = "CPUExecutionProvider", "TensorrtExecutionProvider"
+    (tmp_path / "m.txt").write_bytes(TWO)
+    command = [sys.executable, "-m", "tenon", "compile", "m.txt", "-o", "m.tenon", "--plugin-dir=."]
+    subprocess.check_call(command, cwd=tmp_path)
+    for model in (TWO, tmp_path / "m.tenon"):
+        for providers, used in [
+            (None, [gpu, cpu]),
+            ([gpu, cpu], [gpu, cpu]),
+            ([cpu], [cpu]),
+            ([cpu, gpu], [cpu]),
+        ]:
+            session = tenon.InferenceSession(model, providers=providers, **with_gpu)
+            assert session.get_providers() == used
+            assert ("tensorrt" in session.get_backends()) == (gpu in used)
+            assert session.run(["b"], {"x": X})[0].tolist() == (-X).tolist()
+
+
+def test_an_open_session_does_not_read_its_file_again(tmp_path):
+    def save(w, labels):
+        model = onnx.parser.parse_model(
+            f'<ir_version: 8, opset_import: ["" : 17], metadata_props: ["labels": "{labels}"]>'
+            "g (float[1] x) => (float[n] y) { y = Add(x, w) }"
+        )
+        model.graph.initializer.append(onnx.numpy_helper.from_array(w.astype(np.float32), "w"))
+        onnx.save(model, tmp_path / "m.onnx")
+
+    save(np.full(1 << 18, 2), "a,b")
+    session = tenon.InferenceSession(tmp_path / "m.onnx")
+    assert pickle.loads(pickle.dumps(session)).get_modelmeta().graph_name == "g"
+    save(np.full(1, 5), "c")
+    assert (session.run(None, {"x": [1]})[0] == 3).all()
+    assert session.get_modelmeta().custom_metadata_map == {"labels": "a,b"}
+    with pytest.raises(tenon.InvalidModel, match="has changed since"):
+        pickle.dumps(session)
 
 
 @pytest.mark.parametrize(

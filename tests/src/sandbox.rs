@@ -1,7 +1,7 @@
 //! Ways to reach plugins: the bundled ones with the installed runtimes, or chosen ones with none.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use assert_cmd::Command;
 use tempfile::TempDir;
@@ -88,6 +88,15 @@ impl Sandbox {
     /// `tenon` with this as its home and its current folder.
     pub fn tenon(&self) -> Command {
         self.command(tenon_binary())
+    }
+
+    /// A bash script, in which `tenon` finds the bundled plugins.
+    pub fn shell(&self, script: &str) -> Command {
+        let programs = tenon_binary().with_file_name("");
+        let mut command = self.command("bash".as_ref());
+        command.env("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()));
+        command.env("TENON_PLUGIN_PATH", repository().join("manifests")).args(["-c", script]);
+        command
     }
 
     /// Like [`tenon`](Self::tenon), for any program.

@@ -4,12 +4,10 @@ mod arrays;
 mod errors;
 mod session;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use tenon::onnx::Metadata;
 use tenon_cpu as _;
 
 /// A model's contents, or its file.
@@ -27,22 +25,9 @@ fn start(program: PathBuf) {
     log.with_writer(std::io::stderr).without_time().try_init().ok();
 }
 
-type MetadataFields = (String, String, i64, String, BTreeMap<String, String>);
-
-/// A model's producer, domain, version, description and properties.
-#[pyfunction]
-fn metadata(source: Source) -> PyResult<MetadataFields> {
-    let Metadata { producer_name, domain, version, description, properties } = match source {
-        Source::Bytes(bytes) => Metadata::of_bytes(&bytes),
-        Source::Path(path) => Metadata::of_file(&path).map_err(errors::raise)?,
-    };
-    Ok((producer_name, domain, version, description, properties))
-}
-
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<session::Session>()?;
-    module.add_function(wrap_pyfunction!(start, module)?)?;
-    module.add_function(wrap_pyfunction!(metadata, module)?)
+    module.add_function(wrap_pyfunction!(start, module)?)
 }

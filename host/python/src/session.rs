@@ -1,11 +1,12 @@
 //! Runs a model without holding the GIL.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use tenon::{Choices, Dim, Rule, Type};
+use tenon::{Choices, Device, Dim, Rule, Type};
 
 use crate::Source;
 use crate::arrays::{Input, Output, borrow, give};
@@ -26,6 +27,8 @@ struct Settings {
     threads: usize,
     opt_level: Option<u8>,
     plugin_dirs: Vec<PathBuf>,
+    map_weights: bool,
+    processor_only: bool,
 }
 
 impl Settings {
@@ -37,6 +40,8 @@ impl Settings {
         (choices.strict, choices.precision) = (self.strict, self.precision);
         (choices.threads, choices.opt_level) = (self.threads, self.opt_level);
         choices.plugin_dirs = self.plugin_dirs;
+        choices.map_weights = self.map_weights;
+        choices.device = self.processor_only.then_some(Device::Cpu);
         Ok(choices)
     }
 }
@@ -57,6 +62,18 @@ fn port((name, ty): (&str, &Type)) -> Port {
     };
     let shape = ty.dims().map(|dims| dims.into_iter().map(size).collect());
     (name.into(), ty.dtype().map(|dtype| dtype.name()), shape)
+}
+
+/// The fields of `ModelMetadata`, in `tenon/session.py`.
+#[derive(IntoPyObject)]
+struct ModelMetadata<'a> {
+    producer_name: &'a str,
+    domain: &'a str,
+    version: i64,
+    description: &'a str,
+    custom_metadata_map: BTreeMap<&'a str, &'a str>,
+    graph_name: &'a str,
+    graph_description: &'a str,
 }
 
 #[pyclass(frozen, module = "tenon._native")]
@@ -84,6 +101,26 @@ impl Session {
 
     fn backends(&self) -> Vec<&str> {
         self.0.backends().collect()
+    }
+
+    /// The backends that compute on another device than the processor.
+    fn accelerated(&self) -> Vec<&str> {
+        let backends = self.0.backends().zip(self.0.devices());
+        backends.filter(|&(_, device)| device != Device::Cpu).map(|(name, _)| name).collect()
+    }
+
+    fn metadata(&self) -> ModelMetadata<'_> {
+        let metadata = self.0.metadata();
+        let properties = metadata.model.properties.iter();
+        ModelMetadata {
+            producer_name: &metadata.producer_name,
+            domain: &metadata.domain,
+            version: metadata.version,
+            description: &metadata.model.description,
+            custom_metadata_map: properties.map(|(key, value)| (&**key, &**value)).collect(),
+            graph_name: &metadata.graph_name,
+            graph_description: &metadata.graph.description,
+        }
     }
 
     /// The outputs at the `wanted` positions.

@@ -109,10 +109,11 @@ def emit(
     inputs: Tensors | None = None,
     *,
     build: bool = False,
+    force: bool = False,
     options: Mapping[str, object] | None = None,
 ) -> Path:
     """Writes the model as a backend's stand-alone source project, and gives its folder."""
-    flags = [f"--backend={backend}", f"--out={out}", *["--build"] * build]
+    flags = [f"--backend={backend}", f"--out={out}", *["--build"] * build, *["--force"] * force]
     flags += Settings.of({"options": options or {}}).flags()
     _printed(_call("emit", model, {"inputs": inputs}, flags))
     return Path(out)

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, TypedDict
 
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -26,6 +27,7 @@ class Choices(TypedDict, total=False):
     threads: int
     opt_level: int | None
     plugin_dirs: Sequence[str | os.PathLike[str]]
+    map_weights: bool
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Settings:
     threads: int = 0
     opt_level: int | None = None
     plugin_dirs: list[str] = field(default_factory=list)
+    map_weights: bool = False
+    # Providers set this: of the default backends, only those on the processor are used.
+    processor_only: bool = False
 
     @staticmethod
     def of(choices: Choices) -> "Settings":
@@ -70,6 +75,7 @@ class Settings:
             *(f"--{flag}={value}" for flag, value in single.items() if value is not None),
             *(f"--{flag}={value}" for flag, values in repeated.items() for value in values),
             *["--strict"] * self.strict,
+            *["--map-weights"] * self.map_weights,
         ]
 
 
@@ -119,15 +125,16 @@ class RunOptions:
 
 
 def backends_of(providers: Sequence[Provider]) -> list[str]:
-    """The backends that some providers put before the default ones."""
+    """The backends of the providers that come before the processor's, which takes every node."""
     names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
     for name in sorted(set(names) - {CPU, *BACKENDS}):
         warnings.warn(f"Tenon has no backend for {name}, and goes on without it", stacklevel=3)
-    return [BACKENDS[name] for name in names if name in BACKENDS]
+    preferred = dict.fromkeys(takewhile(lambda name: name != CPU, names))
+    return [BACKENDS[name] for name in preferred if name in BACKENDS]
 
 
 def get_available_providers() -> list[str]:
-    """The one provider that needs no set-up. It stands for the default backends."""
+    """The one provider that needs no set-up. It stands for the backends on the processor."""
     return [CPU]
 
 

@@ -16,6 +16,7 @@ def pipeline(
     model: Any = None,
     *,
     workspace: str | os.PathLike[str] | None = None,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Runs the stages, printing their progress, and gives the contents of `report.json`.
 
@@ -36,6 +37,7 @@ def pipeline(
         report_file = folder / "report.json"
         before = _written(report_file)
         words = [str(PROGRAM), "pipeline", str(file), f"--workspace={folder}", *flags]
+        words += ["--force"] * force
         status = subprocess.run(words, check=False, env=environment()).returncode
     if _written(report_file) == before:
         raise PipelineError(f"{file} was not run (exit status {status}); the cause is above")

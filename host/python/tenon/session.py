@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations, takewhile
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from . import _native
 from .arrays import NUMPY_NAMES, Array, dtype_of, lend
-from .errors import InvalidArgument, PluginError
+from .errors import InvalidArgument, InvalidModel, PluginError
 from .options import (
     BACKENDS,
     CPU,
@@ -42,10 +43,24 @@ class ModelMetadata:
     version: int
     description: str
     custom_metadata_map: dict[str, str]
+    graph_name: str = ""
+    graph_description: str = ""
 
 
 def _describe(name: str, dtype: str | None, shape: list[int | str | None] | None) -> NodeArg:
     return NodeArg(name, f"tensor({_ONNX_NAMES[dtype] if dtype else 'undefined'})", shape or [])
+
+
+def _selections(backends: list[str]) -> list[tuple[str, ...]]:
+    """All of the backends, and then fewer and fewer of them, in their order."""
+    return [some for count in range(len(backends), 0, -1) for some in combinations(backends, count)]
+
+
+def _stamp(source: bytes | Path) -> tuple[int, int] | None:
+    """What changes when a model's file does."""
+    if isinstance(source, bytes) or not os.path.exists(source):
+        return None
+    return source.stat().st_size, source.stat().st_mtime_ns
 
 
 class InferenceSession:
@@ -67,20 +82,28 @@ class InferenceSession:
         )
         settings = Settings.of(choices)
         settings = sess_options.under(settings) if sess_options else settings
-        if settings.backends is None and (preferred := backends_of(providers or [])):
-            try:
-                self.__setstate__((source, replace(settings, backends=[*preferred, "cpu"])))
-                return
-            except PluginError as error:
-                # A provider is a preference, where a backend is a demand.
-                warnings.warn(f"{error}; using the default backends", stacklevel=2)
+        if providers and settings.backends is None:
+            settings = replace(settings, processor_only=True)
+            # A provider is a preference, where a backend is a demand: go on with those that load.
+            for preferred in _selections(backends_of(providers)):
+                try:
+                    self.__setstate__((source, replace(settings, backends=[*preferred, "cpu"])))
+                    return
+                except PluginError as error:
+                    warnings.warn(f"{error}; going on without it", stacklevel=2)
         self.__setstate__((source, settings))
 
     def __getstate__(self) -> tuple[bytes | Path, Settings]:
+        source, _ = self._state
+        if _stamp(source) != self._stamp:
+            raise InvalidModel(
+                f"{source!s} has changed since the session opened, so a copy would run another model"
+            )
         return self._state
 
     def __setstate__(self, state: tuple[bytes | Path, Settings]) -> None:
         self._state: tuple[bytes | Path, Settings] = state
+        self._stamp: tuple[int, int] | None = _stamp(state[0])
         self._session = _native.Session(*state)
         self._declared = {name: dtype for name, dtype, _ in self._session.inputs()}
         names = [name for name, _, _ in self._session.outputs()]
@@ -110,12 +133,24 @@ class InferenceSession:
         return [_describe(*port) for port in self._session.outputs()]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(*_native.metadata(self._state[0]))
+        return ModelMetadata(**self._session.metadata())
 
     def get_backends(self) -> list[str]:
         """The backends in order of priority. `reference` follows them all."""
         return self._session.backends()
 
     def get_providers(self) -> list[str]:
-        asked = self._state[1].backends or []
-        return [provider for provider, backend in BACKENDS.items() if backend in asked] + [CPU]
+        """The providers that are in use, in order of priority.
+
+        A backend on the processor counts as the processor's provider, unless it has a provider of
+        its own and comes before `cpu`.
+        """
+        backends, accelerated = self._session.backends(), self._session.accelerated()
+        ahead = list(takewhile(lambda name: name != "cpu", backends))
+        known = {backend: provider for provider, backend in BACKENDS.items()}
+        others = [
+            known.get(name, f"{name.capitalize()}ExecutionProvider")
+            for name in backends
+            if name in accelerated or (name in known and name in ahead)
+        ]
+        return [*others, CPU]

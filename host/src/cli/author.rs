@@ -86,6 +86,11 @@ enum Language {
 }
 
 impl Command {
+    /// The pack that it is asked to write.
+    pub fn output(&self) -> Option<&Path> {
+        if let Self::Pack { output, .. } = self { output.as_deref() } else { None }
+    }
+
     pub fn run(
         self,
         registry: &Registry,

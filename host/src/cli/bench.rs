@@ -28,7 +28,7 @@ pub struct Args {
 
     /// Write one run's kernels as a trace for Chrome or Perfetto
     #[arg(long, value_name = "FILE.json")]
-    trace: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
 
     /// Print JSON
     #[arg(long)]
@@ -58,7 +58,7 @@ impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
         let program = memory_mib("VmRSS:")?;
         let start = Instant::now();
-        let model = self.model.open(registry)?;
+        let model = self.model.open_for(self.trace.as_deref(), registry)?;
         let opening = start.elapsed();
         let inputs = self.model.inputs(&model.graph)?;
         let before_libraries = memory_mib("VmRSS:")?;

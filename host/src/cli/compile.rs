@@ -16,7 +16,7 @@ pub struct Args {
 
     /// The bundle to write
     #[arg(short, long, value_name = "FILE.tenon")]
-    output: PathBuf,
+    pub output: PathBuf,
 
     #[command(flatten)]
     planning: Planning,
@@ -24,17 +24,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let model = self.model.open(registry)?;
+        let model = self.model.open_for(Some(&self.output), registry)?;
         let inputs = self.model.inputs(&model.graph)?;
         let (options, services) = self.planning.load(&model, registry, Need::Run)?;
         let precision = self.planning.precision();
-        let report = compile(
-            &model.graph,
-            &inputs,
-            options,
-            (&services, precision.as_deref()),
-            &self.output,
-        )?;
+        let report =
+            compile(&model, &inputs, options, (&services, precision.as_deref()), &self.output)?;
         Ok(writeln!(out, "{}\nwrote {}", report.summary(), self.output.display())?)
     }
 }

@@ -3,10 +3,11 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use tenon::files::disk::OwnedFolder;
 use tenon::passes::specialize;
 use tenon::plugins::Registry;
 use tenon::runtime::order_inputs;
-use tenon::tools::{build_project, emit, write_project};
+use tenon::tools::{build_project, emit, with_metadata, write_project};
 
 use crate::Result;
 use crate::options::{Loading, Model, Passes};
@@ -28,6 +29,10 @@ pub struct Args {
     #[arg(long)]
     build: bool,
 
+    /// Replace files in the folder even if they were edited, or Tenon did not write them
+    #[arg(long)]
+    force: bool,
+
     #[command(flatten)]
     loading: Loading,
 
@@ -37,18 +42,22 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let graph = self.model.open(registry)?.graph;
-        let inputs = self.model.inputs(&graph)?;
+        let model = self.model.open(registry)?;
+        let (graph, files) = (&model.graph, &self.model.files(&model));
+        let inputs = self.model.inputs(graph)?;
         self.model
-            .allow_fixed_inputs(&graph, &specialize(&graph, &order_inputs(&graph, &inputs)?)?)?;
+            .allow_fixed_inputs(graph, &specialize(graph, &order_inputs(graph, &inputs)?)?)?;
         let backend = self.loading.inspect(registry, self.backend)?;
-        let project = emit(&graph, &inputs, &backend, &self.passes.context()?)?;
-        write_project(&project, &self.out)?;
+        let project = emit(graph, &inputs, &backend, &self.passes.context()?)?;
+        let project = with_metadata(project, &model.metadata).map_err(|why| why.to_string())?;
+        let folder =
+            OwnedFolder { path: &self.out, writer: "emit", force: self.force, inputs: files };
+        folder.replace(|draft| {
+            write_project(&project, draft)?;
+            if self.build { build_project(&project, draft) } else { Ok(()) }
+        })?;
         for file in &project.files {
             writeln!(out, "{}", self.out.join(&*file.path).display())?;
-        }
-        if self.build {
-            build_project(&project, &self.out)?;
         }
         Ok(())
     }

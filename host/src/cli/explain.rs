@@ -21,7 +21,7 @@ pub struct Args {
 
     /// Draw the graph on a self-contained page
     #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    pub html: Option<PathBuf>,
 
     #[command(flatten)]
     planning: Planning,
@@ -29,7 +29,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let model = self.model.open(registry)?;
+        let model = self.model.open_for(self.html.as_deref(), registry)?;
         let inputs = self.model.inputs(&model.graph)?;
         let (options, _) = self.planning.load(&model, registry, Need::Inspect)?;
         let report = explain(model.graph, &inputs, options)?;

@@ -17,11 +17,12 @@ mod verify;
 
 use std::error::Error;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tenon::files::disk::is_standard_output;
 use tenon::plugins::{Isolate, Registry, serve_if_child};
 #[cfg(feature = "cpu")]
 use tenon_cpu as _;
@@ -83,6 +84,20 @@ enum Command {
     },
 }
 
+impl Command {
+    /// The file that it is asked to write besides printing a report.
+    fn output(&self) -> Option<&Path> {
+        match self {
+            Self::Run(args) => args.outputs.as_deref(),
+            Self::Bench(args) => args.trace.as_deref(),
+            Self::Explain(args) => args.html.as_deref(),
+            Self::Compile(args) => Some(&args.output),
+            Self::Plugin(plugin::Command::Author(command)) => command.output(),
+            _ => None,
+        }
+    }
+}
+
 impl Cli {
     /// Results are written to `out` and never printed: `println!` panics on a closed pipe.
     fn run(self, out: &mut dyn Write) -> Result {
@@ -120,7 +135,10 @@ fn main() -> ExitCode {
     // On wrong usage, clap exits with status 2.
     let cli = Cli::parse();
     log::init(cli.verbose);
-    match cli.run(&mut output::Output) {
+    // A report must not run into a file that goes to standard output.
+    let is_taken = cli.command.output().is_some_and(is_standard_output);
+    let out: &mut dyn Write = if is_taken { &mut std::io::stderr() } else { &mut output::Output };
+    match cli.run(out) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");

@@ -1,9 +1,10 @@
 //! `tenon opt`: runs passes, and writes the graph as text or ONNX.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use tenon::files::write_atomically;
+use tenon::files::disk::{is_same_file, refuse_input};
+use tenon::files::{self, Format, write_text};
 use tenon::passes::{self, Folder, PassContext, specialize};
 use tenon::plugins::{Need, Registry};
 use tenon::runtime::order_inputs;
@@ -30,9 +31,14 @@ pub struct Args {
     planning: Planning,
 }
 
+fn is_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx"))
+}
+
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
         let model = self.model.open(registry)?;
+        self.output.iter().try_for_each(|output| self.check_output(output, &model))?;
         let (options, _) = self.planning.load(&model, registry, Need::Inspect)?;
         let mut graph = model.graph;
         if self.model.has_inputs() {
@@ -56,11 +62,22 @@ impl Args {
             }
         }
         match &self.output {
-            Some(path) if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) => {
-                onnx::export(&graph, path)?;
-            }
-            Some(path) => write_atomically(path, |file| Ok(write!(file, "{graph}")?))?,
+            Some(path) if is_onnx(path) => onnx::export(&graph, &model.metadata, path)?,
+            Some(path) => write_text(&graph, &model.metadata, path)?,
             None => out.write_all(abridged(&graph).to_string().as_bytes())?,
+        }
+        Ok(())
+    }
+
+    /// The only input that may be replaced is an ONNX model, by ONNX.
+    fn check_output(&self, output: &Path, model: &files::Model) -> Result {
+        let is_in_place = is_same_file(output, &self.model.model);
+        if is_in_place && is_onnx(output) && model.format == Format::Onnx {
+            return Ok(());
+        }
+        refuse_input(output, self.model.files(model))?;
+        if is_onnx(output) {
+            refuse_input(&onnx::weights_file(output), self.model.files(model))?;
         }
         Ok(())
     }

@@ -1,22 +1,20 @@
 //! The options that the commands on a model share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use tenon::files::{self, read_npz};
+use tenon::files::disk::refuse_input;
+use tenon::files::{self, Access, NamedTensors, read_npz};
 use tenon::partition::{self, Rule};
 use tenon::passes::{self, Instrument, PassContext};
 use tenon::plugins::{Backend, Need, Registry, Services};
 use tenon::runtime::{Choices, order_inputs};
 use tenon::tools::random_inputs;
-use tenon::{Graph, SessionOptions, Tensor};
+use tenon::{Graph, SessionOptions};
 
 use crate::Result;
-
-/// Tensors under a model's own names.
-pub type Named = Vec<(String, Tensor)>;
 
 #[derive(clap::Args)]
 pub struct Model {
@@ -30,11 +28,28 @@ pub struct Model {
     /// The shape of an input's random data; may be repeated
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = parse_shape, conflicts_with = "inputs")]
     shape: Vec<(String, Vec<usize>)>,
+
+    /// Map the model's own files, not private copies; nothing may then change them in place
+    #[arg(long)]
+    map_weights: bool,
 }
 
 impl Model {
     pub fn open(&self, registry: &Registry) -> Result<files::Model> {
-        Ok(files::Model::open(&self.model, registry)?)
+        let access = if self.map_weights { Access::Shared } else { Access::Private };
+        Ok(files::Model::open(&self.model, access, registry)?)
+    }
+
+    /// Opens the model for a command that will write `output`, which must not be one of its inputs.
+    pub fn open_for(&self, output: Option<&Path>, registry: &Registry) -> Result<files::Model> {
+        let model = self.open(registry)?;
+        output.map(|output| refuse_input(output, self.files(&model))).transpose()?;
+        Ok(model)
+    }
+
+    /// Every file that the command reads.
+    pub fn files(&self, model: &files::Model) -> Vec<PathBuf> {
+        model.files(&self.model).into_iter().chain(self.inputs.clone()).collect()
     }
 
     /// Whether the user has said anything about the inputs.
@@ -43,7 +58,7 @@ impl Model {
     }
 
     /// The given inputs, checked against the model, or else random ones.
-    pub fn inputs(&self, graph: &Graph) -> Result<Named> {
+    pub fn inputs(&self, graph: &Graph) -> Result<NamedTensors> {
         let Some(path) = &self.inputs else { return Ok(random_inputs(graph, &self.shape)?) };
         let inputs = read_npz(path)?;
         order_inputs(graph, &inputs).map_err(|error| format!("{}: {error}", path.display()))?;

@@ -21,7 +21,7 @@ pub struct Args {
 
     /// Write the outputs here, under the model's names
     #[arg(long, value_name = "OUT.npz")]
-    outputs: Option<PathBuf>,
+    pub outputs: Option<PathBuf>,
 
     #[command(flatten)]
     planning: Planning,
@@ -29,7 +29,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
-        let model = self.model.open(registry)?;
+        let model = self.model.open_for(self.outputs.as_deref(), registry)?;
         let inputs = self.model.inputs(&model.graph)?;
         if !self.model.has_inputs() && !inputs.is_empty() {
             tracing::info!("no --inputs: running on random data");

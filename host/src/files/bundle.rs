@@ -12,7 +12,8 @@ use tenon_plugin_api::abi::Blob;
 use tenon_plugin_api::memory::ALIGNMENT;
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::{FileError, release_mapped_pages, write_atomically};
+use super::disk::{FileError, release_mapped_pages, write_atomically};
+use super::metadata::Metadata;
 
 const MAGIC: &[u8; 8] = b"TENON\x1a\r\n";
 const FORMAT: u64 = 1;
@@ -21,30 +22,50 @@ const PREFIX_BYTES: usize = 32;
 /// How much is checked before its pages are let go again.
 const CHECKED_BYTES: usize = 8 << 20;
 
+/// What a bundle holds.
+pub struct Bundle {
+    /// The model, whose constants have been [named](name_constants).
+    pub graph: Graph,
+    /// What the model says about itself.
+    pub metadata: Metadata,
+    /// How it is run.
+    pub recipe: Recipe,
+}
+
 /// How a bundle's model is run.
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub(crate) struct Recipe {
+pub struct Recipe {
     /// Tells this bundle's constants from any other's.
     pub id: String,
     /// The backends in order of priority, each with the build that packed its weights.
     pub backends: Vec<(String, String)>,
+    /// The kind of processor that the weights were packed for.
     pub processor: String,
+    /// The type that backends were asked to multiply in.
     pub precision: Option<String>,
+    /// The placement rules, as the user wrote them.
     pub rules: Vec<String>,
     /// The backend that tuning chose for each node.
     pub preferences: BTreeMap<String, String>,
+    /// The optimisation level that it was simplified at.
     pub opt_level: u8,
+    /// The passes that were skipped.
     pub disabled_passes: Vec<String>,
+    /// The pass option of this name.
     pub use_qat: bool,
+    /// The weights as the backends packed them.
     #[serde(skip)]
     pub packed: Vec<Packed>,
 }
 
 /// Weights in a backend's own format.
 #[derive(Clone)]
-pub(crate) struct Packed {
+pub struct Packed {
+    /// The backend that packed them.
     pub backend: String,
+    /// What it asks for them by.
     pub key: Vec<u8>,
+    /// The weights.
     pub bytes: Blob,
 }
 
@@ -57,9 +78,11 @@ struct Header {
     /// The backend, the size of the key and the size of the weights, which are two blocks.
     packed: Vec<(String, usize, usize)>,
     recipe: Recipe,
+    #[serde(default)]
+    metadata: Metadata,
 }
 
-pub(crate) fn is_bundle(bytes: &[u8]) -> bool {
+pub(super) fn is_bundle(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
 }
 
@@ -82,7 +105,7 @@ fn change_constants(
 
 /// Gives the constants the keys that they will have when the bundle is opened, so that weights
 /// which are packed now are found then. Returns the bundle's id.
-pub(crate) fn name_constants(graph: &mut Graph) -> Result<String> {
+pub fn name_constants(graph: &mut Graph) -> Result<String> {
     let mut hasher = blake3::Hasher::new();
     graph
         .constants()
@@ -98,8 +121,9 @@ fn named(tensor: Tensor, id: &str, index: usize) -> Tensor {
     tensor.with_key(Tensor::derive_key((id, index)))
 }
 
-/// Writes a graph whose constants have been [named](name_constants), atomically.
-pub(crate) fn write_bundle(path: &Path, graph: &Graph, recipe: &Recipe) -> Result<(), FileError> {
+/// Writes a bundle, atomically.
+pub fn write_bundle(path: &Path, bundle: &Bundle) -> Result<(), FileError> {
+    let Bundle { graph, metadata, recipe } = bundle;
     write_atomically(path, |file| {
         let (mut outline, mut constants) = (graph.clone(), Vec::new());
         change_constants(&mut outline, &mut |tensor| {
@@ -118,6 +142,7 @@ pub(crate) fn write_bundle(path: &Path, graph: &Graph, recipe: &Recipe) -> Resul
                 .map(|it| (it.backend.clone(), it.key.len(), it.bytes.len()))
                 .collect(),
             recipe: recipe.clone(),
+            metadata: metadata.clone(),
         })?;
         let packed = recipe.packed.iter().flat_map(|it| [&it.key[..], &it.bytes]);
         let blocks: Vec<_> = constants.iter().map(Tensor::bytes).chain(packed).collect();
@@ -138,8 +163,8 @@ pub(crate) fn write_bundle(path: &Path, graph: &Graph, recipe: &Recipe) -> Resul
     })
 }
 
-/// The graph and the recipe, whose weights are views of `bytes`.
-pub(super) fn read(bytes: &Bytes) -> Result<(Graph, Recipe)> {
+/// Reads a bundle, whose weights are then views of `bytes`.
+pub(super) fn read(bytes: &Bytes) -> Result<Bundle> {
     let prefix = bytes.get(..PREFIX_BYTES).ok_or_else(|| error!("the bundle is cut short"))?;
     let [_, format, length, header_length]: [u64; 4] = bytemuck::pod_read_unaligned(prefix);
     ensure!(
@@ -169,7 +194,7 @@ pub(super) fn read(bytes: &Bytes) -> Result<(Graph, Recipe)> {
         at = range.end.next_multiple_of(ALIGNMENT);
         Ok(bytes.slice(range))
     };
-    let Header { graph, constants, packed, mut recipe } =
+    let Header { graph, constants, packed, mut recipe, metadata } =
         serde_json::from_slice(&next(header_length as usize)?)?;
     let mut tensors = Vec::new();
     for (dtype, shape) in constants {
@@ -194,5 +219,5 @@ pub(super) fn read(bytes: &Bytes) -> Result<(Graph, Recipe)> {
             index.to_vec::<u64>()?.first().and_then(|&index| tensors.get(index as usize).cloned());
         found.ok_or_else(|| error!("the bundle is damaged: a constant is missing"))
     })?;
-    Ok((graph, recipe))
+    Ok(Bundle { graph, metadata, recipe })
 }

@@ -1,30 +1,76 @@
-//! Opens a model, whichever format it is in.
+//! Opens a model, whichever format it is in, and writes one as text.
 
-use std::path::Path;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use tenon_ir::{Graph, text};
 use tenon_plugin_api::Result;
 
-use super::{FileError, Recipe, bundle, in_file, map_file};
+use super::bundle::{self, Recipe};
+use super::disk::{Access, FileError, in_file, map_file, open_regular, write_atomically};
+use super::metadata::{self, Metadata};
 use crate::onnx::{self, Catalog, NoPlugins};
+
+/// How much of a file is enough to tell its format.
+const HEAD_BYTES: u64 = 64 << 10;
 
 /// A model as a file gives it.
 pub struct Model {
     /// What it computes.
     pub graph: Graph,
+    /// What it says about itself.
+    pub metadata: Metadata,
+    /// How it was stored.
+    pub format: Format,
+    /// The files that hold its external data, relative to its folder.
+    pub external_data: Vec<PathBuf>,
     /// How it is to be run, if it is a bundle.
-    pub(crate) recipe: Option<Recipe>,
+    pub recipe: Option<Recipe>,
+}
+
+/// The ways in which a model can be stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// ONNX's protocol buffer.
+    Onnx,
+    /// A text graph.
+    Text,
+    /// A bundle.
+    Bundle,
+}
+
+impl Format {
+    /// The contents tell formats apart, not the name. ONNX has no signature, so it is the rest.
+    fn of(bytes: &[u8]) -> Self {
+        match bytes {
+            _ if bundle::is_bundle(bytes) => Self::Bundle,
+            _ if text::is_text(bytes) => Self::Text,
+            _ => Self::Onnx,
+        }
+    }
 }
 
 impl Model {
-    /// Opens an ONNX file, a text graph or a bundle. The contents tell them apart, not the name.
+    /// Opens an ONNX file, a text graph or a bundle.
     ///
     /// Custom operators come from a catalog, such as the plugin registry. Only the libraries of
     /// those that the model uses are loaded.
-    pub fn open(path: impl AsRef<Path>, catalog: &dyn Catalog) -> Result<Self, FileError> {
+    pub fn open(
+        path: impl AsRef<Path>,
+        access: Access,
+        catalog: &dyn Catalog,
+    ) -> Result<Self, FileError> {
         let path = path.as_ref();
-        in_file(path, || Self::read(map_file(path)?, Some(path), catalog))
+        in_file(path, || {
+            // A huge file of another kind is refused before it is copied.
+            let (file, mut head) = (open_regular(path)?, Vec::new());
+            (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
+            if Format::of(&head) == Format::Onnx {
+                onnx::check_size(file.metadata()?.len())?;
+            }
+            Self::read(map_file(path, access)?, Some((path, access)), catalog)
+        })
     }
 
     /// Like [`open`](Self::open), for a model in memory, which cannot have external data.
@@ -32,24 +78,33 @@ impl Model {
         in_file("the model's bytes".as_ref(), || Self::read(bytes.into(), None, catalog))
     }
 
-    fn read(bytes: Bytes, path: Option<&Path>, catalog: &dyn Catalog) -> Result<Self> {
-        let (mut graph, recipe) = if bundle::is_bundle(&bytes) {
-            bundle::read(&bytes).map(|(graph, recipe)| (graph, Some(recipe)))?
-        } else if text::is_text(&bytes) {
-            (text::parse(str::from_utf8(&bytes)?)?, None)
-        } else {
-            return Ok(onnx::import_file(bytes, path, catalog)?.into());
+    fn read(bytes: Bytes, file: Option<(&Path, Access)>, catalog: &dyn Catalog) -> Result<Self> {
+        let format = Format::of(&bytes);
+        let (mut graph, metadata, recipe) = match format {
+            Format::Onnx => {
+                let onnx::Imported { graph, metadata, external_data } =
+                    onnx::import(bytes, file, catalog)?;
+                return Ok(Self { graph, metadata, format, external_data, recipe: None });
+            }
+            Format::Text => {
+                let text = str::from_utf8(&bytes)?;
+                (text::parse(text)?, metadata::from_comment(text), None)
+            }
+            Format::Bundle => {
+                let bundle::Bundle { graph, metadata, recipe } = bundle::read(&bytes)?;
+                (graph, metadata, Some(recipe))
+            }
         };
         onnx::check_support(&graph, catalog)?;
         onnx::bind(&mut graph, catalog)?;
         tenon_ops::infer_types(&mut graph)?;
-        Ok(Self { graph, recipe })
+        Ok(Self { graph, metadata, format, external_data: Vec::new(), recipe })
     }
-}
 
-impl From<Graph> for Model {
-    fn from(graph: Graph) -> Self {
-        Self { graph, recipe: None }
+    /// Every file that it was read from, if it was opened from `path`.
+    pub fn files(&self, path: &Path) -> Vec<PathBuf> {
+        let external = self.external_data.iter().map(|location| path.with_file_name(location));
+        std::iter::once(path.into()).chain(external).collect()
     }
 }
 
@@ -60,5 +115,10 @@ pub fn open_model(path: impl AsRef<Path>) -> Result<Graph, FileError> {
 
 /// The graph of a [`Model`].
 pub fn open_model_with(path: impl AsRef<Path>, catalog: &dyn Catalog) -> Result<Graph, FileError> {
-    Ok(Model::open(path, catalog)?.graph)
+    Ok(Model::open(path, Access::Private, catalog)?.graph)
+}
+
+/// Writes a text graph that reads back exactly, atomically.
+pub fn write_text(graph: &Graph, metadata: &Metadata, path: &Path) -> Result<(), FileError> {
+    write_atomically(path, |file| Ok(write!(file, "{graph}{}", metadata::to_comment(metadata)?)?))
 }

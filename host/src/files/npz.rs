@@ -1,6 +1,6 @@
 //! Named tensors in NumPy's `.npz` format: a zip archive of `.npy` files.
 
-use std::io::Cursor;
+use std::io::BufReader;
 use std::path::Path;
 
 use tenon_ir::Tensor;
@@ -8,7 +8,11 @@ use tenon_plugin_api::{Result, ensure, error};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{FileError, in_file, map_file, npy, write_atomically};
+use super::disk::{FileError, in_file, open_regular, write_atomically};
+use super::npy;
+
+/// Tensors under a model's own names.
+pub type NamedTensors = Vec<(String, Tensor)>;
 
 /// Deflate cannot shrink data more than this many times, so a larger claim is not worth allocating.
 const MAX_DEFLATION: u64 = 1032;
@@ -17,9 +21,9 @@ const MAX_DEFLATION: u64 = 1032;
 pub fn read_npz(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>, FileError> {
     let path = path.as_ref();
     in_file(path, || {
-        let bytes = map_file(path)?;
-        let most = bytes.len() as u64 * MAX_DEFLATION;
-        let mut archive = ZipArchive::new(Cursor::new(bytes))
+        let file = open_regular(path)?;
+        let most = file.metadata()?.len() * MAX_DEFLATION;
+        let mut archive = ZipArchive::new(BufReader::new(file))
             .map_err(|error| error!("is cut short, or not from `numpy.savez` ({error})"))?;
         let count = archive.len();
         let read = |index| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use prost::Message;
 use tenon_ir::Graph;
@@ -10,7 +10,8 @@ use tenon_plugin_api::{Result, ensure, error};
 
 use super::import::MAX_FILE_BYTES;
 use super::{encode, proto, raise::raise};
-use crate::files::{FileError, in_file, write_atomically};
+use crate::files::disk::{Draft, FileError, in_file};
+use crate::files::metadata::Metadata;
 
 /// Smaller tensors stay in the model's file, where shape inference can read them.
 const MIN_EXTERNAL_BYTES: usize = 1024;
@@ -20,19 +21,32 @@ const EXTERNAL_ALIGNMENT: usize = 4096;
 
 /// Writes a graph in either form as ONNX, atomically. The general form keeps its opset. If the
 /// file would pass ONNX's limit of 2 GiB, the weights go to `PATH.data` beside it.
-pub fn export(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
-    export_within(graph, path.as_ref(), MAX_FILE_BYTES)
+pub fn export(graph: &Graph, metadata: &Metadata, path: impl AsRef<Path>) -> Result<(), FileError> {
+    export_within(graph, metadata, path.as_ref(), MAX_FILE_BYTES)
 }
 
-pub(super) fn export_within(graph: &Graph, path: &Path, limit: usize) -> Result<(), FileError> {
+/// Where [`export`] puts the weights of a model that is too large to hold them.
+pub fn weights_file(path: &Path) -> PathBuf {
+    path.with_added_extension("data")
+}
+
+pub(super) fn export_within(
+    graph: &Graph,
+    metadata: &Metadata,
+    path: &Path,
+    limit: usize,
+) -> Result<(), FileError> {
     let mut model = in_file(path, || model(graph))?;
-    if model.encoded_len() > limit {
-        move_weights_out(&mut model, &path.with_added_extension("data"))?;
-    }
-    write_atomically(path, |file| {
+    super::metadata::write(metadata, &mut model);
+    let is_large = model.encoded_len() > limit;
+    let weights =
+        is_large.then(|| move_weights_out(&mut model, &weights_file(path))).transpose()?;
+    let structure = Draft::write(path, |file| {
         ensure!(model.encoded_len() <= limit, "the graph is above 2 GiB even without its weights");
         Ok(file.write_all(&model.encode_to_vec())?)
-    })
+    })?;
+    // Both are written before either is replaced, since old weights would not fit a new graph.
+    weights.into_iter().chain([structure]).try_for_each(Draft::commit)
 }
 
 fn model(graph: &Graph) -> Result<proto::Model> {
@@ -44,7 +58,7 @@ fn model(graph: &Graph) -> Result<proto::Model> {
         producer_name: "tenon".into(),
         graph: Some(encode::model_graph(graph)?),
         opsets: opsets(graph, opset),
-        functions: Vec::new(),
+        ..Default::default()
     })
 }
 
@@ -57,8 +71,8 @@ fn opsets(graph: &Graph, opset: u32) -> Vec<proto::Opset> {
     versions.into_iter().map(opset).collect()
 }
 
-fn move_weights_out(model: &mut proto::Model, path: &Path) -> Result<(), FileError> {
-    write_atomically(path, |file| {
+fn move_weights_out(model: &mut proto::Model, path: &Path) -> Result<Draft, FileError> {
+    Draft::write(path, |file| {
         let location = path.file_name().and_then(|name| name.to_str());
         let location = location.ok_or_else(|| error!("its name is not UTF-8"))?;
         let mut graphs: Vec<_> = model.graph.iter_mut().collect();

@@ -7,16 +7,16 @@ use rustc_hash::FxHashMap;
 use tenon_plugin_api::{Result, ensure, error};
 
 use super::proto;
-use crate::files::map_file;
+use crate::files::disk::{Access, map_file};
 
 pub(super) struct ExternalData<'a> {
     /// The model's file, unless it came from memory.
-    model: Option<&'a Path>,
+    model: Option<(&'a Path, Access)>,
     mapped: FxHashMap<String, Bytes>,
 }
 
 impl<'a> ExternalData<'a> {
-    pub fn new(model: Option<&'a Path>) -> Self {
+    pub fn new(model: Option<(&'a Path, Access)>) -> Self {
         Self { model, mapped: FxHashMap::default() }
     }
 
@@ -29,39 +29,40 @@ impl<'a> ExternalData<'a> {
         };
         let location =
             entry("location").ok_or_else(|| error!("its external data has no location"))?;
-        let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", size)?);
+        let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", 0)?);
+        // As in ONNX Runtime, a length of zero is one that was left out.
+        let length = if length == 0 { size } else { length };
         self.slice(location, offset, length)
             .map_err(|error| error.context(format_args!("external data `{location}`")))
     }
 
     /// The locations that have been read.
-    pub fn into_locations(self) -> Vec<String> {
-        self.mapped.into_keys().collect()
+    pub fn into_locations(self) -> Vec<PathBuf> {
+        self.mapped.into_keys().map(PathBuf::from).collect()
     }
 
     fn slice(&mut self, location: &str, offset: usize, length: usize) -> Result<Bytes> {
         if !self.mapped.contains_key(location) {
-            self.mapped.insert(location.into(), map_file(&self.confine(Path::new(location))?)?);
+            let (model, access) =
+                self.model.ok_or_else(|| error!("a model in memory has no folder"))?;
+            self.mapped
+                .insert(location.into(), map_file(&confine(model, location.as_ref())?, access)?);
         }
         let file = &self.mapped[location];
         let (end, size) = (offset.saturating_add(length), file.len());
         ensure!(end <= size, "has {size} bytes, too few for {length} at offset {offset}");
         Ok(file.slice(offset..end))
     }
+}
 
-    /// The real path of `location`, if it lies in the model's folder.
-    fn confine(&self, location: &Path) -> Result<PathBuf> {
-        let model = self.model.ok_or_else(|| error!("a model in memory has no folder"))?;
-        let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        ensure!(location.components().all(plain), "is outside the model's folder");
-        let folder = std::path::absolute(model)?.with_file_name("").canonicalize()?;
-        let real = folder.join(location).canonicalize()?;
-        // In Hugging Face's cache the model and its data are both links into one folder of blobs.
-        let beside_real_model = real.parent() == model.canonicalize()?.parent();
-        ensure!(
-            real.starts_with(&folder) || beside_real_model,
-            "is a link out of the model's folder"
-        );
-        Ok(real)
-    }
+/// The real path of `location`, if it lies in the model's folder.
+fn confine(model: &Path, location: &Path) -> Result<PathBuf> {
+    let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    ensure!(location.components().all(plain), "is outside the model's folder");
+    let folder = std::path::absolute(model)?.with_file_name("").canonicalize()?;
+    let real = folder.join(location).canonicalize()?;
+    // In Hugging Face's cache the model and its data are both links into one folder of blobs.
+    let beside_real_model = real.parent() == model.canonicalize()?.parent();
+    ensure!(real.starts_with(&folder) || beside_real_model, "is a link out of the model's folder");
+    Ok(real)
 }

@@ -1,6 +1,6 @@
 //! Turns a decoded ONNX model into a graph in general form.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use prost::Message;
@@ -12,8 +12,9 @@ use super::external::ExternalData;
 use super::functions::{Functions, Survey, qualified_name};
 use super::scope::{Argument, Level, Levels, Place, Scope};
 use super::support::{CONTROL_FLOW, is_built_in};
-use super::{Catalog, NoPlugins, attributes, bind, order, proto, tensors, types};
-use crate::files::{FileError, in_file, is_bundle, map_file};
+use super::{Catalog, attributes, bind, metadata, order, proto, tensors, types};
+use crate::files::disk::Access;
+use crate::files::metadata::Metadata;
 
 /// Protocol Buffers' own limit on a message. Larger models keep their weights in external data.
 pub(super) const MAX_FILE_BYTES: usize = i32::MAX as usize;
@@ -22,46 +23,22 @@ pub(super) const MAX_FILE_BYTES: usize = i32::MAX as usize;
 const MAX_INLINED_BYTES: usize = 1 << 30;
 const NODE_BYTES: usize = 1 << 10;
 
-/// Why bytes are not a model that Tenon can run.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ImportError(String);
-
-/// The graph in an ONNX file. Its constants refer to the mapped file and its external data.
-pub fn import(path: impl AsRef<Path>) -> Result<Graph, FileError> {
-    let path = path.as_ref();
-    in_file(path, || import_file(map_file(path)?, Some(path), &NoPlugins))
+/// What an ONNX file holds.
+pub struct Imported {
+    /// Its graph, whose constants refer to the file's bytes and to its external data.
+    pub graph: Graph,
+    /// What it says about itself.
+    pub metadata: Metadata,
+    /// The files that hold its external data, relative to its folder.
+    pub external_data: Vec<PathBuf>,
 }
 
-/// The graph in an ONNX model that is in memory, and so cannot have external data.
-pub fn import_bytes(bytes: impl Into<Bytes>) -> Result<Graph, ImportError> {
-    import_file(bytes.into(), None, &NoPlugins).map_err(|error| ImportError(error.to_string()))
-}
-
-pub(crate) fn import_file(
+/// Imports the bytes of a model. Only one that comes from a `file` can have external data.
+pub fn import(
     bytes: Bytes,
-    path: Option<&Path>,
+    file: Option<(&Path, Access)>,
     catalog: &dyn Catalog,
-) -> Result<Graph> {
-    let mut graph = import_unbound(bytes, path, catalog)?.0;
-    bind(&mut graph, catalog)?;
-    Ok(graph)
-}
-
-/// The files that hold a model's external data, relative to its folder. Only ONNX has any.
-pub(crate) fn external_files(path: &Path, catalog: &dyn Catalog) -> Result<Vec<String>> {
-    match map_file(path)? {
-        bytes if tenon_ir::text::is_text(&bytes) || is_bundle(&bytes) => Ok(Vec::new()),
-        bytes => Ok(import_unbound(bytes, Some(path), catalog)?.1),
-    }
-}
-
-/// The graph before its custom nodes have definitions, and the locations of its external data.
-fn import_unbound(
-    bytes: Bytes,
-    path: Option<&Path>,
-    catalog: &dyn Catalog,
-) -> Result<(Graph, Vec<String>)> {
+) -> Result<Imported> {
     let model = decode(bytes)?;
     let graph =
         model.graph.as_ref().ok_or_else(|| error!("is not an ONNX model: it has no graph"))?;
@@ -69,14 +46,22 @@ fn import_unbound(
     let mut importer = Importer {
         survey: functions.survey(&model, graph, catalog)?,
         functions,
-        external: ExternalData::new(path),
+        external: ExternalData::new(file),
         levels: Levels::default(),
         given_names: FxHashSet::default(),
         open_calls: 0,
         inlined_bytes: 0,
     };
-    let graph = importer.graph(graph, Scope::default())?.graph;
-    Ok((graph, importer.external.into_locations()))
+    let mut graph = importer.graph(graph, Scope::default())?.graph;
+    bind(&mut graph, catalog)?;
+    let external_data = importer.external.into_locations();
+    Ok(Imported { graph, metadata: metadata::read(&model), external_data })
+}
+
+/// Fails for a file that is too large to be ONNX.
+pub(crate) fn check_size(bytes: u64) -> Result<()> {
+    ensure!(bytes <= MAX_FILE_BYTES as u64, "is not an ONNX model: those end at 2 GiB");
+    Ok(())
 }
 
 fn decode(bytes: Bytes) -> Result<proto::Model> {
@@ -84,7 +69,7 @@ fn decode(bytes: Bytes) -> Result<proto::Model> {
         !bytes.starts_with(b"version https://git-lfs"),
         "is a Git LFS pointer, not the model itself"
     );
-    ensure!(bytes.len() <= MAX_FILE_BYTES, "is not an ONNX model: those end at 2 GiB");
+    check_size(bytes.len() as u64)?;
     proto::Model::decode(bytes).map_err(|error| match error.to_string() {
         cause if cause.contains("recursion limit") => {
             error!("graphs are nested more than {MAX_NESTING} deep")

@@ -21,13 +21,13 @@ mod tensors;
 #[cfg(test)]
 mod tests;
 mod types;
+mod upgrade;
 
 pub use custom::Catalog;
 pub(crate) use custom::{NoPlugins, bind};
-pub use export::export;
-pub use import::{ImportError, import, import_bytes};
-pub(crate) use import::{external_files, import_file};
-pub use metadata::Metadata;
+pub use export::{export, weights_file};
+pub(crate) use import::{Imported, check_size, import};
 pub(crate) use raise::raise;
 pub use support::CONTROL_FLOW;
 pub(crate) use support::check_support;
+pub use upgrade::{UPGRADED_OPSET, upgrade};

@@ -11,12 +11,31 @@ pub struct Model {
     pub ir_version: i64,
     #[prost(bytes = "bytes", tag = "2")]
     pub producer_name: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub producer_version: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub domain: Bytes,
+    #[prost(int64, tag = "5")]
+    pub version: i64,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
     #[prost(message, repeated, tag = "25")]
     pub functions: Vec<Function>,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub doc: Bytes,
+    #[prost(message, repeated, tag = "14")]
+    pub properties: Vec<Property>,
+}
+
+/// An entry of `metadata_props`. Its text is bytes, so that a model opens even if that is not UTF-8.
+#[derive(Clone, Message)]
+pub struct Property {
+    #[prost(bytes = "bytes", required, tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", required, tag = "2")]
+    pub value: Bytes,
 }
 
 #[derive(Clone, Message)]
@@ -64,6 +83,10 @@ pub struct Graph {
     pub outputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "15")]
     pub sparse_initializers: Vec<SparseTensor>,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub doc: Bytes,
+    #[prost(message, repeated, tag = "16")]
+    pub properties: Vec<Property>,
 }
 
 #[derive(Clone, Message)]
@@ -82,6 +105,10 @@ pub struct Node {
     pub domain: String,
     #[prost(string, tag = "8")]
     pub overload: String,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub doc: Bytes,
+    #[prost(message, repeated, tag = "9")]
+    pub properties: Vec<Property>,
 }
 
 impl Node {
@@ -162,6 +189,10 @@ pub struct Tensor {
     /// `data_location`, whose only values are 0 and 1.
     #[prost(bool, tag = "14")]
     pub is_external: bool,
+    #[prost(bytes = "bytes", tag = "12")]
+    pub doc: Bytes,
+    #[prost(message, repeated, tag = "16")]
+    pub properties: Vec<Property>,
 }
 
 #[derive(Clone, Message)]
@@ -188,6 +219,10 @@ pub struct ValueInfo {
     pub name: String,
     #[prost(message, optional, tag = "2")]
     pub ty: Option<Type>,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub doc: Bytes,
+    #[prost(message, repeated, tag = "4")]
+    pub properties: Vec<Property>,
 }
 
 /// At most one field is set. Only a tensor's type is looked into.

@@ -7,7 +7,12 @@ use prost::Message;
 use tenon_ir::{Graph, MAX_NESTING, Tensor, structurally_equal, text};
 
 use super::proto::{self, Attribute, Function, Node};
-use super::{export, import, import_bytes};
+use super::{NoPlugins, export, import};
+use crate::files::{Metadata, open_model};
+
+fn import_bytes(bytes: Vec<u8>) -> tenon_plugin_api::Result<Graph> {
+    Ok(import(bytes.into(), None, &NoPlugins)?.graph)
+}
 
 fn names(list: &str) -> Vec<String> {
     list.split_terminator(' ').map(|name| name.replace('_', "")).collect()
@@ -30,8 +35,12 @@ fn node(line: &str, attributes: impl Into<Vec<Attribute>>) -> Node {
 }
 
 fn graph(inputs: &str, nodes: impl Into<Vec<Node>>, outputs: &str) -> proto::Graph {
-    let ports =
-        |list| names(list).into_iter().map(|name| proto::ValueInfo { name, ty: None }).collect();
+    let ports = |list| {
+        names(list)
+            .into_iter()
+            .map(|name| proto::ValueInfo { name, ..Default::default() })
+            .collect()
+    };
     let nodes = nodes.into();
     proto::Graph { inputs: ports(inputs), outputs: ports(outputs), nodes, ..Default::default() }
 }
@@ -242,7 +251,9 @@ fn external_data_stays_in_the_models_folder() {
         let external_data = vec![entry("location", location), entry("offset", offset)];
         let tensor = proto::Tensor { external_data, is_external: true, ..stored("w", 2, &[2]) };
         fs::write(at(file), holding(tensor)).unwrap();
-        import(at(file)).map(|graph| first_output(&graph).bytes().to_vec()).map_err(|e| e.reason)
+        open_model(at(file))
+            .map(|graph| first_output(&graph).bytes().to_vec())
+            .map_err(|e| e.reason)
     };
     assert_eq!(open("model/m.onnx", "sub/in", "1").unwrap(), [2, 3]);
     assert_eq!(open("model/cached.onnx", "link", "0").unwrap(), [1, 2]);
@@ -262,7 +273,7 @@ fn round_trip(graph: &Graph, write: impl FnOnce(&Graph, &Path)) -> Graph {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("m.onnx");
     write(graph, &path);
-    import(path).unwrap()
+    open_model(path).unwrap()
 }
 
 #[test]
@@ -282,7 +293,7 @@ fn the_general_form_survives_export_with_and_without_external_data() {
     .unwrap();
     for limit in [usize::MAX, 1000] {
         let again = round_trip(&graph, |graph, path| {
-            export::export_within(graph, path, limit).unwrap();
+            export::export_within(graph, &Metadata::default(), path, limit).unwrap();
             assert_eq!(path.with_extension("onnx.data").exists(), limit == 1000);
         });
         assert!(structurally_equal(&graph, &again), "{}", text::abridged(&again));
@@ -302,7 +313,9 @@ fn the_normal_form_is_exported_flat_with_its_outputs_names() {
     )
     .unwrap();
     tenon_ops::infer_types(&mut graph).unwrap();
-    let again = round_trip(&graph, |graph, path| export::export(graph, path).unwrap());
+    let again = round_trip(&graph, |graph, path| {
+        export::export(graph, &Metadata::default(), path).unwrap()
+    });
     let expected = "tenon 1
 graph(x: f32[2]) opset 21 {
   c: f32[] = 1.0

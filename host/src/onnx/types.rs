@@ -67,5 +67,5 @@ pub(super) fn value_info(name: &str, ty: &Type) -> proto::ValueInfo {
     let tensor =
         ty.dtype().map(|dtype| proto::TensorType { data_type: dtype.code() as i32, shape });
     let ty = tensor.map(|tensor| proto::Type { tensor: Some(tensor), ..Default::default() });
-    proto::ValueInfo { name: name.into(), ty }
+    proto::ValueInfo { name: name.into(), ty, ..Default::default() }
 }

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::Request;
+use super::request::Request;
 use super::strategy::Strategy;
 use crate::files::{TomlFault, parse_toml};
 

@@ -9,16 +9,13 @@ use tenon_plugin_api::{Result, ensure, error};
 
 use super::config;
 use super::workspace::Key;
-use crate::files::{in_file, read_npz};
+use crate::files::{NamedTensors, in_file, read_npz};
 use crate::runtime::order_inputs;
-
-/// Tensors under a model's own names.
-pub type Named = Vec<(String, Tensor)>;
 
 /// One run's worth of data.
 #[derive(Clone)]
 pub struct Sample {
-    pub inputs: Named,
+    pub inputs: NamedTensors,
     /// The class of each row of the first output, if the set has labels.
     pub labels: Vec<i64>,
     /// The original model's outputs. They are empty until the file or `prepare` gives them.
@@ -61,7 +58,7 @@ pub fn key(samples: &[Sample]) -> Key {
     Key::of_tensors(tensors).and(labels)
 }
 
-fn cut(mut arrays: Named, config: &config::Dataset, model: &Graph) -> Result<Vec<Sample>> {
+fn cut(mut arrays: NamedTensors, config: &config::Dataset, model: &Graph) -> Result<Vec<Sample>> {
     let mut take = |name: &str| {
         let is_input = model.inputs.iter().any(|&input| &*model[input].name == name);
         let at = arrays.iter().position(|(own, _)| own == name && !is_input)?;
@@ -99,7 +96,7 @@ fn cut(mut arrays: Named, config: &config::Dataset, model: &Graph) -> Result<Vec
         let input = |((name, array), (_, shape)): (&(String, Tensor), &(_, Vec<usize>))| {
             Ok((name.clone(), piece(array, shape, index)?))
         };
-        let inputs = arrays.iter().zip(&shapes).map(input).collect::<Result<Named>>()?;
+        let inputs = arrays.iter().zip(&shapes).map(input).collect::<Result<NamedTensors>>()?;
         let ordered = order_inputs(model, &inputs)?;
         let output = |array: &Tensor| match array.shape() {
             shape if count == 1 => piece(array, shape, 0),

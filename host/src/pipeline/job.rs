@@ -1,30 +1,26 @@
 //! All that a pipeline file names, opened and checked before any long work starts.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon_ir::Graph;
 use tenon_plugin_api::{Result, ensure};
 
-use super::Request;
 use super::config::{Backends, Config, Limits, ToolName};
-use super::dataset::{self, Named, Sample};
+use super::dataset::{self, Sample};
 use super::model::Model;
-use super::plan::{Plan, PlanFile};
+use super::request::Request;
 use super::target::{Target, plugin_key};
-use super::tool::{Bench, Tool};
-use super::workspace::{Key, Workspace};
-use crate::files::open_model_with;
+use super::tool::Bench;
+use super::workspace::Key;
+use crate::files::{self, Access, Metadata, NamedTensors};
 use crate::onnx;
 use crate::passes::{Folder, PassContext, simplify, specialize};
 use crate::plugins::{
     Home, Manifest, Need, Operator, Plugin, REFERENCE, Registry, Services, Source,
 };
 use crate::runtime::order_inputs;
-
-/// The first opset in which a scale may vary along an axis.
-const QUANTISING_OPSET: u32 = 13;
 
 pub struct Job {
     pub config: Config,
@@ -34,6 +30,11 @@ pub struct Job {
     /// The plugins that the file names, and those of the model's custom operators.
     pub plugins: Vec<Plugin>,
     pub original: Graph,
+    pub metadata: Metadata,
+    /// The files of the original's external data, relative to its folder.
+    pub external_data: Vec<PathBuf>,
+    /// The pipeline file, the model's files and those of the data sets.
+    pub inputs: Vec<PathBuf>,
     /// What plans are tied to.
     pub model_key: Key,
     /// What the model's results depend on besides itself.
@@ -47,11 +48,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub(super) fn open(
-        request: &Request,
-        registry: Registry,
-        workspace: &Workspace,
-    ) -> Result<Self> {
+    pub fn open(request: &Request, registry: Registry) -> Result<Self> {
         let config = Config::parse(request)?;
         ensure!(
             config.threads <= Services::MAX_THREADS,
@@ -61,7 +58,12 @@ impl Job {
         let named = config.plugins.iter().map(|path| find_plugins(path, &registry));
         let mut plugins = named.collect::<Result<Vec<_>>>()?.concat();
         let registry = registry.preferring(plugins.clone());
-        let original = open_model_with(&config.model, &registry)?;
+        let model = files::Model::open(&config.model, Access::Private, &registry)?;
+        let mut inputs = [vec![request.file.into()], model.files(&config.model)].concat();
+        for set in [&config.dataset.path].into_iter().chain(&config.dataset.validation) {
+            inputs.extend(dataset::files(set)?);
+        }
+        let files::Model { graph: original, metadata, external_data, .. } = model;
         for operator in original.with_bodies().flat_map(Graph::nodes).filter_map(Operator::of) {
             if plugins.iter().all(|plugin| plugin.name() != operator.plugin()) {
                 plugins.push(registry.find(operator.plugin())?.clone());
@@ -82,17 +84,18 @@ impl Job {
             registry,
             plugins,
             original,
+            metadata,
+            external_data,
+            inputs,
             samples,
             checks,
         };
         job.load_stages()?;
-        job.validate_tools(workspace)?;
-        super::export::validate(&job, request.file, workspace)?;
         Ok(job)
     }
 
     /// The inputs whose shapes tools and builds go by.
-    pub fn example(&self) -> &Named {
+    pub fn example(&self) -> &NamedTensors {
         &self.samples[0].inputs
     }
 
@@ -147,43 +150,13 @@ impl Job {
         Ok(())
     }
 
-    fn validate_tools(&self, workspace: &Workspace) -> Result<()> {
-        if self.order.is_empty() && self.config.track.is_none() {
-            return Ok(());
-        }
-        let model = Model::new(self.parsed()?, self.example())?;
-        self.validate(&self.config.prune, &model, workspace)?;
-        self.validate(&self.config.distil, &model, workspace)?;
-        self.validate(&self.config.quantise, &model, workspace)?;
-        let track = self
-            .config
-            .track
-            .iter()
-            .try_for_each(|it| it.validate(&model, &self.model_key, workspace));
-        track.map_err(|why| why.context("[track]"))
-    }
-
-    fn validate<T: Tool>(
-        &self,
-        tool: &Option<T>,
-        model: &Model,
-        workspace: &Workspace,
-    ) -> Result<()> {
-        let Some(tool) = tool else { return Ok(()) };
-        let file = PlanFile::new(T::NAME, tool.plan(), workspace);
-        if file.is_users(workspace) {
-            let plan = Plan::read(&file.path, T::NAME, &self.model_key)?;
-            plan.entries::<T::Decision>().map_err(|why| why.context(file.path.display()))?;
-        }
-        tool.validate(&self.bench(T::NAME, model))
-            .map_err(|why| why.context(format_args!("[{}]", T::NAME)))
-    }
-
     /// The original in the general form, with its constants folded if a tool needs to see them.
     pub fn parsed(&self) -> Result<Graph> {
         let mut graph = self.original.clone();
-        if self.config.quantise.is_some() && graph.opset.is_some_and(|it| it < QUANTISING_OPSET) {
-            graph = specialize(&graph, &order_inputs(&graph, self.example())?)?;
+        if self.config.quantise.is_some() && graph.opset.is_some_and(|it| it < onnx::UPGRADED_OPSET)
+        {
+            let typed = Model::new(graph.clone(), self.example())?;
+            onnx::upgrade(&mut graph, &|value| typed.ty(value).cloned())?;
         }
         if graph.opset.is_none() {
             graph = onnx::raise(&graph)?;

@@ -6,52 +6,30 @@ mod dataset;
 mod distil;
 mod export;
 mod job;
+mod journal;
 mod model;
 mod plan;
 mod prune;
 mod quantise;
 mod report;
+mod request;
 mod score;
 mod stages;
 mod strategy;
 mod target;
 mod tool;
 mod track;
+mod validate;
 mod workspace;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use report::{Failure, Figures, Report, Stage, Status, Tracked};
+pub use request::Options;
+use request::Request;
 
 use crate::files::{FileError, in_file, read_toml};
 use crate::plugins::Registry;
-
-/// What one run uses in place of the file's own.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct Options {
-    /// Keep the cache, the plans and the report here [default: FILE.workspace]
-    #[arg(long, value_name = "DIR")]
-    pub workspace: Option<PathBuf>,
-
-    /// Use this in place of the file's `model`
-    #[arg(long, value_name = "FILE")]
-    pub model: Option<PathBuf>,
-
-    /// Use this in place of the file's `dataset.path`
-    #[arg(long, value_name = "PATH")]
-    pub dataset: Option<PathBuf>,
-
-    /// Use this in place of the file's `dataset.validation`
-    #[arg(long, value_name = "PATH")]
-    pub validation: Option<PathBuf>,
-}
-
-/// A pipeline file, and what is used in place of its own.
-struct Request<'a> {
-    file: &'a Path,
-    text: &'a str,
-    options: &'a Options,
-}
 
 /// Runs a pipeline file.
 ///

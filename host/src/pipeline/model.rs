@@ -8,7 +8,7 @@ use tenon_ir::{
 };
 use tenon_plugin_api::Result;
 
-use super::dataset::Named;
+use crate::files::NamedTensors;
 use crate::passes::specialize;
 use crate::runtime::order_inputs;
 
@@ -46,7 +46,7 @@ pub struct Layer {
 
 impl Model {
     /// Fails if the model's shapes depend on computed data.
-    pub fn new(graph: Graph, sample: &Named) -> Result<Self> {
+    pub fn new(graph: Graph, sample: &NamedTensors) -> Result<Self> {
         let holds_tensors =
             |node: &&Node| !["Sequence", "Optional"].iter().any(|it| node.op.contains(it));
         let results = graph.nodes().iter().filter(holds_tensors).flat_map(|node| &node.outputs);
@@ -69,6 +69,10 @@ impl Model {
             }
         }
         Ok(Self { graph, types, users })
+    }
+
+    pub fn ty(&self, value: ValueId) -> Option<&TensorType> {
+        self.types[value].as_ref()
     }
 
     /// A tensor's shape. Anything else has no axes.

@@ -1,282 +1,224 @@
 //! Runs the stages in order, each through the workspace's cache.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use tenon_ir::{DType, Graph};
+use tenon_ir::DType;
 use tenon_plugin_api::{Result, ensure};
 
 use super::config::{Limits, ToolName};
-use super::dataset::{self, Named, Sample};
+use super::dataset::{self, Sample};
 use super::job::Job;
+use super::journal::{Journal, StoredModel};
 use super::model::Model;
 use super::plan::{Plan, PlanFile};
+use super::report::{Figures, Report, Status};
+use super::request::Request;
 use super::score::{Score, outputs};
 use super::tool::Tool;
-use super::workspace::{Cached, Key, Workspace, copy};
-use super::{Failure, Figures, Report, Request, Stage, Status, export};
-use crate::files::{open_model_with, read_npz, write_npz};
+use super::validate::validate_tools;
+use super::workspace::{Key, Workspace, copy};
+use super::{export, track};
+use crate::files::{NamedTensors, read_npz, write_npz};
 use crate::onnx;
 use crate::plugins::Registry;
 use crate::runtime::Progress;
 use crate::tools::{Difference, measure};
 
-const MODEL: &str = "model.onnx";
 /// How long each stage is timed for.
 const TIMING: Duration = Duration::from_millis(300);
 
-/// A stage's model, in the cache.
-pub struct Stored {
-    pub path: PathBuf,
-    pub key: Key,
+pub fn run(request: &Request, registry: Registry, workspace: &Workspace) -> Report {
+    let mut run = Journal { workspace, stages: Vec::new() };
+    let outcome = all(&mut run, request, registry);
+    run.close(outcome)
 }
 
-impl Stored {
-    pub fn open(&self, job: &Job) -> Result<Graph> {
-        Ok(open_model_with(&self.path, &job.registry)?)
+fn all(run: &mut Journal, request: &Request, registry: Registry) -> Result<()> {
+    let job = &run.stage("prepare", |run| {
+        let mut job = Job::open(request, registry)?;
+        validate_tools(&job, run.workspace)?;
+        export::validate(&job, request, run.workspace)?;
+        prepare(run, &mut job)?;
+        Ok(job)
+    })?;
+    let parsed = &run.stage("parse", |run| {
+        let key = job.model_key.and((&job.plugins_key, &job.order, shapes(job.example())));
+        run.store(job, "parse", &key, || job.parsed())
+    })?;
+    let checked = |run: &mut Journal, model: &StoredModel, is_compressed, is_held| {
+        check(run, job, model, is_compressed, is_held, parsed)
+    };
+    run.stage("baseline", |run| checked(run, parsed, false, true))?;
+
+    let mut compressed = None;
+    for (index, tool) in job.order.iter().enumerate() {
+        let model = compressed.as_ref().unwrap_or(parsed);
+        let is_held = !job.order[index + 1..].contains(&ToolName::Distil);
+        let name = format!("{tool:?}").to_lowercase();
+        compressed = Some(run.stage(&name, |run| {
+            let changed = match tool {
+                ToolName::Prune => apply_tool(run, job, job.config.prune.as_ref(), model),
+                ToolName::Distil => apply_tool(run, job, job.config.distil.as_ref(), model),
+                ToolName::Quantise => apply_tool(run, job, job.config.quantise.as_ref(), model),
+            }?;
+            checked(run, &changed, true, is_held).map(|()| changed)
+        })?);
     }
+    let (model, is_compressed) = (compressed.as_ref().unwrap_or(parsed), compressed.is_some());
+    run.stage("optimise", |run| checked(run, model, is_compressed, true))?;
+    let project = run.stage("compile", |run| match job.config.compile.build_only {
+        true => build(run, job, model).map(Some),
+        false => checked(run, model, is_compressed, true).map(|()| None),
+    })?;
+    run.stage("export", |run| {
+        run.current().cached = false;
+        export::export(job, request, &model.path, project.as_deref(), run.workspace)
+    })
 }
 
-/// A run in progress. What it finds goes into its last stage.
-pub struct Run<'a> {
-    pub workspace: &'a Workspace,
-    stages: Vec<Stage>,
-}
-
-pub(super) fn run(request: &Request, registry: Registry, workspace: &Workspace) -> Report {
-    let mut run = Run { workspace, stages: Vec::new() };
-    let failure = run.all(request, registry).err().map(|error| {
-        let stage = run.current();
-        (stage.status, stage.cached) = (Status::Failed, false);
-        Failure { stage: stage.name.clone(), cause: error.to_string() }
-    });
-    Report::new(run.stages, failure)
-}
-
-impl Run<'_> {
-    fn all(&mut self, request: &Request, registry: Registry) -> Result<()> {
-        let job = &self.stage("prepare", |run| {
-            let mut job = Job::open(request, registry, run.workspace)?;
-            run.prepare(&mut job)?;
-            Ok(job)
-        })?;
-        let parsed = &self.stage("parse", |run| {
-            let key = job.model_key.and((&job.plugins_key, &job.order, shapes(job.example())));
-            run.store("parse", &key, || job.parsed())
-        })?;
-        let checked = |run: &mut Self, model: &Stored, is_compressed, is_held| {
-            run.check(job, model, is_compressed, is_held, parsed)
-        };
-        self.stage("baseline", |run| checked(run, parsed, false, true))?;
-
-        let mut compressed = None;
-        for (index, tool) in job.order.iter().enumerate() {
-            let model = compressed.as_ref().unwrap_or(parsed);
-            let is_held = !job.order[index + 1..].contains(&ToolName::Distil);
-            let name = format!("{tool:?}").to_lowercase();
-            compressed = Some(self.stage(&name, |run| {
-                let changed = match tool {
-                    ToolName::Prune => run.tool(job, job.config.prune.as_ref(), model),
-                    ToolName::Distil => run.tool(job, job.config.distil.as_ref(), model),
-                    ToolName::Quantise => run.tool(job, job.config.quantise.as_ref(), model),
-                }?;
-                checked(run, &changed, true, is_held).map(|()| changed)
-            })?);
-        }
-        let (model, is_compressed) = (compressed.as_ref().unwrap_or(parsed), compressed.is_some());
-        self.stage("optimise", |run| checked(run, model, is_compressed, true))?;
-        let project = self.stage("compile", |run| match job.config.compile.build_only {
-            true => run.build(job, model).map(Some),
-            false => checked(run, model, is_compressed, true).map(|()| None),
-        })?;
-        self.stage("export", |run| {
-            run.current().cached = false;
-            export::export(job, request.text, model, project.as_deref(), run.workspace)
-        })
-    }
-
-    fn stage<T>(&mut self, name: &str, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        tracing::info!("{name}");
-        let start = Instant::now();
-        self.stages.push(Stage { status: Status::Done, ..Stage::new(name) });
-        let result = work(self);
-        self.current().duration_s = start.elapsed().as_secs_f64();
-        result
-    }
-
-    fn current(&mut self) -> &mut Stage {
-        self.stages.last_mut().expect("all work is in a stage")
-    }
-
-    pub fn cached<T: Serialize + DeserializeOwned>(
-        &mut self,
-        name: &str,
-        key: &Key,
-        make: impl FnOnce(&Path) -> Result<T>,
-    ) -> Result<Cached<T>> {
-        let cached = self.workspace.cached(name, key, make)?;
-        self.current().cached &= cached.is_old;
-        Ok(cached)
-    }
-
-    /// Caches a model. Later stages depend on its contents, and not on how it came about.
-    fn store(
-        &mut self,
-        name: &str,
-        key: &Key,
-        make: impl FnOnce() -> Result<Graph>,
-    ) -> Result<Stored> {
-        let cached = self.cached(name, key, |folder| {
-            let graph = make()?;
-            onnx::export(&graph, folder.join(MODEL))?;
-            Ok(Key::of_model(&graph))
-        })?;
-        Ok(Stored { path: cached.folder.join(MODEL), key: cached.value })
-    }
-
-    /// Gives the samples their golden outputs, unless the data set has them.
-    fn prepare(&mut self, job: &mut Job) -> Result<()> {
-        let target = &job.stages["prepare"].0;
-        let config = &job.config;
-        let searches = [
-            config.prune.as_ref().map(|it| it.search),
-            config.quantise.as_ref().map(|it| it.search),
-        ];
-        let tools_compare =
-            config.distil.is_some() || searches.iter().flatten().any(Option::is_some);
-        let sets = [Some(&mut job.checks), Some(&mut job.samples).filter(|_| tools_compare)];
-        for samples in
-            sets.into_iter().flatten().filter(|set| set.iter().any(|it| it.golden.is_empty()))
-        {
-            let key = dataset::key(samples).and((&job.model_key, &job.plugins_key, &target.key));
-            let cached = self.cached("prepare", &key, |folder| {
-                let (session, mut golden) = (target.session(job.original.clone())?, Named::new());
-                let mut progress = Progress::new("golden outputs", samples.len());
-                for (index, sample) in samples.iter().enumerate() {
-                    let tensors = match sample.golden.is_empty() {
-                        true => outputs(&session, sample)
-                            .map_err(|it| it.context(format_args!("sample {index}")))?,
-                        false => sample.golden.clone(),
-                    };
-                    golden.extend(
-                        tensors.into_iter().zip(0..).map(|(it, at)| (format!("{index}/{at}"), it)),
-                    );
-                    progress.step();
-                }
-                Ok(write_npz(folder.join("golden.npz"), &golden)?)
-            })?;
-            let mut golden = read_npz(cached.folder.join("golden.npz"))?.into_iter().map(|it| it.1);
-            let count = job.original.outputs.len();
-            samples
-                .iter_mut()
-                .for_each(|sample| sample.golden = golden.by_ref().take(count).collect());
-        }
-        self.current().backends = target.names();
-        self.current().figures.accuracy = Score::of_original(&job.checks)?.accuracy;
-        Ok(())
-    }
-
-    /// Has a tool decide, unless the user has a plan for it, and applies the plan.
-    fn tool<T: Tool>(&mut self, job: &Job, tool: Option<&T>, input: &Stored) -> Result<Stored> {
-        let tool = tool.expect("only tools with a table are in the order");
-        let file = PlanFile::new(T::NAME, tool.plan(), self.workspace);
-        let open = || Model::new(input.open(job)?, job.example());
-        if file.is_users(self.workspace) {
-            tracing::info!("  applying {}", file.path.display());
-        } else {
-            let target = &job.stages[T::NAME].0;
-            let key = dataset::key(&job.samples).and((
-                &input.key,
-                &job.model_key,
-                &job.plugins_key,
-                &target.key,
-                tool,
-            ));
-            let decided = self.cached(&format!("{}-plan", T::NAME), &key, |folder| {
-                let model = open()?;
-                let (decisions, arrays) = tool.decide(&job.bench(T::NAME, &model))?;
-                if !arrays.is_empty() {
-                    write_npz(folder.join("arrays.npz"), &arrays)?;
-                }
-                Plan::new(T::NAME, &job.model_key, &model, &decisions)?.to_json()
-            })?;
-            if decided.folder.join("arrays.npz").exists() {
-                copy(&decided.folder.join("arrays.npz"), &file.arrays())?;
+/// Gives the samples their golden outputs, unless the data set has them.
+fn prepare(run: &mut Journal, job: &mut Job) -> Result<()> {
+    let target = &job.stages["prepare"].0;
+    let config = &job.config;
+    let searches =
+        [config.prune.as_ref().map(|it| it.search), config.quantise.as_ref().map(|it| it.search)];
+    let tools_compare = config.distil.is_some() || searches.iter().flatten().any(Option::is_some);
+    let sets = [Some(&mut job.checks), Some(&mut job.samples).filter(|_| tools_compare)];
+    for samples in
+        sets.into_iter().flatten().filter(|set| set.iter().any(|it| it.golden.is_empty()))
+    {
+        let key = dataset::key(samples).and((&job.model_key, &job.plugins_key, &target.key));
+        let cached = run.cached("prepare", &key, |folder| {
+            let (session, mut golden) =
+                (target.session(job.original.clone())?, NamedTensors::new());
+            let mut progress = Progress::new("golden outputs", samples.len());
+            for (index, sample) in samples.iter().enumerate() {
+                let tensors = match sample.golden.is_empty() {
+                    true => outputs(&session, sample)
+                        .map_err(|it| it.context(format_args!("sample {index}")))?,
+                    false => sample.golden.clone(),
+                };
+                golden.extend(
+                    tensors.into_iter().zip(0..).map(|(it, at)| (format!("{index}/{at}"), it)),
+                );
+                progress.step();
             }
-            // Someone may have saved a plan in the meantime.
-            if !file.is_users(self.workspace) {
-                self.workspace.write_plan(&file.path, decided.value.as_bytes())?;
-            }
-        }
-        let plan = Plan::read(&file.path, T::NAME, &job.model_key)?;
-        let arrays = if file.arrays().exists() { read_npz(file.arrays())? } else { Named::new() };
-        let key = Key::of_tensors(arrays.iter().map(|it| &it.1)).and((&input.key, &plan));
-        self.store(T::NAME, &key, || {
+            Ok(write_npz(folder.join("golden.npz"), &golden)?)
+        })?;
+        let mut golden = read_npz(cached.folder.join("golden.npz"))?.into_iter().map(|it| it.1);
+        let count = job.original.outputs.len();
+        samples.iter_mut().for_each(|sample| sample.golden = golden.by_ref().take(count).collect());
+    }
+    run.current().backends = target.names();
+    run.current().figures.accuracy = Score::of_original(&job.checks)?.accuracy;
+    Ok(())
+}
+
+/// Has a tool decide, unless the user has a plan for it, and applies the plan.
+fn apply_tool<T: Tool>(
+    run: &mut Journal,
+    job: &Job,
+    tool: Option<&T>,
+    input: &StoredModel,
+) -> Result<StoredModel> {
+    let tool = tool.expect("only tools with a table are in the order");
+    let file = PlanFile::new(T::NAME, tool.plan(), run.workspace);
+    let open = || Model::new(input.open(job)?, job.example());
+    if file.is_users(run.workspace) {
+        tracing::info!("  applying {}", file.path.display());
+    } else {
+        let target = &job.stages[T::NAME].0;
+        let key = dataset::key(&job.samples).and((
+            &input.key,
+            &job.model_key,
+            &job.plugins_key,
+            &target.key,
+            tool,
+        ));
+        let decided = run.cached(&format!("{}-plan", T::NAME), &key, |folder| {
             let model = open()?;
-            let changed = plan
-                .decisions(&model)
-                .and_then(|it| T::apply(&job.bench(T::NAME, &model), &it, &arrays));
-            changed.map_err(|why| why.context(file.path.display()))
-        })
-    }
-
-    /// Measures a model on the current stage's backends, and holds it to that stage's limits.
-    fn check(
-        &mut self,
-        job: &Job,
-        model: &Stored,
-        is_compressed: bool,
-        is_held: bool,
-        parsed: &Stored,
-    ) -> Result<()> {
-        let name = self.current().name.clone();
-        let (target, own) = &job.stages[&*name];
-        let key = dataset::key(&job.checks).and((&model.key, &job.plugins_key, &target.key));
-        self.current().backends = target.names();
-        let figures = self.cached("check", &key, |_| {
-            let session = target.session(model.open(job)?)?;
-            let Score { error, accuracy, .. } = Score::of(&session, &job.checks)?;
-            let latency_ms = Some(measure(&session, &job.checks[0].inputs, TIMING)?.median_ms);
-            Ok(Figures { error: Some(error), accuracy, latency_ms, ..sizes(job, model)? })
+            let (decisions, arrays) = tool.decide(&job.bench(T::NAME, &model))?;
+            if !arrays.is_empty() {
+                write_npz(folder.join("arrays.npz"), &arrays)?;
+            }
+            Plan::new(T::NAME, &job.model_key, &model, &decisions)?.to_json()
         })?;
-        let Figures { error, accuracy, .. } = figures.value;
-        self.current().figures = figures.value;
-        if let Some(track) = &job.config.track {
-            self.current().tracked = track.record(self, job, &name, parsed, model)?;
+        if decided.folder.join("arrays.npz").exists() {
+            copy(&decided.folder.join("arrays.npz"), &file.arrays())?;
         }
-
-        let general = job.config.limits();
-        let limits = match (is_compressed, is_held) {
-            (true, true) => own.or(job.stages["optimise"].1).or(general),
-            (true, false) => *own,
-            // The general limits of a pipeline with tools are meant for what they do.
-            (false, _) => own.or(if job.order.is_empty() { general } else { Limits::default() }),
-        };
-        let max_error = limits.max_error.or((!is_compressed).then(|| rounding(&job.checks[0])));
-        let limits = Limits { max_error, ..limits };
-        self.current().status = if limits.is_set() { Status::Passed } else { Status::Measured };
-        limits.hold(error.unwrap_or_default(), accuracy, self.stages[0].figures.accuracy)
+        // Someone may have saved a plan in the meantime.
+        if !file.is_users(run.workspace) {
+            run.workspace.write_plan(&file.path, decided.value.as_bytes())?;
+        }
     }
-
-    /// Builds the compile stage's project without running it, and gives its folder.
-    fn build(&mut self, job: &Job, model: &Stored) -> Result<PathBuf> {
-        let target = &job.stages["compile"].0;
-        let key = model.key.and((&job.plugins_key, &target.key, dataset::key(&job.samples[..1])));
-        self.current().backends = target.names();
-        let built = self.cached("build", &key, |folder| {
-            target.build(&model.open(job)?, job.example(), &folder.join("project"))?;
-            sizes(job, model)
-        })?;
-        (self.current().status, self.current().figures) = (Status::Unchecked, built.value);
-        Ok(built.folder.join("project"))
-    }
+    let plan = Plan::read(&file.path, T::NAME, &job.model_key)?;
+    let has_arrays = T::HAS_ARRAYS && file.arrays().exists();
+    let arrays = if has_arrays { read_npz(file.arrays())? } else { NamedTensors::new() };
+    let key = Key::of_tensors(arrays.iter().map(|it| &it.1)).and((&input.key, &plan));
+    run.store(job, T::NAME, &key, || {
+        let model = open()?;
+        let changed = plan
+            .decisions(&model)
+            .and_then(|it| T::apply(&job.bench(T::NAME, &model), &it, &arrays));
+        changed.map_err(|why| why.context(file.path.display()))
+    })
 }
 
-fn sizes(job: &Job, model: &Stored) -> Result<Figures> {
-    let files = [model.path.clone(), model.path.with_added_extension("data")];
+/// Measures a model on the current stage's backends, and holds it to that stage's limits.
+fn check(
+    run: &mut Journal,
+    job: &Job,
+    model: &StoredModel,
+    is_compressed: bool,
+    is_held: bool,
+    parsed: &StoredModel,
+) -> Result<()> {
+    let name = run.current().name.clone();
+    let (target, own) = &job.stages[&*name];
+    let key = dataset::key(&job.checks).and((&model.key, &job.plugins_key, &target.key));
+    run.current().backends = target.names();
+    let figures = run.cached("check", &key, |_| {
+        let session = target.session(model.open(job)?)?;
+        let Score { error, accuracy, .. } = Score::of(&session, &job.checks)?;
+        let latency_ms = Some(measure(&session, &job.checks[0].inputs, TIMING)?.median_ms);
+        Ok(Figures { error: Some(error), accuracy, latency_ms, ..sizes(job, model)? })
+    })?;
+    let Figures { error, accuracy, .. } = figures.value;
+    run.current().figures = figures.value;
+    if let Some(table) = &job.config.track {
+        run.current().tracked = track::record(table, run, job, &name, parsed, model)?;
+    }
+
+    let general = job.config.limits();
+    let limits = match (is_compressed, is_held) {
+        (true, true) => own.or(job.stages["optimise"].1).or(general),
+        (true, false) => *own,
+        // The general limits of a pipeline with tools are meant for what they do.
+        (false, _) => own.or(if job.order.is_empty() { general } else { Limits::default() }),
+    };
+    let max_error = limits.max_error.or((!is_compressed).then(|| rounding(&job.checks[0])));
+    let limits = Limits { max_error, ..limits };
+    run.current().status = if limits.is_set() { Status::Passed } else { Status::Measured };
+    limits.hold(error.unwrap_or_default(), accuracy, run.stages[0].figures.accuracy)
+}
+
+/// Builds the compile stage's project without running it, and gives its folder.
+fn build(run: &mut Journal, job: &Job, model: &StoredModel) -> Result<PathBuf> {
+    let target = &job.stages["compile"].0;
+    let key = model.key.and((&job.plugins_key, &target.key, dataset::key(&job.samples[..1])));
+    run.current().backends = target.names();
+    let built = run.cached("build", &key, |folder| {
+        target.build(&model.open(job)?, job.example(), &folder.join("project"))?;
+        sizes(job, model)
+    })?;
+    (run.current().status, run.current().figures) = (Status::Unchecked, built.value);
+    Ok(built.folder.join("project"))
+}
+
+fn sizes(job: &Job, model: &StoredModel) -> Result<Figures> {
+    let files = [model.path.clone(), onnx::weights_file(&model.path)];
     let size_bytes = files.iter().filter_map(|path| Some(fs::metadata(path).ok()?.len())).sum();
     ensure!(size_bytes > 0, "{} has gone", model.path.display());
     // A model whose shapes depend on its data has no one count.
@@ -296,6 +238,6 @@ fn rounding(sample: &Sample) -> f64 {
     floats.map(Difference::tolerance).fold(Difference::tolerance(DType::F32), f64::max)
 }
 
-fn shapes(inputs: &Named) -> Vec<&[usize]> {
+fn shapes(inputs: &NamedTensors) -> Vec<&[usize]> {
     inputs.iter().map(|(_, tensor)| tensor.shape()).collect()
 }

@@ -7,9 +7,8 @@ use tenon_ir::Graph;
 use tenon_plugin_api::{Result, bail, ensure, error};
 
 use super::config::Backends;
-use super::dataset::Named;
 use super::workspace::Key;
-use crate::files::suggest;
+use crate::files::{NamedTensors, suggest};
 use crate::partition;
 use crate::passes::{self, PassContext};
 use crate::plugins::{Isolation, Need, Plugin, REFERENCE, Registry, Services, Source};
@@ -68,7 +67,7 @@ impl Target {
     }
 
     /// Fails if none of the backends takes one of the model's custom operators, whole or in parts.
-    pub fn require_operators(&self, model: &Graph, inputs: &Named) -> Result<()> {
+    pub fn require_operators(&self, model: &Graph, inputs: &NamedTensors) -> Result<()> {
         let mut nodes = model.with_bodies().flat_map(Graph::nodes);
         if self.hosts_kernels || nodes.all(|node| node.definition.is_none()) {
             return Ok(());
@@ -86,7 +85,7 @@ impl Target {
     }
 
     /// Has the first backend write the model as a project, and builds that.
-    pub fn build(&self, model: &Graph, inputs: &Named, folder: &Path) -> Result<()> {
+    pub fn build(&self, model: &Graph, inputs: &NamedTensors, folder: &Path) -> Result<()> {
         let project = emit(model, inputs, &self.options.policy.backends[0], &self.options.passes)?;
         write_project(&project, folder)?;
         Ok(build_project(&project, folder)?)

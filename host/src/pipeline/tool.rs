@@ -9,16 +9,19 @@ use tenon_ir::Graph;
 use tenon_plugin_api::Result;
 
 use super::config::Limits;
-use super::dataset::{Named, Sample};
+use super::dataset::Sample;
 use super::model::{Edge, Model};
 use super::score::Score;
 use super::target::Target;
+use crate::files::NamedTensors;
 use crate::plugins::{Registry, Services};
 
 /// A tool first decides, which may take long, and then applies its plan, which does not.
 pub trait Tool: Serialize {
     /// The name of its table, its plan and its stage.
     const NAME: &str;
+    /// Whether its plan refers to tensors, which are kept beside it.
+    const HAS_ARRAYS: bool = false;
     /// What its plan says of an edge.
     type Decision: Serialize + DeserializeOwned;
 
@@ -32,10 +35,14 @@ pub trait Tool: Serialize {
     fn decide(&self, bench: &Bench) -> Result<Decided<Self::Decision>>;
 
     /// The changed model. Decisions may come from a user, so nothing about them is assumed.
-    fn apply(bench: &Bench, decisions: &[(Edge, Self::Decision)], arrays: &Named) -> Result<Graph>;
+    fn apply(
+        bench: &Bench,
+        decisions: &[(Edge, Self::Decision)],
+        arrays: &NamedTensors,
+    ) -> Result<Graph>;
 }
 
-pub type Decided<T> = (Vec<(Edge, T)>, Named);
+pub type Decided<T> = (Vec<(Edge, T)>, NamedTensors);
 
 /// What a tool works with.
 pub struct Bench<'a> {

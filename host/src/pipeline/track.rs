@@ -5,18 +5,18 @@ use serde::{Deserialize, Serialize};
 use tenon_ir::{Graph, Table, Tensor, ValueId};
 use tenon_plugin_api::Result;
 
-use super::Tracked;
 use super::config::Track;
-use super::dataset::{self, Named, Sample};
+use super::dataset::{self, Sample};
 use super::job::Job;
+use super::journal::{Journal, StoredModel};
 use super::model::{Edge, Model, exposing};
 use super::plan::{Plan, PlanFile};
+use super::report::Tracked;
 use super::score::{distance, outputs};
-use super::stages::{Run, Stored};
 use super::strategy::{self, STAGES};
 use super::target::Target;
 use super::workspace::{Key, Workspace, copy};
-use crate::files::write_npz;
+use crate::files::{NamedTensors, write_npz};
 
 const NAME: &str = "track";
 
@@ -35,103 +35,98 @@ fn edges(model: &Model) -> Vec<Edge> {
         .collect()
 }
 
-impl Track {
-    pub fn validate(&self, model: &Model, original: &Key, workspace: &Workspace) -> Result<()> {
-        let file = PlanFile::new(NAME, self.plan.as_deref(), workspace);
-        if file.is_users(workspace) {
-            let plan = Plan::read(&file.path, NAME, original)?;
-            plan.entries::<Watch>().map_err(|why| why.context(file.path.display()))?;
-        }
-        strategy::validate(&self.strategies, model, &edges(model), &["skip"])
+pub fn validate(table: &Track, model: &Model, original: &Key, workspace: &Workspace) -> Result<()> {
+    let file = PlanFile::new(NAME, table.plan.as_deref(), workspace);
+    if file.is_users(workspace) {
+        let plan = Plan::read(&file.path, NAME, original)?;
+        plan.entries::<Watch>().map_err(|why| why.context(file.path.display()))?;
     }
+    strategy::validate(&table.strategies, model, &edges(model), &["skip"])
+}
 
-    /// Without a strategy that chooses any, it is every edge that none skips.
-    fn decide(&self, model: &Model) -> Vec<(Edge, Watch)> {
-        let takes_all = self.strategies.iter().all(|strategy| strategy.skip == Some(true));
-        let watch = |edge: Edge| {
-            let is_chosen = |stage: &&str| {
-                let strategies = strategy::resolve(&self.strategies, model, edge, stage);
-                (takes_all || !strategies.is_empty())
-                    && strategies.iter().all(|it| it.skip != Some(true))
-            };
-            let stages: Vec<_> = STAGES.into_iter().filter(is_chosen).map(String::from).collect();
-            (!stages.is_empty()).then_some((edge, Watch { stages }))
+/// Without a strategy that chooses any, it is every edge that none skips.
+fn decide(table: &Track, model: &Model) -> Vec<(Edge, Watch)> {
+    let takes_all = table.strategies.iter().all(|strategy| strategy.skip == Some(true));
+    let watch = |edge: Edge| {
+        let is_chosen = |stage: &&str| {
+            let strategies = strategy::resolve(&table.strategies, model, edge, stage);
+            (takes_all || !strategies.is_empty())
+                && strategies.iter().all(|it| it.skip != Some(true))
         };
-        edges(model).into_iter().filter_map(watch).collect()
+        let stages: Vec<_> = STAGES.into_iter().filter(is_chosen).map(String::from).collect();
+        (!stages.is_empty()).then_some((edge, Watch { stages }))
+    };
+    edges(model).into_iter().filter_map(watch).collect()
+}
+
+/// Compares a stage's tensors with the original's, and saves them as `track/STAGE.npz`.
+pub fn record(
+    table: &Track,
+    run: &mut Journal,
+    job: &Job,
+    stage: &str,
+    parsed: &StoredModel,
+    model: &StoredModel,
+) -> Result<Vec<Tracked>> {
+    let workspace = run.workspace;
+    let original = Model::new(parsed.open(job)?, job.example())?;
+    let file = PlanFile::new(NAME, table.plan.as_deref(), workspace);
+    if !file.is_users(workspace) {
+        let plan = Plan::new(NAME, &job.model_key, &original, &decide(table, &original))?;
+        workspace.write_plan(&file.path, plan.to_json()?.as_bytes())?;
+    }
+    let plan = Plan::read(&file.path, NAME, &job.model_key)?;
+    let watches =
+        plan.decisions::<Watch>(&original).map_err(|why| why.context(file.path.display()))?;
+    let chosen = watches.iter().filter(|(_, watch)| watch.stages.iter().any(|it| it == stage));
+    let chosen: FxHashSet<_> = chosen.map(|(edge, _)| edge.value).collect();
+    if chosen.is_empty() {
+        return Ok(Vec::new());
     }
 
-    /// Compares a stage's tensors with the original's, and saves them as `track/STAGE.npz`.
-    pub fn record(
-        &self,
-        run: &mut Run,
-        job: &Job,
-        stage: &str,
-        parsed: &Stored,
-        model: &Stored,
-    ) -> Result<Vec<Tracked>> {
-        let workspace = run.workspace;
-        let original = Model::new(parsed.open(job)?, job.example())?;
-        let file = PlanFile::new(NAME, self.plan.as_deref(), workspace);
-        if !file.is_users(workspace) {
-            let plan = Plan::new(NAME, &job.model_key, &original, &self.decide(&original))?;
-            workspace.write_plan(&file.path, plan.to_json()?.as_bytes())?;
+    let samples = &job.checks[..table.samples.map_or(1, usize::from).min(job.checks.len())];
+    let [golden, target] = ["prepare", stage].map(|name| &job.stages[name].0);
+    let key = dataset::key(samples).and((
+        &plan,
+        stage,
+        &parsed.key,
+        &model.key,
+        &golden.key,
+        &target.key,
+        &job.plugins_key,
+    ));
+    let cached = run.cached(NAME, &key, |folder| {
+        let (graph, changed) = (&original.graph, model.open(job)?);
+        let names: FxHashMap<_, _> =
+            changed.value_ids().map(|id| (&changed[id].name, id)).collect();
+        // Folding a batch norm leaves out the tensor before it.
+        let results =
+            graph.nodes().iter().flat_map(|node| &node.outputs).filter(|it| chosen.contains(it));
+        let (old, new): (Vec<_>, Vec<_>) =
+            results.filter_map(|&it| Some((it, *names.get(&graph[it].name)?))).unzip();
+        let (expected, got) =
+            (tensors(golden, graph, &old, samples)?, tensors(target, &changed, &new, samples)?);
+        let mut arrays = NamedTensors::new();
+        for (index, tensors) in got.iter().enumerate() {
+            arrays.extend(
+                old.iter()
+                    .zip(tensors)
+                    .map(|(&it, tensor)| (format!("{index}/{}", graph[it].name), tensor.clone())),
+            );
         }
-        let plan = Plan::read(&file.path, NAME, &job.model_key)?;
-        let watches =
-            plan.decisions::<Watch>(&original).map_err(|why| why.context(file.path.display()))?;
-        let chosen = watches.iter().filter(|(_, watch)| watch.stages.iter().any(|it| it == stage));
-        let chosen: FxHashSet<_> = chosen.map(|(edge, _)| edge.value).collect();
-        if chosen.is_empty() {
-            return Ok(Vec::new());
-        }
-
-        let samples = &job.checks[..self.samples.map_or(1, usize::from).min(job.checks.len())];
-        let [golden, target] = ["prepare", stage].map(|name| &job.stages[name].0);
-        let key = dataset::key(samples).and((
-            &plan,
-            stage,
-            &parsed.key,
-            &model.key,
-            &golden.key,
-            &target.key,
-            &job.plugins_key,
-        ));
-        let cached = run.cached(NAME, &key, |folder| {
-            let (graph, changed) = (&original.graph, model.open(job)?);
-            let names: FxHashMap<_, _> =
-                changed.value_ids().map(|id| (&changed[id].name, id)).collect();
-            // Folding a batch norm leaves out the tensor before it.
-            let results = graph
-                .nodes()
-                .iter()
-                .flat_map(|node| &node.outputs)
-                .filter(|it| chosen.contains(it));
-            let (old, new): (Vec<_>, Vec<_>) =
-                results.filter_map(|&it| Some((it, *names.get(&graph[it].name)?))).unzip();
-            let (expected, got) =
-                (tensors(golden, graph, &old, samples)?, tensors(target, &changed, &new, samples)?);
-            let mut arrays = Named::new();
-            for (index, tensors) in got.iter().enumerate() {
-                arrays.extend(
-                    old.iter().zip(tensors).map(|(&it, tensor)| {
-                        (format!("{index}/{}", graph[it].name), tensor.clone())
-                    }),
-                );
-            }
-            write_npz(folder.join("tensors.npz"), &arrays)?;
-            let error = |at: usize| {
-                got.iter()
-                    .zip(&expected)
-                    .try_fold(0., |most: f64, (a, b)| Some(most.max(distance(&a[at], &b[at])?)))
-            };
-            Ok(attribute(
-                graph,
-                &old.iter().enumerate().map(|(at, &value)| (value, error(at))).collect(),
-            ))
-        })?;
-        copy(&cached.folder.join("tensors.npz"), &workspace.path(format!("track/{stage}.npz")))?;
-        Ok(cached.value)
-    }
+        write_npz(folder.join("tensors.npz"), &arrays)?;
+        let error = |at: usize| {
+            got.iter()
+                .zip(&expected)
+                .try_fold(0., |most: f64, (a, b)| Some(most.max(distance(&a[at], &b[at])?)))
+        };
+        Ok(attribute(
+            graph,
+            &old.iter().enumerate().map(|(at, &value)| (value, error(at))).collect(),
+        ))
+    })?;
+    copy(&cached.folder.join("tensors.npz"), &workspace.path(format!("track/{stage}.npz")))?;
+    Ok(cached.value)
 }
 
 fn tensors(

@@ -1,8 +1,9 @@
 //! The workspace: a cache of stages by the content of what they depend on, the plans, and the report.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -10,8 +11,10 @@ use serde::{Deserialize, Serialize};
 use tenon_ir::{Graph, Tensor, text};
 use tenon_plugin_api::Result;
 
-use super::Report;
-use crate::files::{FileError, in_file, lock_folder, map_file, write_atomically};
+use super::report::Report;
+use crate::files::disk::{
+    FileError, files_in, hash_file, in_file, lock_folder, open_regular, write_atomically,
+};
 
 /// The last file of a cached stage.
 const RECORD: &str = "stage.json";
@@ -29,7 +32,7 @@ impl Key {
     }
 
     pub fn of_file(path: &Path) -> Result<Self> {
-        Ok(Self::of_bytes(&in_file(path, || map_file(path))?))
+        Ok(Self(hash_file(path)?))
     }
 
     pub fn of_tensors<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Self {
@@ -143,11 +146,20 @@ impl Workspace {
     }
 }
 
-/// Copies a file, so that no reader sees half of it.
+/// Copies a file, so that no reader sees half of it. A new copy has the original's mode, so that
+/// private data stays private and a program stays one.
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    const OWNER_WRITES: u32 = 0o200;
     fs::create_dir_all(to.with_file_name(""))?;
-    let mut source = in_file(from, || Ok(File::open(from)?))?;
-    Ok(write_atomically(to, |file| Ok(io::copy(&mut source, file).map(drop)?))?)
+    let mut source = in_file(from, || open_regular(from))?;
+    let mode = source.metadata()?.mode() & 0o777 | OWNER_WRITES;
+    Ok(write_atomically(to, |file| {
+        if !to.exists() {
+            // A file system without modes, such as FAT, refuses this.
+            file.get_ref().set_permissions(Permissions::from_mode(mode)).ok();
+        }
+        Ok(io::copy(&mut source, file).map(drop)?)
+    })?)
 }
 
 fn recall<T: DeserializeOwned>(folder: &Path) -> Option<T> {
@@ -159,14 +171,6 @@ fn recall<T: DeserializeOwned>(folder: &Path) -> Option<T> {
 
 /// The key of each file in a folder, at any depth.
 fn contents(folder: &Path) -> Result<BTreeMap<PathBuf, Key>> {
-    let (mut files, mut pending) = (BTreeMap::new(), vec![folder.to_owned()]);
-    while let Some(path) = pending.pop() {
-        if path.is_dir() {
-            fs::read_dir(path)?
-                .try_for_each(|entry| entry.map(|entry| pending.push(entry.path())))?;
-        } else {
-            files.insert(path.strip_prefix(folder)?.into(), Key::of_file(&path)?);
-        }
-    }
-    Ok(files)
+    let key = |name: PathBuf| Ok((name.clone(), Key::of_file(&folder.join(name))?));
+    files_in(folder)?.into_iter().map(key).collect()
 }

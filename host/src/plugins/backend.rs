@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tenon_plugin_api::abi::{self, Graph, Group, Outcome, Pattern, Project, ValueLayout};
 use tenon_plugin_api::sdk;
 
-use super::manifest::Placement;
+use super::manifest::{Device, Placement};
 use super::{Error, Executable, Result};
 
 /// A live instance of a backend. Clones share it.
@@ -64,6 +64,11 @@ impl Backend {
     /// The name in its manifest.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// The kind of hardware that it computes on.
+    pub fn device(&self) -> Device {
+        self.0.placement.device
     }
 
     /// The fewest arithmetic operations that pay for a region's boundary.

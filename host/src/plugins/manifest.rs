@@ -85,7 +85,9 @@ pub struct Placement {
     pub priority: i32,
     /// Whether it is used when the user names no backends.
     pub default: bool,
-    /// Where it computes.
+    /// The kind of hardware that it computes on.
+    pub device: Device,
+    /// The process that it computes in.
     pub isolation: Isolation,
     /// A region with fewer arithmetic operations does not pay for crossing into this backend.
     pub min_region_work: u64,
@@ -98,6 +100,7 @@ impl Default for Placement {
         Self {
             priority: 0,
             default: true,
+            device: Device::Cpu,
             isolation: Isolation::InProcess,
             min_region_work: 0,
             expand_quantized: true,
@@ -105,7 +108,20 @@ impl Default for Placement {
     }
 }
 
-/// Where a backend computes.
+/// The kind of hardware that a backend computes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Device {
+    /// The processor.
+    Cpu,
+    /// A graphics processor.
+    Gpu,
+    /// Any other accelerator.
+    Accelerator,
+}
+
+/// The process that a backend computes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]

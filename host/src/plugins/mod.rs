@@ -37,7 +37,7 @@ pub use executable::Executable;
 pub use home::Home;
 pub(crate) use isolation::is_crash;
 pub use isolation::{Isolate, serve_if_child};
-pub use manifest::{Identity, Isolation, Kind, Manifest, Placement, Runtime};
+pub use manifest::{Device, Identity, Isolation, Kind, Manifest, Placement, Runtime};
 pub use operators::{Example, Instance, Operator, OperatorSpec};
 pub use options::{OptionSpec, OptionType};
 pub(crate) use plugin::library_file;

@@ -4,7 +4,7 @@
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File};
-use std::io::{self, Cursor, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use zip::{ZipArchive, ZipWriter};
 
 use super::store::Store;
 use super::{Error, Home, Kind, Manifest, Need, Plugin, Result, Services, Source};
-use crate::files::{in_file, map_file, write_atomically};
+use crate::files::disk::{in_file, open_regular, refuse_input, write_atomically};
 
 /// The entry that says what a pack is.
 const LABEL: &str = "tenon-pack.json";
@@ -46,6 +46,7 @@ impl Plugin {
         };
         let papers = PAPERS.map(|name| manifest.with_file_name(name));
         let others = papers.iter().filter(|path| path.is_file()).chain([&library]);
+        refuse_input(output, others.clone().chain([manifest]))?;
         let named =
             others.map(|path| (path.file_name().unwrap_or_default().to_string_lossy(), path));
         Ok(write_atomically(output, |file| {
@@ -119,7 +120,7 @@ impl Home {
 /// Writes a pack's files into a folder. Each is a plain file with a plain name.
 fn unpack(pack: &Path, folder: &Path) -> tenon_plugin_api::Result<()> {
     let foreign = |why| error!("is cut short, or not from `tenon plugin pack` ({why})");
-    let mut archive = ZipArchive::new(Cursor::new(map_file(pack)?)).map_err(foreign)?;
+    let mut archive = ZipArchive::new(BufReader::new(open_regular(pack)?)).map_err(foreign)?;
     let label = archive.by_name(LABEL).map_err(foreign)?.take(1 << 16);
     let Label { format, platform: built_for } = serde_json::from_reader(label)?;
     ensure!(format == FORMAT, "its format is {format}, and this Tenon reads format {FORMAT}");

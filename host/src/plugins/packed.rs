@@ -8,7 +8,8 @@ use tenon_plugin_api::Result;
 use tenon_plugin_api::abi::Blob;
 use tenon_plugin_api::memory::Buffer;
 
-use crate::files::{Packed, release_mapped_pages};
+use crate::files::Packed;
+use crate::files::disk::release_mapped_pages;
 
 /// A plugin's name, its own key, and the size in bytes.
 type Key = (String, Vec<u8>, usize);

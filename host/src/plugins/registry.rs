@@ -10,7 +10,7 @@ use tenon_plugin_api::abi::BuiltIn;
 
 use super::options::Setting;
 use super::program::exe_dir;
-use super::{Backend, Error, Home, Isolate, Manifest, Need, Plugin, Result, Services};
+use super::{Backend, Device, Error, Home, Isolate, Manifest, Need, Plugin, Result, Services};
 use crate::files::suggest;
 
 /// The user's checked options, by the name of their backend.
@@ -23,6 +23,8 @@ pub struct Registry {
     /// For each name, the index of the plugin that was found first.
     winners: BTreeMap<String, usize>,
     searched: Vec<PathBuf>,
+    /// The only device that a default backend may compute on, if there is such a limit.
+    default_device: Option<Device>,
 }
 
 impl Registry {
@@ -44,7 +46,12 @@ impl Registry {
 
     /// Looks in exactly these folders, whatever the environment says, and among the built-ins.
     pub fn search(dirs: &[PathBuf], home: &Home) -> Self {
-        let mut registry = Self { plugins: vec![], winners: BTreeMap::new(), searched: vec![] };
+        let mut registry = Self {
+            plugins: vec![],
+            winners: BTreeMap::new(),
+            searched: vec![],
+            default_device: None,
+        };
         let built_ins = inventory::iter::<BuiltIn>.into_iter();
         let built_ins: Vec<_> =
             built_ins.map(|built_in| Plugin::built_in(built_in, home)).collect();
@@ -98,6 +105,17 @@ impl Registry {
     pub fn isolate(mut self, isolate: Isolate) -> Self {
         self.plugins.iter_mut().for_each(|plugin| plugin.isolate = Some(isolate));
         self
+    }
+
+    /// Leaves out of the default backends those that compute on another device.
+    pub fn defaulting_to(self, device: Device) -> Self {
+        Self { default_device: Some(device), ..self }
+    }
+
+    /// Whether a plugin is kept out of the defaults by its device.
+    pub fn excludes(&self, plugin: &Plugin) -> bool {
+        let device = plugin.manifest().ok().map(|manifest| manifest.backend.device);
+        self.default_device.zip(device).is_some_and(|(allowed, own)| allowed != own)
     }
 
     /// Every plugin in the order found, with the invalid and the shadowed ones.
@@ -165,7 +183,7 @@ impl Registry {
         let mut defaults = Vec::new();
         for plugin in self.winners.values().map(|&index| &self.plugins[index]) {
             match plugin.manifest() {
-                Ok(manifest) if manifest.is_default_backend() => {
+                Ok(manifest) if manifest.is_default_backend() && !self.excludes(plugin) => {
                     defaults.push((Reverse(manifest.backend.priority), plugin));
                 }
                 Ok(_) => {}

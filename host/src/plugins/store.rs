@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::files::lock_folder;
+use crate::files::disk::lock_folder;
 
 /// How the names of the folders that it makes start.
 const VERSION: &str = "version-";

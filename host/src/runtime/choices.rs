@@ -10,7 +10,7 @@ use super::{Result, SessionOptions};
 use crate::files::{Model, Recipe};
 use crate::partition::{Policy, Rule, Tuning};
 use crate::passes::PassContext;
-use crate::plugins::{Backend, Home, Need, REFERENCE, Registry, Services, processor};
+use crate::plugins::{Backend, Device, Home, Need, REFERENCE, Registry, Services, processor};
 
 /// The option through which a backend is told a precision.
 const PRECISION: &str = "precision";
@@ -39,10 +39,16 @@ pub struct Choices {
     pub opt_level: Option<u8>,
     /// Folders in which plugins are looked for first.
     pub plugin_dirs: Vec<PathBuf>,
+    /// The only device that backends may compute on, unless `backends` or a rule names them.
+    pub device: Option<Device>,
+    /// Whether to map the model's own files rather than private copies, so that processes share
+    /// their pages. The files must then not be changed in place while the session is open.
+    pub map_weights: bool,
 }
 
 impl Choices {
-    /// The options for a model. A bundle brings its own, unless these name the backends.
+    /// The options for a model. A bundle brings its own, unless these name the backends or
+    /// rule out one of its own.
     #[doc(hidden)]
     pub fn for_model(
         &self,
@@ -52,7 +58,9 @@ impl Choices {
         need: Need,
     ) -> Result<SessionOptions> {
         let recipe = model.recipe.as_ref();
-        let Some(own) = recipe.filter(|_| self.backends.is_none()) else {
+        let is_excluded = |name: &str| registry.find(name).is_ok_and(|it| registry.excludes(it));
+        let is_usable = |recipe: &&Recipe| !recipe.backends.iter().any(|it| is_excluded(&it.0));
+        let Some(own) = recipe.filter(|_| self.backends.is_none()).filter(is_usable) else {
             let policy = self.load(registry, services, need)?;
             recipe.into_iter().for_each(|recipe| offer_packed(recipe, &policy.backends, services));
             return Ok(SessionOptions { policy, passes });

@@ -10,10 +10,10 @@ use tenon_ir::{Graph, Node, Origin, Tensor, Type};
 use super::tune::Tuner;
 use super::work::Work;
 use super::{Choices, Engine, Error, Plan, Planner, Program, Reports, Result, order_inputs};
-use crate::files::{FileError, Model, open_model};
+use crate::files::{Access, FileError, Metadata, Model, open_model};
 use crate::partition::{Policy, Report};
 use crate::passes::PassContext;
-use crate::plugins::{Need, REFERENCE, Registry, Services};
+use crate::plugins::{Device, Need, REFERENCE, Registry, Services};
 
 /// How a model is planned. The default runs everything on `reference`.
 #[derive(Clone, Default)]
@@ -65,6 +65,7 @@ pub struct Session {
     program: Program<Compiled>,
     planner: Planner,
     tuner: Tuner,
+    metadata: Metadata,
 }
 
 struct Compiled {
@@ -79,7 +80,8 @@ type Named = Vec<(String, Tensor)>;
 impl Session {
     /// Opens an ONNX file, a text graph or a bundle, with the plugins that Tenon finds.
     pub fn load(path: impl AsRef<Path>, choices: &Choices) -> Result<Self> {
-        Self::load_with(choices, |registry| Model::open(path, registry))
+        let access = if choices.map_weights { Access::Shared } else { Access::Private };
+        Self::load_with(choices, |registry| Model::open(path, access, registry))
     }
 
     /// Like [`load`](Self::load), for a model in memory, which cannot have external data.
@@ -92,11 +94,12 @@ impl Session {
         open: impl FnOnce(&Registry) -> Result<Model, FileError>,
     ) -> Result<Self> {
         let registry = Registry::discover(&choices.plugin_dirs)?;
+        let registry = choices.device.into_iter().fold(registry, Registry::defaulting_to);
         let (model, services) = (open(&registry)?, Services::new(choices.threads));
         let mut passes = PassContext::default();
         passes.opt_level = choices.opt_level.unwrap_or(passes.opt_level);
         let options = choices.for_model(&model, passes, (&registry, &services), Need::Run)?;
-        Self::new(model.graph, options)
+        Ok(Self { metadata: model.metadata, ..Self::new(model.graph, options)? })
     }
 
     /// Opens an ONNX file or a text graph that has no custom operators.
@@ -110,7 +113,12 @@ impl Session {
     pub fn new(mut graph: Graph, options: SessionOptions) -> Result<Self> {
         tenon_ops::infer_types(&mut graph)?;
         let planner = Planner::new(&graph, options);
-        Ok(Self { planner, tuner: Tuner::default(), program: Program::new(graph) })
+        Ok(Self {
+            planner,
+            tuner: Tuner::default(),
+            program: Program::new(graph),
+            metadata: Metadata::default(),
+        })
     }
 
     /// The name and declared type of each input.
@@ -128,6 +136,16 @@ impl Session {
     /// The backends in order of priority. `reference` follows them all.
     pub fn backends(&self) -> impl Iterator<Item = &str> {
         self.planner.policy.backends.iter().map(|backend| backend.name())
+    }
+
+    /// The device that each of the [`backends`](Self::backends) computes on.
+    pub fn devices(&self) -> impl Iterator<Item = Device> {
+        self.planner.policy.backends.iter().map(|backend| backend.device())
+    }
+
+    /// What the model says about itself.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
     }
 
     /// The model.

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use tenon_ir::{Graph, Tensor};
+use tenon_ir::Tensor;
 
-use crate::files::{Recipe, name_constants, write_bundle};
+use crate::files::{Bundle, Model, Recipe, name_constants, write_bundle};
 use crate::partition::Report;
 use crate::passes::{self, Folder, simplify, specialize};
 use crate::plugins::{Services, processor};
@@ -16,7 +16,7 @@ use crate::runtime::{Result, Session, SessionOptions, order_inputs};
 /// A model with free dimensions keeps them. Any other is stored as it is after simplifying, so that
 /// opening it folds nothing.
 pub fn compile(
-    model: &Graph,
+    Model { graph: model, metadata, .. }: &Model,
     inputs: &[(String, Tensor)],
     options: SessionOptions,
     (services, precision): (&Services, Option<&str>),
@@ -54,6 +54,6 @@ pub fn compile(
     recipe
         .backends
         .retain(|(name, _)| is_named(name) || report.regions.iter().any(|it| it.backend == *name));
-    write_bundle(path, &graph, &recipe)?;
+    write_bundle(path, &Bundle { graph, metadata: metadata.clone(), recipe })?;
     Ok(report)
 }

@@ -18,7 +18,7 @@ pub use bench::{Latency, Profile, ProfileRow, measure, profile, trace};
 pub use check::{CheckOptions, Conformance, Finding, check_plugin};
 pub use compare::{Difference, compare};
 pub use compile::compile;
-pub use emit::{EmitError, build_project, emit, write_project};
+pub use emit::{build_project, emit, with_metadata, write_project};
 pub use explain::{explain, explain_html};
 pub(crate) use page::page;
 pub use samples::random_inputs;

@@ -38,7 +38,12 @@ fn inputs(shape: [usize; 3], pick: i64) -> Vec<(String, Tensor)> {
 fn files() -> Sandbox {
     let sandbox = Sandbox::default();
     sandbox.write("model.txt", MODEL);
-    tenon::onnx::export(&text::parse(MODEL).unwrap(), sandbox.path("model.onnx")).unwrap();
+    tenon::onnx::export(
+        &text::parse(MODEL).unwrap(),
+        &Default::default(),
+        sandbox.path("model.onnx"),
+    )
+    .unwrap();
     write_npz(sandbox.path("inputs.npz"), &inputs([1, 2, 3], 1)).unwrap();
     sandbox
 }

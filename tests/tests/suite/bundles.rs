@@ -59,7 +59,7 @@ fn weights_are_packed_again_only_for_other_kernels() {
     let packs = |options: &[&str]| {
         let (mut choices, services) = (Choices::default(), Services::new(0));
         choices.options = options.iter().map(|it| it.to_string()).collect();
-        let model = Model::open(sandbox.path("m.tenon"), &registry).unwrap();
+        let model = Model::open(sandbox.path("m.tenon"), Default::default(), &registry).unwrap();
         let places = (&registry, &services);
         let options = choices.for_model(&model, PassContext::default(), places, Need::Run).unwrap();
         let inputs = tenon::tools::random_inputs(&model.graph, &[]).unwrap();

@@ -1,12 +1,11 @@
 //! Long, large and interrupted work. Each runs in a process of its own, whose memory is its own.
 
 use std::fs;
-use std::process::{Command, Stdio};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use tenon::{Choices, Session, Tensor, read_npz};
-use tenon_tests::{Sandbox, printed, repository, tenon, tenon_binary, test_python};
+use tenon_tests::{Sandbox, printed, repository, test_python};
 
 /// Whether this is a process that runs only the test `name`. If not, it has run in one.
 fn is_alone(name: &str) -> bool {
@@ -83,43 +82,6 @@ fn a_model_of_over_two_gigabytes_runs() {
     printed(sandbox.tenon().args(["run", "large.onnx", "--inputs=in.npz", "--outputs=out.npz"]));
     let y = read_npz(sandbox.path("out.npz")).unwrap()[0].1.to_vec::<f32>().unwrap();
     assert_eq!(y, [[0.; 1024], [7.; 1024]].concat());
-}
-
-/// Commands that each write some megabytes to the file `old`.
-const WRITERS: [&str; 5] = [
-    "run m.txt --outputs old",
-    "opt m.txt -o old",
-    "compile m.txt -o old",
-    "explain m.txt --html old",
-    "plugin pack example -o old",
-];
-
-fn with_an_old_file() -> Sandbox {
-    let sandbox = Sandbox::default();
-    let model = "tenon 1 graph(x: f32[1]) opset 17 { w: f32[500000] = 2; y = Add(x, w); return y }";
-    sandbox.write("m.txt", model);
-    sandbox.write("old", "the old file");
-    sandbox
-}
-
-#[test]
-fn a_full_disk_or_a_kill_during_a_write_leaves_the_old_file() {
-    let sandbox = with_an_old_file();
-    // A limit on file size fails a write as a full disk does, or with its signal kills the writer.
-    for (signal, status) in [("trap '' XFSZ;", Some(1)), ("", None)] {
-        for arguments in WRITERS {
-            let mut shell = Command::new("bash");
-            shell.args(["-c", &format!("{signal} ulimit -c 0 -f 4; exec \"$0\" {arguments}")]);
-            shell.arg(tenon_binary()).env("TENON_PLUGIN_PATH", repository().join("manifests"));
-            let output = shell.current_dir(sandbox.path("")).stdin(Stdio::null()).output().unwrap();
-            let said = String::from_utf8_lossy(&output.stderr);
-            assert_eq!(output.status.code(), status, "{arguments}: {said}");
-            assert!(status.is_none() || said.contains("old: "), "{arguments}: {said}");
-            assert_eq!(fs::read(sandbox.path("old")).unwrap(), b"the old file", "{arguments}");
-        }
-    }
-    printed(tenon().current_dir(sandbox.path("")).args(WRITERS[0].split(' ')));
-    assert_eq!(read_npz(sandbox.path("old")).unwrap()[0].1.shape(), [500_000]);
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod dnnl_random;
 mod dnnl_session;
 mod every_backend;
 mod faulty_plugin;
+mod files;
 mod frozen;
 mod hardening;
 mod manual;

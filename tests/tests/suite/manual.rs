@@ -30,7 +30,7 @@ fn with_examples() -> Sandbox {
         symlink(repository().join(name), sandbox.path(name)).unwrap();
     }
     let graph = tenon::files::open_model(repository().join("tests/models/tiny.txt")).unwrap();
-    tenon::onnx::export(&graph, sandbox.path("model.onnx")).unwrap();
+    tenon::onnx::export(&graph, &Default::default(), sandbox.path("model.onnx")).unwrap();
     for (name, rows) in [("in.npz", 1), ("samples.npz", 16)] {
         let inputs = random_inputs(&graph, &[("image".into(), vec![rows, 2, 8, 8])]).unwrap();
         write_npz(sandbox.path(name), &inputs).unwrap();

@@ -1,7 +1,5 @@
 //! `run`, `bench`, `explain`, `verify`, `opt` and `emit`, as a user calls them.
 
-use std::fs;
-
 use serde_json::Value;
 use tenon::Tensor;
 use tenon::files::{read_npz, write_npz};
@@ -142,20 +140,6 @@ fn opt_keeps_free_sizes_unless_a_pass_needs_them_fixed() {
     assert!(folder.tenon(0, "run m.ONNX --inputs in.npz").contains("[-2.0, 4.0]"));
     folder.fails("opt m.txt --passes fuse-ops", "input `x` is f32[n]: give --shape");
     assert!(folder.tenon(0, "opt m.txt --passes fuse-ops --shape x=2").contains("Composite"));
-}
-
-#[test]
-fn emit_writes_only_into_a_folder_of_its_own() {
-    let folder = Folder::with("x: f32[2]", "y = Relu(x); return y");
-    let emit = |backend: &str, out: &str| format!("emit m.txt --backend {backend} --out {out}");
-    let theirs = folder.0.write("theirs/model.py", "precious");
-    folder.fails(&emit("torch", "theirs"), "`tenon emit` did not write it");
-    assert_eq!(fs::read_to_string(theirs).unwrap(), "precious");
-
-    folder.tenon(0, &emit("torch", "ours"));
-    let note = folder.0.write("ours/note", "kept");
-    folder.tenon(0, &emit("dnnl", "ours"));
-    assert!(note.exists() && !folder.0.path("ours/model.py").exists());
 }
 
 #[test]

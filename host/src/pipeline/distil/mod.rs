@@ -16,11 +16,11 @@ use tenon_plugin_api::{Result, ensure, error};
 
 use self::student::{Weight, student};
 use super::config::Distil;
-use super::dataset::{Named, Sample};
+use super::dataset::Sample;
 use super::model::Edge;
 use super::strategy;
 use super::tool::{Bench, Decided, Tool};
-use crate::files::{read_npz, write_npz};
+use crate::files::{NamedTensors, read_npz, write_npz};
 use crate::passes::PassContext;
 use crate::plugins::{Backend, Need};
 use crate::tools::{emit, write_project};
@@ -63,7 +63,7 @@ impl Distil {
         write_project(&emit(&graph, &inputs, &backend, &passes)?, folder)?;
 
         let first = &bench.samples[0];
-        let mut arrays = Named::new();
+        let mut arrays = NamedTensors::new();
         for index in 0..first.inputs.len() {
             arrays
                 .push((format!("input/{index}"), stack(bench.samples, |it| &it.inputs[index].1)?));
@@ -107,6 +107,7 @@ fn stack<'a>(samples: &'a [Sample], pick: impl Fn(&'a Sample) -> &'a Tensor) -> 
 
 impl Tool for Distil {
     const NAME: &str = "distil";
+    const HAS_ARRAYS: bool = true;
     type Decision = Trained;
 
     fn plan(&self) -> Option<&Path> {
@@ -141,7 +142,7 @@ impl Tool for Distil {
         Ok((decisions.collect(), (0..).map(name).take(weights.len()).zip(trained).collect()))
     }
 
-    fn apply(bench: &Bench, decisions: &[(Edge, Trained)], arrays: &Named) -> Result<Graph> {
+    fn apply(bench: &Bench, decisions: &[(Edge, Trained)], arrays: &NamedTensors) -> Result<Graph> {
         let (model, mut graph) = (bench.model, bench.model.graph.clone());
         let weights = Weight::all(model);
         for (edge, Trained { array }) in decisions {

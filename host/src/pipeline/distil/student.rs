@@ -4,7 +4,7 @@ use tenon_ir::{Attrs, DType, Graph, Id, Node, NodeId, Tensor, ValueId};
 use tenon_ops::elements;
 use tenon_plugin_api::{Result, ensure, error};
 
-use crate::pipeline::dataset::Named;
+use crate::files::NamedTensors;
 use crate::pipeline::model::{Edge, Model, append, int, map_slices};
 
 /// A constant that training may change.
@@ -176,7 +176,11 @@ impl Weight {
 }
 
 /// The graph to train, and its inputs: those of the sample, and then the weights.
-pub fn student(model: &Model, weights: &[Weight], sample: &Named) -> Result<(Graph, Named)> {
+pub fn student(
+    model: &Model,
+    weights: &[Weight],
+    sample: &NamedTensors,
+) -> Result<(Graph, NamedTensors)> {
     let (old, mut graph, mut inputs) = (&model.graph, model.graph.clone(), sample.clone());
     for (&input, (_, tensor)) in old.inputs.iter().zip(sample) {
         graph[input].ty = tensor.ty().clone().into();

@@ -13,11 +13,11 @@ use tenon_plugin_api::{Result, ensure};
 use self::apply::{Gone, cut, mask, removed};
 use self::channels::{Channel, Channels};
 use super::config::{Limits, Norm, Prune};
-use super::dataset::Named;
 use super::model::{Edge, Layer, Model, slices};
 use super::score::{distance, outputs};
 use super::strategy::{self, Strategy};
 use super::tool::{Bench, Decided, Judge, Tool};
+use crate::files::NamedTensors;
 use crate::runtime::Progress;
 
 /// A search lowers a group's density by this much at a time.
@@ -191,10 +191,10 @@ impl Tool for Prune {
                 Kept { keep: (0..own.len()).filter(|&index| stays(own[index])).collect() },
             )
         };
-        Ok((channels.sources.iter().map(decide).collect(), Named::new()))
+        Ok((channels.sources.iter().map(decide).collect(), NamedTensors::new()))
     }
 
-    fn apply(bench: &Bench, decisions: &[(Edge, Kept)], _: &Named) -> Result<Graph> {
+    fn apply(bench: &Bench, decisions: &[(Edge, Kept)], _: &NamedTensors) -> Result<Graph> {
         let (model, channels) = (bench.model, Channels::follow(bench.model));
         let gone = removed(model, &channels, decisions)?;
         let pruned = cut(model, &channels, &gone)?;

@@ -17,11 +17,12 @@ use tenon_plugin_api::{Result, ensure};
 use self::edges::Selection;
 use self::histogram::Histogram;
 use super::config::{Calibration, Quantise};
-use super::dataset::{Named, Sample};
+use super::dataset::Sample;
 use super::model::{Edge, Model, exposing, slices};
 use super::score::outputs;
 use super::strategy::{self, Strategy};
 use super::tool::{Bench, Decided, Tool};
+use crate::files::NamedTensors;
 use crate::runtime::Progress;
 
 /// The `nbits` of an edge that stays in float.
@@ -233,10 +234,10 @@ impl Tool for Quantise {
             let build = |floats: &FxHashSet<NodeId>| apply::apply(model, &plan(floats));
             floats = search::float_layers(bench, &samples, budget, floats, &build)?;
         }
-        Ok((plan(&floats), Named::new()))
+        Ok((plan(&floats), NamedTensors::new()))
     }
 
-    fn apply(bench: &Bench, decisions: &[(Edge, Encoding)], _: &Named) -> Result<Graph> {
+    fn apply(bench: &Bench, decisions: &[(Edge, Encoding)], _: &NamedTensors) -> Result<Graph> {
         apply::apply(bench.model, decisions)
     }
 }

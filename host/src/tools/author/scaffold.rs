@@ -8,6 +8,7 @@ use tenon_plugin_api::kernel::{ABI_HEADER, ABI_HEADER_NAME};
 use tenon_plugin_api::{Result, ensure, error};
 
 use super::{msc, vendor};
+use crate::files::disk::DraftFolder;
 use crate::files::{FileError, in_file};
 use crate::plugins::{Kind, Manifest, OperatorSpec};
 
@@ -111,7 +112,7 @@ impl Scaffold {
             let folder = std::path::absolute(folder)?;
             let parent = folder.parent().unwrap_or(&folder);
             fs::create_dir_all(parent)?;
-            let staging = tempfile::tempdir_in(parent)?;
+            let staging = DraftFolder::new(parent)?;
             let draft = staging.path().join("project");
             for (path, text) in &self.files {
                 let path = draft.join(path);

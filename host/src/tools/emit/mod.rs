@@ -7,7 +7,7 @@ mod whole;
 use tenon_ir::{Graph, Tensor};
 use tenon_plugin_api::abi::Project;
 
-pub use folder::{EmitError, build_project, write_project};
+pub use folder::{build_project, with_metadata, write_project};
 
 use crate::passes::PassContext;
 use crate::plugins::Backend;

@@ -90,7 +90,7 @@ fn both_forms_export_to_onnx_and_import_again() {
         example("x: f32[2]", "y: f32[2] = @Polynomial(x, coefficients=[2.], powers=[2]); return y");
     let (sandbox, x) = (Sandbox::default(), floats(&[2], &[2., 3.]));
     for graph in [specialize(&general, std::slice::from_ref(&x)).unwrap(), general] {
-        tenon::onnx::export(&graph, sandbox.path("m.onnx")).unwrap();
+        tenon::onnx::export(&graph, &Default::default(), sandbox.path("m.onnx")).unwrap();
         let again = open_model_with(sandbox.path("m.onnx"), &bundled_registry()).unwrap();
         assert_eq!(&*again.nodes()[0].op, "tenon.example::Polynomial");
         assert_eq!(run(again, x.clone()).unwrap(), [8., 18.]);

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use tenon::Tensor;
 use tenon::files::{read_npz, write_npz};
+use tenon::{Choices, Session, Tensor};
 use tenon_tests::{Sandbox, printed};
 
-use super::{Project, figure, network, rerun, stage};
+use super::{Project, figure, network, numbers, rerun, stage};
 use crate::custom::text;
 
 const BOTH: &str = "max_error = 10; [prune]; [quantise]";
@@ -105,7 +105,7 @@ fn mistakes_are_found_before_any_work() {
         ("[compile]; backends = ['nope']", "[compile]: there is no plugin `nope`"),
         ("[dataset]; path = 'empty'", "the data set has no sample"),
         ("[dataset]; path = 'wrong.npz'", "wrong.npz: input `x` must be f32[batch, 3, 6, 6]"),
-        ("[export]; path = 'mine'", "no pipeline exported it"),
+        ("[export]; path = 'mine'", "no export wrote it"),
         ("max_error = 1; [prune]; plan = 'foreign.json'", "made for another model"),
         ("max_error = 1; [prune]; density = 0", "`density` is above 0"),
         ("max_error = 1; [[quantise.strategies]]; node = 'stme'", "strategy 1: it matches no edge"),
@@ -126,6 +126,52 @@ fn a_file_with_a_byte_order_mark_and_crlf_gives_the_same() {
     project.0.write("p.toml", format!("\u{feff}{}", clean.replace('\n', "\r\n")));
     printed(&mut command);
     assert_eq!(rerun(&project.json("w/report.json")), "export");
+}
+
+#[test]
+fn the_export_replaces_nothing_of_the_users() {
+    let project = Project::new();
+    project.run(BOTH);
+    let added = ["plans/notes.txt", "data/mine", "main.cpp"].map(|it| format!("w/export/{it}"));
+    added.iter().for_each(|path| _ = project.0.write(path, "added"));
+    project.run("max_error = 10; [prune]");
+    assert!(added.iter().all(|path| project.0.path(path).exists()));
+    assert!(!project.0.path("w/export/plans/quantise.json").exists());
+
+    for file in ["pipeline.toml", "model.onnx", "plans/quantise.json"] {
+        project.run("max_error = 10; [prune]");
+        let path = project.0.write(format!("w/export/{file}"), "precious");
+        project.refuse(BOTH, &format!("--force:\n  {file} "));
+        assert_eq!(fs::read(&path).unwrap(), b"precious");
+        printed(project.command(BOTH).arg("--force"));
+        assert_ne!(fs::read(&path).unwrap(), b"precious");
+    }
+    let again = "model = 'w/export/model.onnx'; max_error = 10; [prune]";
+    project.run("max_error = 10; [prune]");
+    project.refuse(again, "is the same file as the input");
+}
+
+#[test]
+fn quantising_an_old_opset_keeps_free_sizes_free() {
+    let model = "tenon 1 graph(x: f32[batch, length, 2]) opset 9 {
+        w: f32[2, 3] = [1, -1, 0.5, 2, 0, -0.5]
+        p = MatMul(x, w); c = Clip(p, min=-0.5); s = Slice(c, starts=[1], ends=[3], axes=[2])
+        e = Softmax(s, axis=1); u = Unsqueeze(e, axes=[1])
+        y: f32[batch, 1, length] = ReduceSum(u, axes=[3], keepdims=0)
+        return y }";
+    let project = Project::of(model, &[16, 4, 2]);
+    project.run("max_error = 0.05; [quantise]");
+    assert_eq!(project.result().opset, Some(13));
+    let x =
+        [("x", Tensor::new([3, 7, 2], &numbers(42, &mut fastrand::Rng::with_seed(2))).unwrap())];
+    let [original, quantised] = ["model.txt", "w/export/model.onnx"].map(|path| {
+        let session = Session::load(project.0.path(path), &Choices::default()).unwrap();
+        session.run(&x).unwrap().remove(0).1
+    });
+    assert_eq!(quantised.shape(), [3, 1, 7]);
+    let pairs =
+        original.to_vec::<f32>().unwrap().into_iter().zip(quantised.to_vec::<f32>().unwrap());
+    pairs.for_each(|(a, b)| assert!((a - b).abs() < 0.02, "{a} against {b}"));
 }
 
 fn with_operator(node: &str) -> Project {
