@@ -9,16 +9,21 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use fastrand::Rng;
-use tenon::plugins::{Isolate, Need, Services};
+use tenon::files::open_model_with;
+use tenon::plugins::{Isolate, Need, Registry, Services};
 use tenon::tools::random_inputs;
-use tenon::{Session, SessionOptions};
+use tenon::{Graph, Session, SessionOptions};
 use tenon_tests::{bundled_registry, model, mutate, tenon_binary};
 
 /// The file in which the relay says that the real child crashed, which the host survives.
 const CRASH: &str = "crash";
 const SIGKILL: i32 = 9;
+/// Its custom operator asks for scratch memory.
+const CUSTOM_MODEL: &str = r#"tenon 1 graph(x: f32[1, 3, 4, 4]) opset 17 {
+    y = "tenon.example::RankFilter"(x); return y
+}"#;
 
-/// Runs a model on a backend whose replies are damaged as the seed in the file `input` says.
+/// Runs a model on a plugin whose replies are damaged as the seed in the file `input` says.
 pub fn run_against(seed: &[u8]) -> tenon::Result<()> {
     let outcome = run_model(seed);
     if let Ok(status) = fs::read_to_string(CRASH) {
@@ -30,26 +35,38 @@ pub fn run_against(seed: &[u8]) -> tenon::Result<()> {
 
 fn run_model(seed: &[u8]) -> tenon::Result<()> {
     fs::write("program", tenon_binary().as_os_str().as_encoded_bytes()).unwrap();
-    let python = format!("torch.python={}", env::current_exe().unwrap().display());
-    let timeouts = ["torch.timeout=0.2".into(), "torch.compile_timeout=0.2".into()];
-    let (mut registry, services) = (bundled_registry(), Services::new(1));
-    let (name, options) = match seed[0] % 8 {
-        0 => ("torch", [&[python][..], &timeouts].concat()),
-        choice => {
-            let timeout = Some(Duration::from_millis(500));
-            registry = registry.isolate(Isolate { timeout, watch_memory: false });
-            (if choice % 2 == 0 { "example" } else { "cpu" }, vec![])
+    let isolate = Isolate { timeout: Some(Duration::from_millis(500)), watch_memory: false };
+    let (graph, options) = match seed[0] % 8 {
+        0 => {
+            let python = format!("torch.python={}", env::current_exe().unwrap().display());
+            let options = [python, "torch.timeout=0.2".into(), "torch.compile_timeout=0.2".into()];
+            on_backend(&bundled_registry(), "torch", &options)?
         }
+        1 | 2 => {
+            fs::write("custom.txt", CUSTOM_MODEL).unwrap();
+            let graph = open_model_with("custom.txt", &bundled_registry().isolate(isolate))?;
+            (graph, SessionOptions::default())
+        }
+        3 | 4 => on_backend(&bundled_registry().isolate(isolate), "example", &[])?,
+        _ => on_backend(&bundled_registry().isolate(isolate), "cpu", &[])?,
     };
-    let mut chosen = SessionOptions::default();
-    chosen.policy.backends =
-        registry.backends(Some(&[name.into()]), &options, &services, Need::Run)?;
-    let body = "w: f32[3, 3, 1, 1] = 0.5; c = Conv(x, w); s = Add(c, x); y = Relu(s); return y";
-    let graph = model("x: f32[1, 3, 4, 4]", body);
     let inputs = random_inputs(&graph, &[])?;
-    let session = Session::new(graph, chosen)?;
+    let session = Session::new(graph, options)?;
     session.run(&inputs)?;
     session.profile(&inputs).map(drop)
+}
+
+/// A small model, and the options that offer it to one backend.
+fn on_backend(
+    registry: &Registry,
+    name: &str,
+    options: &[String],
+) -> tenon::Result<(Graph, SessionOptions)> {
+    let mut chosen = SessionOptions::default();
+    chosen.policy.backends =
+        registry.backends(Some(&[name.into()]), options, &Services::new(1), Need::Run)?;
+    let body = "w: f32[3, 3, 1, 1] = 0.5; c = Conv(x, w); s = Add(c, x); y = Relu(s); return y";
+    Ok((model("x: f32[1, 3, 4, 4]", body), chosen))
 }
 
 /// Never returns if the host has started this program as a worker.

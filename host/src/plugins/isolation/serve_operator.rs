@@ -3,8 +3,8 @@
 
 use std::slice;
 
-use tenon_plugin_api::kernel::{Call, Input, Output};
-use tenon_plugin_api::{Result, bail};
+use tenon_plugin_api::kernel::{Call, Input, Output, Spec};
+use tenon_plugin_api::{Attr, Layout, Result, bail, ensure};
 
 use super::protocol::{Operands, Request, Tensor};
 use super::serve::{Answer, answer};
@@ -35,6 +35,7 @@ pub fn answer_for(operator: &Native, request: Request) -> Result<Answer> {
 fn compute(operator: &Native, operands: Operands, places: Places) -> Result<()> {
     let (attrs, inputs, outputs) = operands.into_parts()?;
     let scratch_bytes = places.scratch_bytes;
+    check_sizes(operator, &attrs, &inputs, &outputs, scratch_bytes)?;
     let mut memory = MappedTensors::open(places)?;
     // SAFETY: the host laid out separate blocks of these sizes, and leaves them alone until it is
     // answered.
@@ -46,4 +47,35 @@ fn compute(operator: &Native, operands: Operands, places: Places) -> Result<()> 
     let read: Vec<_> = read.collect();
     let mut written: Vec<_> = blocks.map(|(spec, bytes)| Output { spec, bytes }).collect();
     operator.compute(&attrs, Call { inputs: &read, outputs: &mut written, scratch })
+}
+
+/// Fails unless the outputs and the scratch memory are as large as the operator asks for here.
+/// The host's sizes come from earlier replies, which may have been damaged or given by another
+/// child, and the kernel would write past memory that is too small.
+fn check_sizes(
+    operator: &Native,
+    attrs: &[Attr],
+    inputs: &[Spec],
+    outputs: &[Spec],
+    scratch_bytes: usize,
+) -> Result<()> {
+    // Outputs are inferred before layouts are chosen, from row-major inputs.
+    let row_major = |spec: &Spec| Spec { layout: Layout::plain(), ..spec.clone() };
+    let plain_inputs: Vec<_> = inputs.iter().map(row_major).collect();
+    let inferred = operator.infer_outputs(attrs, &plain_inputs, outputs.len())?;
+    let describe = |spec: &Spec| format!("{}{:?}", spec.dtype, spec.shape);
+    for (index, (needed, given)) in inferred.iter().zip(outputs).enumerate() {
+        ensure!(
+            needed.dtype == given.dtype && needed.shape == given.shape,
+            "it needs output {index} to be {}, not {}",
+            describe(needed),
+            describe(given)
+        );
+    }
+    let needed = operator.scratch_bytes(attrs, inputs, outputs)?;
+    ensure!(
+        needed == scratch_bytes,
+        "it needs {needed} bytes of scratch memory, not {scratch_bytes}"
+    );
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! An isolated plugin gives the same answers, and its crash is only an error.
 
+use std::path::Path;
 use std::time::Duration;
 
 use tenon::files::{open_model_with, read_npz};
@@ -52,6 +53,69 @@ fn an_operator_that_crashes_works_again_in_the_next_run() {
     let error = run(-1.).unwrap_err().to_string();
     assert!(["`node`", "plugin `mix`", "died"].iter().all(|it| error.contains(it)), "{error}");
     assert_eq!(run(1.).unwrap()[0].1.to_vec::<f32>().unwrap(), [2., 4.]);
+}
+
+/// An operator that fills as much scratch memory and as many output elements as the files
+/// `scratch` and `length` in the folder `SIZES` say at the time of each call.
+const FILLER: &str = r#"
+#include <stdio.h>
+#include <string.h>
+#include "mix.h"
+static long number_in(const char *path) {
+    long number = 0;
+    FILE *file = fopen(path, "r");
+    fscanf(file, "%ld", &number);
+    fclose(file);
+    return number;
+}
+static int32_t infer(TenonCall *c) {
+    c->outputs[0].shape[0] = number_in(SIZES "/length");
+    return 0;
+}
+static int32_t scratch(TenonCall *c) {
+    c->scratch_bytes = number_in(SIZES "/scratch");
+    return 0;
+}
+static int32_t compute(TenonCall *c) {
+    memset(c->scratch, 1, number_in(SIZES "/scratch"));
+    long length = number_in(SIZES "/length");
+    for (long i = 0; i < length; i++) ((float *)c->outputs[0].data)[i] = 7;
+    return 0;
+}
+MIX_EXPORT(.infer_outputs = infer, .compute = compute, .infer_scratch = scratch)
+"#;
+
+#[test]
+fn an_operator_never_computes_in_less_memory_than_it_asks_for() {
+    let sandbox = with_mix("", "", "", "");
+    sandbox.write("mix.cpp", format!("#define SIZES {:?}{FILLER}", sandbox.path("")));
+    let mut compiler = sandbox.command(Path::new("c++"));
+    compiler.args(["-shared", "-fPIC", "mix.cpp", "-o", "plugins/libmix.so"]).assert().success();
+    let ask_for = |scratch: usize, length: usize| {
+        sandbox.write("scratch", scratch.to_string());
+        sandbox.write("length", length.to_string());
+    };
+    ask_for(16, 2);
+    let model = sandbox.write("m.txt", text("x: f32[2]", "y = @Mix(x, x); return y"));
+    let graph = open_model_with(model, &sandbox.registry().isolate(Isolate::default())).unwrap();
+    let session = Session::new(graph, SessionOptions::default()).unwrap();
+    let run = || match session.run(&[("x", Tensor::new([2], &[1f32, 2.]).unwrap())]) {
+        Ok(outputs) => Ok(outputs[0].1.to_vec::<f32>().unwrap()),
+        Err(error) => Err(error.to_string()),
+    };
+    assert_eq!(run(), Ok(vec![7., 7.]));
+
+    // The host goes on giving the sizes in its plan.
+    for (scratch, length, expected) in [
+        (24, 2, "it needs 24 bytes of scratch memory, not 16"),
+        (16, 3, "it needs output 0 to be f32[3], not f32[2]"),
+    ] {
+        ask_for(scratch, length);
+        let error = run().unwrap_err();
+        assert!(error.contains("plugin `mix`") && error.contains(expected), "{error}");
+    }
+    ask_for(16, 2);
+    assert_eq!(run(), Ok(vec![7., 7.]));
 }
 
 #[test]
