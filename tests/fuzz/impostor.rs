@@ -1,6 +1,6 @@
 //! This program as the other end of a worker's socket, where it gives damaged replies.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -84,14 +84,36 @@ pub fn play_if_asked() {
 fn python_worker(mut host: UnixStream, rng: &mut Rng) -> io::Result<()> {
     let failure =
         br#"{"message": "ValueError: no", "stack": "File \"model.py\", line 12, in forward"}"#;
-    for request in BufReader::new(host.try_clone()?).lines() {
-        let mut reply = if rng.u8(..3) > 0 { b"null".to_vec() } else { failure.to_vec() };
-        if reply.len() > 4 {
-            mutate(&mut reply, request?.as_bytes(), rng);
+    while let Ok(request) = Frame::read(&mut host) {
+        let mut body = if rng.u8(..3) > 0 { b"null".to_vec() } else { failure.to_vec() };
+        if body.len() > 4 {
+            mutate(&mut body, &request.body, rng);
         }
-        host.write_all(&[&reply[..], b"\n"].concat())?;
+        host.write_all(&Frame { body, ..request }.to_bytes())?;
     }
     Ok(())
+}
+
+/// A message with no blobs, as it lies on the socket.
+struct Frame {
+    /// The mark and the number of blobs.
+    start: [u8; 16],
+    body: Vec<u8>,
+}
+
+impl Frame {
+    fn read(socket: &mut UnixStream) -> io::Result<Self> {
+        let (mut start, mut length) = ([0; 16], [0; 8]);
+        socket.read_exact(&mut start)?;
+        socket.read_exact(&mut length)?;
+        let mut body = vec![0; u64::from_le_bytes(length) as usize];
+        socket.read_exact(&mut body)?;
+        Ok(Self { start, body })
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        [&self.start[..], &(self.body.len() as u64).to_le_bytes(), &self.body].concat()
+    }
 }
 
 /// Passes requests on to the real program, and damages some of its replies.
@@ -104,17 +126,14 @@ fn relay(mut host: UnixStream, rng: &mut Rng) -> io::Result<()> {
         .spawn()?;
     let (mut from, mut to) = (host.try_clone()?, real.try_clone()?);
     thread::spawn(move || io::copy(&mut from, &mut to));
-    let mut start = [0; 24];
-    while real.read_exact(&mut start).is_ok() {
-        let mut body = vec![0; u64::from_le_bytes(start[16..].try_into().unwrap()) as usize];
-        real.read_exact(&mut body)?;
-        if rng.usize(..200) < body.len().min(100) {
-            let donor = body.clone();
-            mutate(&mut body, &donor, rng);
+    while let Ok(mut frame) = Frame::read(&mut real) {
+        if rng.usize(..200) < frame.body.len().min(100) {
+            let donor = frame.body.clone();
+            mutate(&mut frame.body, &donor, rng);
         }
-        let mut reply = [&start[..16], &(body.len() as u64).to_le_bytes(), &body].concat();
+        let mut reply = frame.to_bytes();
         if rng.u8(..200) == 0 {
-            mutate(&mut reply, &start, rng);
+            mutate(&mut reply, &frame.start, rng);
         }
         host.write_all(&reply)?;
     }

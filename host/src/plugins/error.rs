@@ -1,6 +1,10 @@
 //! What can go wrong with a plugin.
 
+use std::fmt;
 use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tenon_transport::Crash;
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -42,4 +46,66 @@ pub enum Error {
     /// The plugin's runtime could not be installed.
     #[error("cannot set up `{plugin}`: {reason}")]
     Setup { plugin: String, reason: String },
+}
+
+/// Why one call into a plugin failed. Its caller adds the names of the plugin and the call.
+#[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
+#[error("{message}")]
+pub struct CallError {
+    /// What happened, for code that must tell a refusal from a crash.
+    pub kind: CallErrorKind,
+    /// What happened, for the user.
+    pub message: String,
+}
+
+/// The ways in which a call into a plugin fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum CallErrorKind {
+    /// The plugin returned an error, or the host rejected the call or its answer.
+    Refused,
+    /// The plugin panicked.
+    Panicked,
+    /// The plugin's process ended.
+    Died,
+    /// The plugin's process gave no reply in time.
+    Hung,
+    /// The plugin's process sent something that is not a reply.
+    Garbled,
+}
+
+impl CallError {
+    /// Decodes an error that a plugin returned. The ABI cannot change and carries only text, in
+    /// which [`guard`](tenon_plugin_api::abi::guard) marks a panic with a prefix.
+    pub(super) fn from_abi(message: String) -> Self {
+        let is_panic = message.starts_with("panicked: ");
+        let kind = if is_panic { CallErrorKind::Panicked } else { CallErrorKind::Refused };
+        Self { kind, message }
+    }
+
+    /// Whether the plugin panicked or lost its process, as opposed to refusing the call.
+    pub fn is_crash(&self) -> bool {
+        self.kind != CallErrorKind::Refused
+    }
+
+    /// Prefixes the message with what was being done.
+    pub fn context(self, what: impl fmt::Display) -> Self {
+        Self { message: format!("{what}: {}", self.message), ..self }
+    }
+}
+
+impl From<tenon_plugin_api::Error> for CallError {
+    fn from(error: tenon_plugin_api::Error) -> Self {
+        Self { kind: CallErrorKind::Refused, message: error.to_string() }
+    }
+}
+
+impl From<Crash> for CallError {
+    fn from(crash: Crash) -> Self {
+        let kind = match crash {
+            Crash::Died(_) => CallErrorKind::Died,
+            Crash::Hung(_) => CallErrorKind::Hung,
+            Crash::Garbled(_) => CallErrorKind::Garbled,
+        };
+        Self { kind, message: crash.to_string() }
+    }
 }

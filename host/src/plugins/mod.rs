@@ -32,10 +32,9 @@ mod setup;
 mod store;
 
 pub use backend::Backend;
-pub use error::{Error, Result};
+pub use error::{CallError, CallErrorKind, Error, Result};
 pub use executable::Executable;
 pub use home::Home;
-pub(crate) use isolation::is_crash;
 pub use isolation::{Isolate, serve_if_child};
 pub use manifest::{Device, Identity, Isolation, Kind, Manifest, Placement, Runtime};
 pub use operators::{Example, Instance, Operator, OperatorSpec};

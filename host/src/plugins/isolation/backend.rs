@@ -1,4 +1,4 @@
-//! The host's stand-in for an isolated backend: the ABI's tables, with each call sent to the child.
+//! The host's proxy for an isolated backend: the ABI's tables, with each call sent to the child.
 #![allow(unsafe_code)]
 
 use std::slice;
@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
-use tenon_plugin_api::abi::{self, Blob, Extension, ExtensionTable, Graph, Group, Handle, Outcome};
+use tenon_plugin_api::abi::{self, Extension, ExtensionTable, Graph, Group, Handle, Outcome};
 use tenon_plugin_api::abi::{KernelTime, Profile, ROption, RStr, RString, RVec, RunArgs, guard};
 use tenon_plugin_api::sdk::{Region, Value};
 use tenon_plugin_api::{Layout, Result, error};
+use tenon_transport::Message;
 
 use super::graph::{Parcel, Sent, excerpt};
-use super::process::Process;
-use super::protocol::{Load, Pattern, Project, Request, Timed};
+use super::process::PluginProcess;
+use super::protocol::{BackendRequest, Load, Pattern, Project, Request, Timed};
 use super::tensors::SharedTensors;
 use crate::plugins::Services;
 
@@ -45,7 +46,7 @@ struct Remote {
 
 /// A process, and what it has been given.
 struct Child {
-    process: Process,
+    process: PluginProcess,
     constants: Sent,
     programs: FxHashSet<u64>,
 }
@@ -67,28 +68,27 @@ impl Remote {
 
 impl Child {
     fn start(load: &Load, timeout: Duration) -> Result<Self> {
-        let mut process = Process::start(timeout)?;
-        process.ask::<()>(&Request::Load(load.clone()))?;
+        let process = PluginProcess::start(Request::LoadBackend(load.clone()), timeout)?;
         Ok(Self { process, constants: Sent::default(), programs: FxHashSet::default() })
     }
 
     fn show<T: DeserializeOwned>(
         &mut self,
         graph: &Graph,
-        request: impl FnOnce(Parcel) -> Request,
-    ) -> Result<(T, Vec<Blob>)> {
+        request: impl FnOnce(Parcel) -> BackendRequest,
+    ) -> Result<Message<T>> {
         // Only a question about a group has no outputs, and more of those will follow.
         let (parcel, blobs) = self.constants.pack(graph, graph.outputs.is_empty());
-        self.process.exchange(&request(parcel), &blobs)
+        Ok(self.process.exchange(request(parcel), &blobs)?)
     }
 
     /// Compiles a region under `id`, and gives the memory that its runs use.
     fn compile(&mut self, id: u64, graph: &Graph, watch: bool) -> Result<SharedTensors> {
-        let (scratch_bytes, _) = self.show(graph, |region| Request::Compile { id, region })?;
+        let scratch_bytes = self.show(graph, |region| BackendRequest::Compile { id, region })?.body;
         let region = Region::new(graph);
         let sizes = region.inputs().chain(region.outputs()).map(Value::byte_size);
         let tensors = SharedTensors::new(sizes, scratch_bytes, watch)?;
-        self.process.ask::<()>(&Request::Attach { id, places: tensors.places() })?;
+        self.process.ask::<()>(BackendRequest::Attach { id, places: tensors.places() })?;
         self.programs.insert(id);
         Ok(tensors)
     }
@@ -109,24 +109,24 @@ entry_points! {
     Arc<Remote>;
 
     fn probe(remote) -> () {
-        remote.child()?.process.ask(&Request::Probe)
+        Ok(remote.child()?.process.ask(BackendRequest::Probe)?)
     }
 
     fn patterns(remote) -> RVec<abi::Pattern> {
-        let patterns: Vec<Pattern> = remote.child()?.process.ask(&Request::Patterns)?;
+        let patterns: Vec<Pattern> = remote.child()?.process.ask(BackendRequest::Patterns)?;
         Ok(patterns.into_iter().map(Pattern::into_abi).collect())
     }
 
     fn check(remote, graph: &Graph, group: &Group) -> ROption<RString> {
         let (graph, _) = excerpt(graph, group);
-        let (reason, _) = remote.child()?.show::<Option<String>>(&graph, Request::Check)?;
+        let reason: Option<String> = remote.child()?.show(&graph, BackendRequest::Check)?.body;
         Ok(reason.map(RString::from).into())
     }
 
     fn infer_layout(remote, graph: &Graph, group: &Group) -> RVec<abi::ValueLayout> {
         let (graph, originals) = excerpt(graph, group);
-        let (layouts, _) =
-            remote.child()?.show::<Vec<(usize, Vec<usize>)>>(&graph, Request::InferLayout)?;
+        let layouts: Vec<(usize, Vec<usize>)> =
+            remote.child()?.show(&graph, BackendRequest::InferLayout)?.body;
         let translate = |(value, order): (usize, Vec<usize>)| match originals.get(value) {
             Some(&value) => Ok(abi::ValueLayout { value, layout: Layout::new(&order) }),
             None => Err(error!("there is no value {value}")),
@@ -135,8 +135,8 @@ entry_points! {
     }
 
     fn emit(remote, region: &Graph) -> abi::Project {
-        let (project, blobs) = remote.child()?.show::<Project>(region, Request::Emit)?;
-        Ok(project.into_abi(blobs))
+        let reply = remote.child()?.show::<Project>(region, BackendRequest::Emit)?;
+        Ok(reply.body.into_abi(reply.blobs))
     }
 
     fn compile(remote, region: &Graph) -> abi::Executable {
@@ -180,7 +180,7 @@ impl Program {
             unsafe { slice::from_raw_parts_mut(tensor.data.cast::<u8>(), value.byte_size()) }
         });
         remote.services.rest();
-        let work = || child.process.ask::<Vec<Timed>>(&Request::Run { id: *id, profile });
+        let work = || child.process.ask::<Vec<Timed>>(BackendRequest::Run { id: *id, profile });
         let times = tensors.run(&Vec::from_iter(inputs), &mut Vec::from_iter(outputs), work)?;
         Ok(times.into_iter().map(Timed::into_abi).collect())
     }
@@ -191,7 +191,7 @@ impl Drop for Program {
         let mut child = self.remote.lock();
         if child.process.is_alive()
             && child.programs.remove(&self.id)
-            && let Err(error) = child.process.ask::<()>(&Request::Release { id: self.id })
+            && let Err(error) = child.process.ask::<()>(BackendRequest::Release { id: self.id })
         {
             tracing::warn!("{}: while dropping a region: {error}", self.remote.load.name);
         }

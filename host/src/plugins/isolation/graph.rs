@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use tenon_plugin_api::abi::{self, Blob, Key};
 use tenon_plugin_api::{Attr, DType, Layout, Result, error};
 
-use super::protocol::{owned, stable};
+use super::strings;
 
 /// A child that holds more constants than this is told to forget them.
 const MAX_KEPT_BYTES: usize = 512 << 20;
@@ -197,7 +197,7 @@ impl Node {
             attributes: node.attributes.iter().filter_map(attribute).collect(),
             inputs: node.inputs.to_vec(),
             outputs: node.outputs.to_vec(),
-            origins: owned(&node.origins),
+            origins: strings::from_abi(&node.origins),
         }
     }
 
@@ -208,7 +208,7 @@ impl Node {
             attributes: attributes.map(|it| abi::Attribute::new(&it.0, &it.1.into())).collect(),
             inputs: self.inputs.into(),
             outputs: self.outputs.into(),
-            origins: stable(self.origins),
+            origins: strings::into_abi(self.origins),
         }
     }
 }

@@ -1,11 +1,14 @@
 //! Runs a plugin in a child process, so that its crash or hang is an error and nothing more.
 //!
-//! The host holds a stand-in with the plugin's own interface. Each call crosses a socket as one
-//! request and one reply, and tensors lie in shared memory. A child that has died is started again
-//! by the next call.
+//! The host holds a proxy with the plugin's own interface. Each call is one request and one reply,
+//! which [`tenon_transport`] carries, and tensors lie in shared memory. A child that has died is
+//! started again by the next call.
+//!
+//! To proxy an extension of the ABI, give each of its functions a `BackendRequest` in `protocol`,
+//! an entry point in `backend` that sends it, and an arm in `serve_backend` that makes the call.
+//! Then hand out the table of those entry points by name, as `backend` does for `Profile`.
 
 mod backend;
-mod channel;
 mod graph;
 mod operator;
 mod process;
@@ -13,13 +16,13 @@ mod protocol;
 mod serve;
 mod serve_backend;
 mod serve_operator;
+mod strings;
 mod tensors;
 
 use std::time::Duration;
 
 pub(super) use backend::isolated_backend;
 pub(super) use operator::IsolatedOperator;
-pub(crate) use process::is_crash;
 pub(super) use protocol::Load;
 pub use serve::serve_if_child;
 

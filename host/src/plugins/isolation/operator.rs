@@ -1,4 +1,4 @@
-//! The host's stand-in for an isolated custom operator.
+//! The host's proxy for an isolated custom operator.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -7,9 +7,10 @@ use serde::de::DeserializeOwned;
 use tenon_plugin_api::kernel::{Call, Spec};
 use tenon_plugin_api::{Attr, Layout, Result};
 
-use super::process::Process;
-use super::protocol::{Operands, Request, Tensor};
+use super::process::PluginProcess;
+use super::protocol::{Operands, OperatorRequest, Request, Tensor};
 use super::tensors::SharedTensors;
+use crate::plugins::error::CallError;
 use crate::plugins::operators::{Entry, Functions};
 
 /// An operator whose functions run in a child. Calls take turns.
@@ -21,9 +22,9 @@ pub struct IsolatedOperator {
 }
 
 struct Child {
-    process: Process,
-    /// The memory of the last computation, with the sizes of its tensors and its scratch memory.
-    memory: Option<(Vec<usize>, usize, SharedTensors)>,
+    process: PluginProcess,
+    /// The memory of the last computation, which the next one uses if it has the same sizes.
+    memory: Option<SharedTensors>,
 }
 
 impl IsolatedOperator {
@@ -33,7 +34,7 @@ impl IsolatedOperator {
     }
 
     /// The child, or a new one if it has died.
-    fn child(&self) -> Result<MutexGuard<'_, Child>> {
+    fn child(&self) -> Result<MutexGuard<'_, Child>, CallError> {
         let mut child = self.child.lock().unwrap_or_else(PoisonError::into_inner);
         if !child.process.is_alive() {
             child.process = open(&self.entry, self.timeout)?;
@@ -41,20 +42,24 @@ impl IsolatedOperator {
         Ok(child)
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        self.child()?.process.ask(&request)
+    fn ask<T: DeserializeOwned>(&self, request: OperatorRequest) -> Result<T, CallError> {
+        self.child()?.process.ask(request)
     }
 }
 
-fn open(entry: &Entry, timeout: Duration) -> Result<Process> {
-    let mut process = Process::start(timeout)?;
-    process.ask::<()>(&Request::Open(entry.clone()))?;
-    Ok(process)
+fn open(entry: &Entry, timeout: Duration) -> Result<PluginProcess, CallError> {
+    PluginProcess::start(Request::LoadOperator(entry.clone()), timeout)
 }
 
 impl Functions for IsolatedOperator {
-    fn infer_outputs(&self, attrs: &[Attr], inputs: &[Spec], count: usize) -> Result<Vec<Spec>> {
-        Tensor::specs(self.ask(Request::InferOutputs(Operands::new(attrs, inputs, []), count))?)
+    fn infer_outputs(
+        &self,
+        attrs: &[Attr],
+        inputs: &[Spec],
+        count: usize,
+    ) -> Result<Vec<Spec>, CallError> {
+        let request = OperatorRequest::InferOutputs(Operands::new(attrs, inputs, []), count);
+        Ok(Tensor::specs(self.ask(request)?)?)
     }
 
     fn infer_layouts(
@@ -62,28 +67,37 @@ impl Functions for IsolatedOperator {
         attrs: &[Attr],
         inputs: &[Spec],
         outputs: &[Spec],
-    ) -> Result<Vec<Layout>> {
-        let request = Request::InferLayouts(Operands::new(attrs, inputs, outputs));
+    ) -> Result<Vec<Layout>, CallError> {
+        let request = OperatorRequest::InferLayouts(Operands::new(attrs, inputs, outputs));
         Ok(self.ask::<Vec<Vec<usize>>>(request)?.iter().map(|order| Layout::new(order)).collect())
     }
 
-    fn scratch_bytes(&self, attrs: &[Attr], inputs: &[Spec], outputs: &[Spec]) -> Result<usize> {
-        self.ask(Request::InferScratch(Operands::new(attrs, inputs, outputs)))
+    fn scratch_bytes(
+        &self,
+        attrs: &[Attr],
+        inputs: &[Spec],
+        outputs: &[Spec],
+    ) -> Result<usize, CallError> {
+        self.ask(OperatorRequest::InferScratch(Operands::new(attrs, inputs, outputs)))
     }
 
-    fn compute(&self, attrs: &[Attr], Call { inputs, outputs, scratch }: Call) -> Result<()> {
+    fn compute(
+        &self,
+        attrs: &[Attr],
+        Call { inputs, outputs, scratch }: Call,
+    ) -> Result<(), CallError> {
         let specs = (inputs.iter().map(|it| it.spec), outputs.iter().map(|it| it.spec));
         let operands = Operands::new(attrs, specs.0.clone(), specs.1.clone());
         let sizes: Vec<_> = specs.0.chain(specs.1).map(Spec::byte_size).collect();
         let Child { process, memory } = &mut *self.child()?;
-        let shared = match memory.take().filter(|it| it.0 == sizes && it.1 == scratch.len()) {
-            Some((.., shared)) => shared,
+        let shared = match memory.take().filter(|it| it.has_sizes(&sizes, scratch.len())) {
+            Some(shared) => shared,
             None => SharedTensors::new(sizes.iter().copied(), scratch.len(), self.watch_memory)?,
         };
-        let (.., shared) = memory.insert((sizes, scratch.len(), shared));
-        let request = Request::Compute(operands, shared.places());
+        let shared = memory.insert(shared);
+        let request = OperatorRequest::Compute(operands, shared.places());
         let inputs: Vec<_> = inputs.iter().map(|input| input.bytes).collect();
         let mut outputs: Vec<_> = outputs.iter_mut().map(|output| &mut *output.bytes).collect();
-        shared.run(&inputs, &mut outputs, || process.ask(&request))
+        shared.run(&inputs, &mut outputs, || process.ask(request))
     }
 }

@@ -1,13 +1,16 @@
-//! What the host asks of a child, and what it is told. Every reply is a `Result<T, String>`.
+//! What the host asks of a child, and what it is told. A reply is a `Result<T, CallError>`.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tenon_plugin_api::abi::{self, KernelKind, KernelTime, Operand};
 use tenon_plugin_api::kernel::Spec;
 use tenon_plugin_api::{Attr, DType, Layout, Result, bail};
+use tenon_transport::Message;
 
 use super::graph::{Attribute, Parcel};
+use super::strings;
 use super::tensors::Places;
 use crate::plugins::operators::Entry;
 
@@ -17,11 +20,19 @@ pub const SERVE_FLAG: &str = "--serve-plugin";
 /// The protocol is private, so both ends must be one version of Tenon.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// A call. Each says what it is answered with, if that is more than `()`.
+/// What the host asks of a child.
 #[derive(Deserialize, Serialize)]
 pub enum Request {
-    Load(Load),
+    LoadBackend(Load),
+    LoadOperator(Entry),
     Unload,
+    Backend(BackendRequest),
+    Operator(OperatorRequest),
+}
+
+/// A call of a backend. Each says what it is answered with, if that is more than `()`.
+#[derive(Deserialize, Serialize)]
+pub enum BackendRequest {
     Probe,
     /// A list of [`Pattern`].
     Patterns,
@@ -49,8 +60,11 @@ pub enum Request {
     Release {
         id: u64,
     },
-    /// Loads a custom operator, in place of a backend.
-    Open(Entry),
+}
+
+/// A call of a custom operator. Each says what it is answered with, if that is more than `()`.
+#[derive(Deserialize, Serialize)]
+pub enum OperatorRequest {
     /// A list of that many [`Tensor`].
     InferOutputs(Operands, usize),
     /// An order of axes for each tensor.
@@ -58,6 +72,26 @@ pub enum Request {
     /// The size of the scratch memory.
     InferScratch(Operands),
     Compute(Operands, Places),
+}
+
+impl From<BackendRequest> for Request {
+    fn from(request: BackendRequest) -> Self {
+        Self::Backend(request)
+    }
+}
+
+impl From<OperatorRequest> for Request {
+    fn from(request: OperatorRequest) -> Self {
+        Self::Operator(request)
+    }
+}
+
+/// What a child answers when a call succeeds.
+pub type Answer = Message<Value>;
+
+/// An answer with no blobs.
+pub fn answer(body: impl Serialize) -> Result<Answer> {
+    Ok(Message { body: serde_json::to_value(body)?, blobs: Vec::new() })
 }
 
 /// What a custom operator's function is given.
@@ -158,7 +192,10 @@ impl Pattern {
             None => bail!("pattern `{}` has the unknown {operand:?}", pattern.name),
         };
         let node = |node: &abi::PatternNode| {
-            Ok((owned(&node.ops), node.inputs.iter().map(wanted).collect::<Result<_>>()?))
+            Ok((
+                strings::from_abi(&node.ops),
+                node.inputs.iter().map(wanted).collect::<Result<_>>()?,
+            ))
         };
         let nodes = pattern.nodes.iter().map(node).collect::<Result<_>>()?;
         Ok(Self { name: pattern.name.to_string(), nodes })
@@ -171,7 +208,7 @@ impl Pattern {
             Wanted::Node(index) => Operand::node(index),
         };
         let nodes = self.nodes.into_iter().map(|(ops, inputs)| abi::PatternNode {
-            ops: stable(ops),
+            ops: strings::into_abi(ops),
             inputs: inputs.into_iter().map(operand).collect(),
         });
         abi::Pattern { name: self.name.into(), nodes: nodes.collect() }
@@ -189,7 +226,13 @@ impl Project {
     pub fn new(project: abi::Project) -> (Self, Vec<abi::Blob>) {
         let files = project.files.into_iter().map(|file| (String::from(file.path), file.contents));
         let (paths, blobs) = files.unzip();
-        (Self { paths, build: project.build.iter().map(|words| owned(words)).collect() }, blobs)
+        (
+            Self {
+                paths,
+                build: project.build.iter().map(|words| strings::from_abi(words)).collect(),
+            },
+            blobs,
+        )
     }
 
     pub fn into_abi(self, blobs: Vec<abi::Blob>) -> abi::Project {
@@ -198,7 +241,7 @@ impl Project {
             files: files
                 .map(|(path, contents)| abi::File { path: path.into(), contents })
                 .collect(),
-            build: self.build.into_iter().map(stable).collect(),
+            build: self.build.into_iter().map(strings::into_abi).collect(),
         }
     }
 }
@@ -223,12 +266,4 @@ impl Timed {
         let kind = if computes { KernelKind::COMPUTE } else { KernelKind::COPY };
         KernelTime { kernel: kernel.into(), node: node.into(), kind, nanoseconds }
     }
-}
-
-pub fn owned(texts: &[abi::RString]) -> Vec<String> {
-    texts.iter().map(ToString::to_string).collect()
-}
-
-pub fn stable(texts: Vec<String>) -> abi::RVec<abi::RString> {
-    texts.into_iter().map(Into::into).collect()
 }

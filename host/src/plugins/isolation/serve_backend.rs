@@ -7,11 +7,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tenon_plugin_api::abi::{self, Blob, BuiltIn, DLDevice, DLTensor, Handle, RunArgs};
 use tenon_plugin_api::sdk::{Region, Value};
-use tenon_plugin_api::{DType, Error, Result, bail, ensure, error};
+use tenon_plugin_api::{DType, Error, Result, ensure, error};
 
 use super::graph::Received;
-use super::protocol::{Load, Pattern, Project, Request, Timed};
-use super::serve::{Answer, answer};
+use super::protocol::{Answer, BackendRequest, Load, Pattern, Project, Timed, answer};
 use super::tensors::MappedTensors;
 use crate::plugins::{self, Backend, Executable, Manifest, Placement, Services, library};
 
@@ -46,49 +45,48 @@ impl ServedBackend {
         })
     }
 
-    pub fn answer(&mut self, request: Request, blobs: Vec<Blob>) -> Result<Answer> {
+    pub fn answer(&mut self, request: BackendRequest, blobs: Vec<Blob>) -> Result<Answer> {
         let Self { programs, constants, backend, services } = self;
         let unknown = |id| error!("region {id} has not been compiled");
         match request {
-            Request::Probe => answer(backend.probe().map_err(reason)?),
-            Request::Patterns => {
+            BackendRequest::Probe => answer(backend.probe().map_err(reason)?),
+            BackendRequest::Patterns => {
                 let patterns = backend.patterns().map_err(reason)?;
                 answer(patterns.iter().map(Pattern::new).collect::<Result<Vec<_>>>()?)
             }
-            Request::Check(parcel) => {
+            BackendRequest::Check(parcel) => {
                 let graph = constants.unpack(parcel, blobs)?;
                 answer(backend.check(&graph, &graph.groups[0]).map_err(reason)?)
             }
-            Request::InferLayout(parcel) => {
+            BackendRequest::InferLayout(parcel) => {
                 let graph = constants.unpack(parcel, blobs)?;
                 let layouts = backend.infer_layout(&graph, &graph.groups[0]).map_err(reason)?;
                 answer(Vec::from_iter(layouts.iter().map(|it| (it.value, it.layout.order(0)))))
             }
-            Request::Emit(parcel) => {
+            BackendRequest::Emit(parcel) => {
                 let project = backend.emit(&constants.unpack(parcel, blobs)?).map_err(reason)?;
                 let (project, contents) = Project::new(project);
-                Ok((answer(project)?.0, contents))
+                Ok(Answer { blobs: contents, ..answer(project)? })
             }
-            Request::Compile { id, region } => {
+            BackendRequest::Compile { id, region } => {
                 let program = Program::compile(backend, &constants.unpack(region, blobs)?)?;
                 let scratch_bytes = program.executable.scratch_bytes();
                 programs.insert(id, program);
                 answer(scratch_bytes)
             }
-            Request::Attach { id, places } => {
+            BackendRequest::Attach { id, places } => {
                 let program = programs.get_mut(&id).ok_or_else(|| unknown(id))?;
                 let (given, needed) = (places.scratch_bytes, program.executable.scratch_bytes());
                 ensure!(given == needed, "it needs {needed} bytes of scratch memory, not {given}");
                 program.memory = Some(MappedTensors::open(places)?);
                 answer(())
             }
-            Request::Run { id, profile } => {
+            BackendRequest::Run { id, profile } => {
                 let times = programs.get_mut(&id).ok_or_else(|| unknown(id))?.run(profile);
                 services.rest();
                 answer(times?)
             }
-            Request::Release { id } => answer(programs.remove(&id).map(drop)),
-            _ => bail!("that is no request to a backend"),
+            BackendRequest::Release { id } => answer(programs.remove(&id).map(drop)),
         }
     }
 }

@@ -4,35 +4,35 @@
 use std::slice;
 
 use tenon_plugin_api::kernel::{Call, Input, Output, Spec};
-use tenon_plugin_api::{Attr, Layout, Result, bail, ensure};
+use tenon_plugin_api::{Attr, Layout, Result, ensure};
 
-use super::protocol::{Operands, Request, Tensor};
-use super::serve::{Answer, answer};
+use super::protocol::{Answer, Operands, OperatorRequest, Tensor, answer};
 use super::tensors::{MappedTensors, Places};
+use crate::plugins::error::CallError;
 use crate::plugins::operators::{Functions, Native};
 
-pub fn answer_for(operator: &Native, request: Request) -> Result<Answer> {
-    match request {
-        Request::InferOutputs(operands, count) => {
+pub fn answer_for(operator: &Native, request: OperatorRequest) -> Result<Answer, CallError> {
+    let answer = match request {
+        OperatorRequest::InferOutputs(operands, count) => {
             let (attrs, inputs, _) = operands.into_parts()?;
             let outputs = operator.infer_outputs(&attrs, &inputs, count)?;
             answer(Vec::from_iter(outputs.iter().map(Tensor::new)))
         }
-        Request::InferLayouts(operands) => {
+        OperatorRequest::InferLayouts(operands) => {
             let (attrs, inputs, outputs) = operands.into_parts()?;
             let layouts = operator.infer_layouts(&attrs, &inputs, &outputs)?;
             answer(Vec::from_iter(layouts.iter().map(|layout| layout.order(0))))
         }
-        Request::InferScratch(operands) => {
+        OperatorRequest::InferScratch(operands) => {
             let (attrs, inputs, outputs) = operands.into_parts()?;
             answer(operator.scratch_bytes(&attrs, &inputs, &outputs)?)
         }
-        Request::Compute(operands, places) => answer(compute(operator, operands, places)?),
-        _ => bail!("that is no request to an operator"),
-    }
+        OperatorRequest::Compute(operands, places) => answer(compute(operator, operands, places)?),
+    };
+    Ok(answer?)
 }
 
-fn compute(operator: &Native, operands: Operands, places: Places) -> Result<()> {
+fn compute(operator: &Native, operands: Operands, places: Places) -> Result<(), CallError> {
     let (attrs, inputs, outputs) = operands.into_parts()?;
     let scratch_bytes = places.scratch_bytes;
     check_sizes(operator, &attrs, &inputs, &outputs, scratch_bytes)?;

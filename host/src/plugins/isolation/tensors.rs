@@ -1,18 +1,14 @@
-//! The memory that a child computes in.
-//!
-//! The child maps it. The host only reads and writes it as a file, so that nothing the child does
-//! to it can fault in the host, or change bytes that the host has a reference to.
+//! The memory that a child computes in, and the watch on what it writes there.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 
 use memmap2::MmapRaw;
-use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
-use tenon_plugin_api::memory::{ALIGNMENT, Buffer};
+use tenon_plugin_api::memory::Buffer;
 use tenon_plugin_api::{Result, ensure};
+use tenon_transport::{Block, SharedBlocks};
+
+use crate::plugins::error::CallError;
 
 /// How much is watched before and after each block.
 const MARGIN: usize = 16 << 10;
@@ -22,16 +18,10 @@ const GARBAGE: [u8; 2] = [0x7b, 0xf9];
 /// Watched memory is all written, so a mad claim to scratch memory must not be met.
 const MAX_WATCHED_BYTES: usize = 1 << 30;
 
-#[derive(Clone, Copy, Deserialize, Serialize)]
-struct Block {
-    start: usize,
-    len: usize,
-}
-
 /// Where a run's memory is.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Places {
-    path: PathBuf,
+    path: String,
     /// The inputs and then the outputs.
     tensors: Vec<Block>,
     pub scratch_bytes: usize,
@@ -41,8 +31,7 @@ pub struct Places {
 
 /// The host's side.
 pub struct SharedTensors {
-    file: File,
-    len: usize,
+    memory: SharedBlocks,
     places: Places,
     garbage: [u8; 2],
 }
@@ -59,23 +48,21 @@ impl SharedTensors {
             "it wants {scratch_bytes} bytes of scratch memory"
         );
         let margin = if watch { MARGIN } else { 0 };
-        let mut end = 0usize;
-        let mut place = |len| {
-            let start = (end + margin).next_multiple_of(ALIGNMENT);
-            end = start + len + margin;
-            Block { start, len }
-        };
-        let tensors = sizes.map(&mut place).collect();
-        let scratch = watch.then(|| place(scratch_bytes));
-        let file = File::from(memfd_create("tenon-tensors", MemfdFlags::CLOEXEC)?);
-        file.set_len(end.max(1) as u64)?;
-        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into();
-        let places = Places { path, tensors, scratch_bytes, scratch };
-        Ok(Self { file, len: end, places, garbage: GARBAGE })
+        let memory = SharedBlocks::new(sizes.chain(watch.then_some(scratch_bytes)), margin)?;
+        let mut tensors = memory.blocks().to_vec();
+        let scratch = tensors.pop_if(|_| watch);
+        let places = Places { path: memory.path(), tensors, scratch_bytes, scratch };
+        Ok(Self { memory, places, garbage: GARBAGE })
     }
 
     pub fn places(&self) -> Places {
         self.places.clone()
+    }
+
+    /// Whether it was made for tensors and scratch memory of these sizes.
+    pub fn has_sizes(&self, sizes: &[usize], scratch_bytes: usize) -> bool {
+        self.places.tensors.iter().map(|block| &block.len).eq(sizes)
+            && self.places.scratch_bytes == scratch_bytes
     }
 
     /// Copies the inputs in, has the child do `work`, and copies the outputs out.
@@ -83,30 +70,38 @@ impl SharedTensors {
         &mut self,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
-        work: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let (input_blocks, output_blocks) = self.places.tensors.split_at(inputs.len());
+        work: impl FnOnce() -> Result<T, CallError>,
+    ) -> Result<T, CallError> {
+        self.copy_in(inputs)?;
+        let result = work()?;
+        self.copy_out(inputs, outputs)?;
+        Ok(result)
+    }
+
+    fn copy_in(&mut self, inputs: &[&[u8]]) -> Result<()> {
         if self.places.scratch.is_some() {
             self.garbage.reverse();
-            self.file.write_all_at(&vec![self.garbage[0]; self.len], 0)?;
+            self.memory.fill(self.garbage[0])?;
         }
-        for (input, block) in inputs.iter().zip(input_blocks) {
-            self.file.write_all_at(input, block.start as u64)?;
+        for (index, input) in inputs.iter().enumerate() {
+            self.memory.write(index, input)?;
         }
-        let result = work()?;
+        Ok(())
+    }
+
+    fn copy_out(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         if let Some(scratch) = self.places.scratch {
             self.inspect(inputs, scratch)?;
         }
-        for (output, block) in outputs.iter_mut().zip(output_blocks) {
-            self.file.read_exact_at(output, block.start as u64)?;
+        for (index, output) in outputs.iter_mut().enumerate() {
+            self.memory.read(inputs.len() + index, output)?;
         }
-        Ok(result)
+        Ok(())
     }
 
     /// Fails if anything but the outputs and the scratch memory has changed.
     fn inspect(&self, inputs: &[&[u8]], scratch: Block) -> Result<()> {
-        let mut memory = vec![0; self.len];
-        self.file.read_exact_at(&mut memory, 0)?;
+        let memory = self.memory.snapshot()?;
         let (tensors, clean) = (&self.places.tensors, [self.garbage[0]; MARGIN]);
         for (index, &Block { start, len }) in tensors.iter().chain([&scratch]).enumerate() {
             let name = match index.checked_sub(inputs.len()) {

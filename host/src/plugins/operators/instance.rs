@@ -10,6 +10,7 @@ use tenon_plugin_api::{Attr, Error, Layout, Result, ensure};
 
 use super::Operator;
 use super::operator::Parts;
+use crate::plugins::error::CallError;
 
 /// One use of a custom operator. As an [`AnyOp`], it works on row-major tensors.
 pub struct Instance {
@@ -42,13 +43,14 @@ impl Instance {
     /// The layouts that the kernel wants for its inputs and then its outputs, given those that
     /// the inputs have.
     pub fn layouts(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<Vec<Layout>> {
-        let blame = self.blame("infer_layouts");
         let layouts = self.operator.functions.infer_layouts(&self.values, inputs, outputs);
-        let layouts = layouts.map_err(&blame)?;
+        let layouts = layouts.map_err(self.blame("infer_layouts"))?;
         let mut pairs = layouts.iter().zip(inputs.iter().chain(outputs));
         let fit = layouts.len() == inputs.len() + outputs.len()
             && pairs.all(|(layout, spec)| layout.fits(spec.shape.len()));
-        fit.then_some(layouts).ok_or_else(|| blame(Error::new("its layouts do not fit the ranks")))
+        let layouts =
+            fit.then_some(layouts).ok_or_else(|| Error::new("its layouts do not fit the ranks"));
+        Ok(layouts.map_err(self.blame("infer_layouts"))?)
     }
 
     /// How much scratch memory [`run`](Self::run) needs on such tensors.
@@ -58,7 +60,8 @@ impl Instance {
             ensure!(bytes <= MAX_TENSOR_BYTES, "{bytes} bytes are more than {MAX_TENSOR_BYTES}");
             Ok(bytes)
         };
-        bytes.and_then(within).map_err(self.blame("infer_scratch"))
+        let bytes = bytes.map_err(self.blame("infer_scratch"))?;
+        Ok(within(bytes).map_err(self.blame("infer_scratch"))?)
     }
 
     /// Runs the kernel on tensors whose types [`output_types`](AnyOp::output_types) has accepted
@@ -67,7 +70,7 @@ impl Instance {
         if call.outputs.iter().all(|output| output.bytes.is_empty()) {
             return Ok(());
         }
-        self.operator.functions.compute(&self.values, call).map_err(self.blame("compute"))
+        Ok(self.operator.functions.compute(&self.values, call).map_err(self.blame("compute"))?)
     }
 
     /// Like [`run`](Self::run), on views. `specs` describes the inputs and then the outputs.
@@ -85,20 +88,37 @@ impl Instance {
         self.run(Call { inputs: &inputs, outputs: &mut outputs, scratch })
     }
 
-    fn infer(&self, inputs: &[Spec]) -> Result<Vec<TensorType>> {
+    /// Like [`output_types`](AnyOp::output_types), with an error that tells whether the plugin
+    /// refused these inputs or crashed on them.
+    pub fn infer_outputs(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>, CallError> {
+        self.check_inputs(inputs)?;
         let Parts { spec, functions, .. } = &*self.operator;
-        let count = spec.declaration.outputs.len();
-        let outputs = functions.infer_outputs(&self.values, inputs, count)?;
+        let (inputs, count) = (plain(inputs.iter().copied()), spec.declaration.outputs.len());
+        let outputs = functions.infer_outputs(&self.values, &inputs, count);
+        let outputs = outputs.map_err(self.blame("infer_outputs"))?;
+        self.check_outputs(&inputs, outputs).map_err(self.blame("infer_outputs"))
+    }
+
+    fn check_inputs(&self, inputs: &[&TensorType]) -> Result<()> {
+        let declaration = &self.operator.spec.declaration;
+        let (takes, given) = (declaration.inputs.len(), inputs.len());
+        ensure!(takes == given, "takes {takes} operands, not {given}");
+        declaration.check_dtypes(&inputs.iter().map(|ty| ty.dtype).collect::<Vec<_>>())
+    }
+
+    fn check_outputs(&self, inputs: &[Spec], outputs: Vec<Spec>) -> Result<Vec<TensorType>> {
+        let declaration = &self.operator.spec.declaration;
+        let count = declaration.outputs.len();
         ensure!(outputs.len() == count, "it gives {} outputs, not {count}", outputs.len());
         let dtypes: Vec<_> = inputs.iter().chain(&outputs).map(|spec| spec.dtype).collect();
-        spec.declaration.check_dtypes(&dtypes)?;
+        declaration.check_dtypes(&dtypes)?;
         let types = outputs.into_iter().map(|spec| TensorType::new(spec.dtype, spec.shape));
         types.map(|ty| ty.check_limits().map(|()| ty)).collect()
     }
 
-    fn blame(&self, function: &'static str) -> impl Fn(Error) -> Error {
+    fn blame<E: Into<CallError>>(&self, function: &'static str) -> impl Fn(E) -> CallError {
         move |error| {
-            error.context(format_args!("`{function}` of plugin `{}`", self.operator.plugin))
+            error.into().context(format_args!("`{function}` of plugin `{}`", self.operator.plugin))
         }
     }
 }
@@ -117,11 +137,7 @@ impl AnyOp for Instance {
     }
 
     fn output_types(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
-        let declaration = &self.operator.spec.declaration;
-        let (takes, given) = (declaration.inputs.len(), inputs.len());
-        ensure!(takes == given, "takes {takes} operands, not {given}");
-        declaration.check_dtypes(&inputs.iter().map(|ty| ty.dtype).collect::<Vec<_>>())?;
-        self.infer(&plain(inputs.iter().copied())).map_err(self.blame("infer_outputs"))
+        Ok(self.infer_outputs(inputs)?)
     }
 
     fn compute(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -138,7 +154,7 @@ impl AnyOp for Instance {
         };
         let wanted = self.output_types(&inputs.iter().map(|&it| b.ty(it)).collect::<Vec<_>>())?;
         let results = decomposition.build(b, &spec.declaration, &self.values, inputs, &wanted);
-        results.map(Some).map_err(self.blame("decomposition"))
+        Ok(Some(results.map_err(self.blame("decomposition"))?))
     }
 
     fn cost(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {

@@ -11,6 +11,7 @@ use tenon_plugin_api::kernel::{Call, Declaration, Spec, raw};
 use tenon_plugin_api::{Attr, Layout, Result, bail, ensure, error};
 
 use super::Functions;
+use crate::plugins::error::CallError;
 use crate::plugins::library::is_cut_short;
 
 /// Where an operator's table is, and what the manifest expects of it.
@@ -75,7 +76,7 @@ impl Native {
         attributes: &[Attr],
         (inputs, outputs): (&mut [raw::Tensor], &mut [raw::Tensor]),
         scratch: &mut [u8],
-    ) -> Result<usize> {
+    ) -> Result<usize, CallError> {
         let strings = attributes.iter().map(Strings::of).collect::<Result<Vec<_>>>()?;
         let attributes = self.attribute_names.iter().zip(attributes).zip(&strings);
         let attributes: Vec<_> =
@@ -97,8 +98,8 @@ impl Native {
         let status = unsafe { function(&raw mut call) };
         match call.message.split(|&byte| byte == 0).next().unwrap_or_default() {
             _ if status == 0 => Ok(call.scratch_bytes),
-            [] => bail!("failed with status {status}"),
-            message => bail!("{}", String::from_utf8_lossy(message)),
+            [] => Err(error!("failed with status {status}").into()),
+            message => Err(CallError::from_abi(String::from_utf8_lossy(message).into())),
         }
     }
 }
@@ -122,11 +123,16 @@ unsafe fn read_table(table: *const raw::Operator, declared: &str) -> Result<raw:
 }
 
 impl Functions for Native {
-    fn infer_outputs(&self, attrs: &[Attr], inputs: &[Spec], count: usize) -> Result<Vec<Spec>> {
+    fn infer_outputs(
+        &self,
+        attrs: &[Attr],
+        inputs: &[Spec],
+        count: usize,
+    ) -> Result<Vec<Spec>, CallError> {
         let mut inputs = tensors(inputs)?;
         let mut outputs = vec![inputs[0]; count];
         self.call(self.infer_outputs, attrs, (&mut inputs, &mut outputs), &mut [])?;
-        outputs.iter().map(raw::Tensor::plain_spec).collect()
+        Ok(outputs.iter().map(raw::Tensor::plain_spec).collect::<Result<_>>()?)
     }
 
     fn infer_layouts(
@@ -134,7 +140,7 @@ impl Functions for Native {
         attrs: &[Attr],
         inputs: &[Spec],
         outputs: &[Spec],
-    ) -> Result<Vec<Layout>> {
+    ) -> Result<Vec<Layout>, CallError> {
         let Some(function) = self.infer_layouts else {
             return Ok(vec![Layout::plain(); inputs.len() + outputs.len()]);
         };
@@ -143,12 +149,17 @@ impl Functions for Native {
         inputs.iter().chain(&outputs).map(|tensor| Ok(tensor.spec()?.layout)).collect()
     }
 
-    fn scratch_bytes(&self, attrs: &[Attr], inputs: &[Spec], outputs: &[Spec]) -> Result<usize> {
+    fn scratch_bytes(
+        &self,
+        attrs: &[Attr],
+        inputs: &[Spec],
+        outputs: &[Spec],
+    ) -> Result<usize, CallError> {
         let Some(function) = self.infer_scratch else { return Ok(0) };
         self.call(function, attrs, (&mut tensors(inputs)?, &mut tensors(outputs)?), &mut [])
     }
 
-    fn compute(&self, attrs: &[Attr], call: Call) -> Result<()> {
+    fn compute(&self, attrs: &[Attr], call: Call) -> Result<(), CallError> {
         let tensor = |spec: &Spec, data: *mut u8, len: usize| {
             ensure!(len == spec.byte_size(), "{len} bytes are not a tensor of {spec:?}");
             Ok(raw::Tensor { data: data.cast(), ..raw::Tensor::new(spec)? })

@@ -11,23 +11,34 @@ use tenon_plugin_api::{Attr, Attrs, Layout, Result};
 
 use super::decomposition::Decomposition;
 use super::{Instance, OperatorSpec};
+use crate::plugins::error::CallError;
 
 /// An operator's functions, wherever they run. Attributes are in the manifest's order. Answers
 /// need not be checked against the manifest: [`Instance`] does that.
 pub trait Functions: Send + Sync {
     /// The types of `count` outputs.
-    fn infer_outputs(&self, attrs: &[Attr], inputs: &[Spec], count: usize) -> Result<Vec<Spec>>;
+    fn infer_outputs(
+        &self,
+        attrs: &[Attr],
+        inputs: &[Spec],
+        count: usize,
+    ) -> Result<Vec<Spec>, CallError>;
     /// The layouts of the inputs and then the outputs.
     fn infer_layouts(
         &self,
         attrs: &[Attr],
         inputs: &[Spec],
         outputs: &[Spec],
-    ) -> Result<Vec<Layout>>;
+    ) -> Result<Vec<Layout>, CallError>;
     /// How much scratch memory `compute` needs.
-    fn scratch_bytes(&self, attrs: &[Attr], inputs: &[Spec], outputs: &[Spec]) -> Result<usize>;
+    fn scratch_bytes(
+        &self,
+        attrs: &[Attr],
+        inputs: &[Spec],
+        outputs: &[Spec],
+    ) -> Result<usize, CallError>;
     /// Runs the kernel.
-    fn compute(&self, attrs: &[Attr], call: Call) -> Result<()>;
+    fn compute(&self, attrs: &[Attr], call: Call) -> Result<(), CallError>;
 }
 
 /// What the nodes of one custom operator share. Cloning is cheap.

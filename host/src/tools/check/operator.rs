@@ -12,7 +12,7 @@ use tenon_plugin_api::{Result, ensure, error};
 use super::Conformance;
 use super::data::{agree, inputs_of};
 use super::uses::{guesses, settings, typings};
-use crate::plugins::{Instance, Operator, is_crash};
+use crate::plugins::{CallError, Instance, Operator};
 
 pub fn check(operator: &Operator, found: &mut Conformance) {
     let spec = operator.spec();
@@ -26,14 +26,15 @@ pub fn check(operator: &Operator, found: &mut Conformance) {
     for (shapes, attrs, is_example) in given.chain(guessed) {
         for types in typings(&spec.declaration, &shapes) {
             let mut graph = Graph::normal();
-            let outcome = match build(&mut graph, operator, &attrs, &types) {
-                Err(error) if !is_example && !is_crash(&error) => {
+            let outcome = match accept(operator, &attrs, &types) {
+                Err(error) if !is_example && !error.is_crash() => {
                     found.declined += 1;
                     refusal.get_or_insert(error);
                     continue;
                 }
-                Err(error) => Err(error.context(format_args!("on {types:?} with {attrs:?}"))),
-                Ok(()) => operator.with(&attrs).and_then(|it| examine(&it, operator, &graph)),
+                Err(error) => Err(error!("on {types:?} with {attrs:?}: {error}")),
+                Ok(instance) => build(&mut graph, operator, &attrs, &types)
+                    .and_then(|()| examine(&instance, operator, &graph)),
             };
             found.claimed += 1;
             if let Err(problem) = outcome {
@@ -51,6 +52,13 @@ pub fn check(operator: &Operator, found: &mut Conformance) {
             .gaps
             .push(format!("{name} has no decomposition, so it was only compared with itself"));
     }
+}
+
+/// The operator with these attributes, if it accepts inputs of these types.
+fn accept(operator: &Operator, attrs: &Attrs, types: &[TensorType]) -> Result<Instance, CallError> {
+    let instance = operator.with(attrs)?;
+    instance.infer_outputs(&Vec::from_iter(types))?;
+    Ok(instance)
 }
 
 /// Makes `graph` one node of the operator.

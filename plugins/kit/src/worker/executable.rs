@@ -6,13 +6,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tenon_plugin_api::memory::ALIGNMENT;
 use tenon_plugin_api::sdk::{Executable, KernelKind, Region, Run, Value};
 use tenon_plugin_api::{DType, Error, Result, error};
+use tenon_transport::{Block, SharedBlocks, SharedFile};
 
-use super::memory::SharedFile;
 use super::process::{Failure, Process, Request, Slot, Tensors};
-use super::{Timeouts, Worker};
+use super::settings::Timeouts;
+use super::shared::Worker;
 use crate::weights::Weights;
 
 /// A Python module whose `load(weights)` gives a function from NumPy arrays to a list of them.
@@ -36,7 +36,8 @@ pub struct Remote {
     source: String,
     nodes: Vec<(Range<usize>, String)>,
     weights: SharedFile,
-    memory: SharedFile,
+    /// The inputs and then the outputs.
+    memory: SharedBlocks,
     tensors: Tensors,
 }
 
@@ -54,13 +55,13 @@ impl Remote {
         let path = folder.join(file_name(id)).to_string_lossy().into_owned();
 
         let weights = SharedFile::new("tenon-weights")?;
-        weights.write_all_at(&program.weights.to_bytes()?, 0)?;
+        weights.file().write_all_at(&program.weights.to_bytes()?, 0)?;
 
-        let memory = SharedFile::new("tenon-tensors")?;
-        let mut end = 0;
-        let inputs = region.inputs().map(|value| slot(value, &mut end)).collect();
-        let outputs = region.outputs().map(|value| slot(value, &mut end)).collect();
-        memory.set_len(end.max(1))?;
+        let values = || region.inputs().chain(region.outputs());
+        let memory = SharedBlocks::new(values().map(Value::byte_size), 0)?;
+        let mut slots = values().zip(memory.blocks()).map(|(value, &block)| slot(value, block));
+        let inputs = slots.by_ref().take(region.inputs().len()).collect();
+        let outputs = slots.collect();
         let tensors = Tensors { path: memory.path(), inputs, outputs };
 
         let Program { source, nodes, .. } = program;
@@ -115,12 +116,12 @@ impl Executable for Remote {
         let first = self.nodes.first().map_or("", |(_, node)| node);
         run.profiler.time(self.worker.settings().module, first, KernelKind::COMPUTE, || {
             self.with_process(|process| {
-                for (input, slot) in run.inputs.iter().zip(&self.tensors.inputs) {
-                    self.memory.write_all_at(input.bytes()?, slot.offset)?;
+                for (index, input) in run.inputs.iter().enumerate() {
+                    self.memory.write(index, input.bytes()?)?;
                 }
                 process.call(&Request::Run { id: self.id }, self.timeouts.run)?;
-                for (output, slot) in run.outputs.iter_mut().zip(&self.tensors.outputs) {
-                    self.memory.read_exact_at(output.bytes_mut()?, slot.offset)?;
+                for (index, output) in run.outputs.iter_mut().enumerate() {
+                    self.memory.read(self.tensors.inputs.len() + index, output.bytes_mut()?)?;
                 }
                 Ok(())
             })
@@ -141,13 +142,11 @@ fn file_name(id: u64) -> String {
     format!("tenon_model_{id}.py")
 }
 
-fn slot(value: Value, end: &mut u64) -> Slot {
-    let offset = *end;
-    *end += value.byte_size().next_multiple_of(ALIGNMENT) as u64;
+fn slot(value: Value, block: Block) -> Slot {
     // NumPy has no bf16, and stores one as two plain bytes.
     let dtype = match value.dtype() {
         DType::BF16 => "V2",
         dtype => crate::python::type_name(dtype),
     };
-    Slot { dtype, shape: value.layout().permute(value.shape()), offset }
+    Slot { dtype, shape: value.layout().permute(value.shape()), offset: block.start }
 }

@@ -1,26 +1,23 @@
-//! One Python process: starting it, talking to it, and saying how it failed.
+//! One Python process: what it is asked, and how its failures are explained.
 
 use std::collections::HashSet;
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::fd::OwnedFd;
+use std::io;
 use std::os::unix::fs::FileExt;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenon_plugin_api::Error;
+use tenon_transport::{ChildProcess, Crash, SharedFile};
 
-use super::Settings;
-use super::memory::SharedFile;
+use super::settings::Settings;
 
 /// `-c` puts the current folder on the path, where a model's folder could plant a module.
 const BOOTSTRAP: &str = "import sys; sys.path[:] = filter(None, sys.path); import os; \
     exec(compile(os.environ.pop('TENON_WORKER'), 'tenon-worker', 'exec'))";
 /// The worker's own alarm prints its stack, so the host waits a little longer than that.
 const GRACE: Duration = Duration::from_secs(2);
-const MAX_REPLY_BYTES: u64 = 16 << 20;
 const SIGALRM: i32 = 14;
 /// How much of the end of the worker's output explains its death.
 const LOG_TAIL: u64 = 16 << 10;
@@ -48,7 +45,7 @@ pub struct Tensors {
 pub struct Slot {
     pub dtype: &'static str,
     pub shape: Vec<usize>,
-    pub offset: u64,
+    pub offset: usize,
 }
 
 /// Why a request failed.
@@ -67,10 +64,8 @@ impl<E: Into<Error>> From<E> for Failure {
 
 /// A running worker. Dropping it ends it.
 pub struct Process {
-    /// The kernel kills the worker and its children when its standard output, a pipe that only
-    /// this holds and never reads, is closed.
-    child: Child,
-    socket: BufReader<UnixStream>,
+    child: ChildProcess,
+    /// All that it prints.
     log: SharedFile,
     /// The programs that it has loaded.
     pub programs: HashSet<u64>,
@@ -91,75 +86,51 @@ impl Process {
     }
 
     fn spawn(settings: &Settings) -> Result<Self, Failure> {
-        let (ours, theirs) = UnixStream::pair()?;
         let log = SharedFile::new("tenon-worker-log")?;
-        let child = Command::new(&settings.python)
+        let mut command = Command::new(&settings.python);
+        command
             .args(["-c", BOOTSTRAP, "tenon-worker", settings.module])
             .env("TENON_WORKER", include_str!("worker.py"))
             .envs(settings.environment.iter().cloned())
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::piped())
-            .stderr(log.try_clone()?)
-            .process_group(0)
-            .spawn()?;
-        Ok(Self { child, socket: BufReader::new(ours), log, programs: HashSet::new() })
+            .stderr(log.file().try_clone()?);
+        Ok(Self { child: ChildProcess::spawn(command)?, log, programs: HashSet::new() })
     }
 
     /// Sends a request and waits for its reply. After a failure the process must be dropped.
     pub fn call(&mut self, request: &Request, timeout: Duration) -> Result<(), Failure> {
-        let mut line = serde_json::to_string(&(timeout.as_secs_f64(), request))? + "\n";
-        let mut socket = self.socket.get_ref();
-        socket.set_read_timeout(Some(timeout + GRACE))?;
-        socket.set_write_timeout(Some(timeout + GRACE))?;
-        let sent = socket.write_all(line.as_bytes());
-        line.clear();
-        match sent.and_then(|()| (&mut self.socket).take(MAX_REPLY_BYTES).read_line(&mut line)) {
-            Ok(_) if line.ends_with('\n') => {
-                serde_json::from_str::<Option<Failure>>(&line)?.map_or(Ok(()), Err)
+        let request = (timeout.as_secs_f64(), request);
+        match self.child.call::<Option<Failure>>(&request, &[], timeout + GRACE) {
+            Ok(reply) => reply.body.map_or(Ok(()), Err),
+            Err(Crash::Died(status)) if status.signal() == Some(SIGALRM) => {
+                Err(hung(timeout, self.log_tail()?))
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(hung(timeout, "")),
-            _ => Err(self.cause_of_death(timeout)?),
+            Err(Crash::Died(status)) => Err(died(status, self.log_tail()?)),
+            Err(Crash::Hung(_)) => Err(hung(timeout, String::new())),
+            Err(garbled @ Crash::Garbled(_)) => Err(garbled.into()),
         }
     }
 
-    fn cause_of_death(&mut self, timeout: Duration) -> Result<Failure, Error> {
-        // The socket closes just before the exit status is there to be read.
-        let deadline = Instant::now() + GRACE;
-        while self.child.try_wait()?.is_none() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        self.child.kill()?;
-        let status = self.child.wait()?;
-        let stack = self.log_tail()?;
-        if status.signal() == Some(SIGALRM) {
-            return Ok(hung(timeout, &stack));
-        }
-        let before_stack = stack.split("\nThread 0x").next().unwrap_or_default();
-        let before_stack = before_stack.split("\nCurrent thread 0x").next().unwrap_or_default();
-        let last_words = before_stack.lines().rfind(|line| !line.trim().is_empty());
-        let last_words = last_words.map(|line| format!(": {line}")).unwrap_or_default();
-        Ok(Failure { message: format!("the worker died ({status}){last_words}"), stack })
-    }
-
-    fn log_tail(&self) -> Result<String, Error> {
-        let length = self.log.metadata()?.len();
+    fn log_tail(&self) -> io::Result<String> {
+        let length = self.log.file().metadata()?.len();
         let mut tail = vec![0; length.min(LOG_TAIL) as usize];
-        self.log.read_exact_at(&mut tail, length.saturating_sub(LOG_TAIL))?;
+        self.log.file().read_exact_at(&mut tail, length.saturating_sub(LOG_TAIL))?;
         Ok(String::from_utf8_lossy(&tail).into())
     }
 }
 
-fn hung(timeout: Duration, stack: &str) -> Failure {
+/// Quotes the last line that the worker printed before the stacks of its threads.
+fn died(status: ExitStatus, stack: String) -> Failure {
+    let before_stack = stack.split("\nThread 0x").next().unwrap_or_default();
+    let before_stack = before_stack.split("\nCurrent thread 0x").next().unwrap_or_default();
+    let last_words = before_stack.lines().rfind(|line| !line.trim().is_empty());
+    let last_words = last_words.map(|line| format!(": {line}")).unwrap_or_default();
+    Failure { message: format!("the worker died ({status}){last_words}"), stack }
+}
+
+/// Quotes the innermost frame of the stack that the worker's alarm printed.
+fn hung(timeout: Duration, stack: String) -> Failure {
     let frame = stack.lines().rev().take_while(|line| !line.contains("most recent call")).last();
     let place = frame.map(|frame| format!(" at {}", frame.trim())).unwrap_or_default();
     let message = format!("the worker hung{place}: no answer in {} s", timeout.as_secs_f64());
-    Failure { message, stack: stack.into() }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // Both fail only if the process is already gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
+    Failure { message, stack }
 }

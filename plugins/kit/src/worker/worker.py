@@ -1,7 +1,6 @@
 """Loads and runs generated programs for Tenon. `process.rs` holds the other end."""
 
 import faulthandler
-import fcntl
 import importlib
 import json
 import linecache
@@ -9,12 +8,17 @@ import mmap
 import os
 import signal
 import socket
+import struct
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 MAX_MESSAGE = 2000
+# A message of the crate `tenon-transport` starts with a mark, the number of its blobs, of which a
+# worker has none, and the length of its JSON.
+HEADER = struct.Struct("<8sQQ")
+MARK = b"tenon\0\0\x01"
 
 
 class Server:
@@ -55,16 +59,17 @@ class Server:
         linecache.cache.pop(path, None)
 
 
-def die_with_host() -> None:
-    """Has the kernel kill this process group when the host's end of standard output closes.
+def requests(host: socket.socket) -> Iterator[Any]:
+    """Each request, until the host closes the socket."""
+    stream = host.makefile("rb")
+    while header := stream.read(HEADER.size):
+        _, _, length = HEADER.unpack(header)
+        yield json.loads(stream.read(length))
 
-    Unlike a watching thread, this works while native code holds the interpreter's lock.
-    """
-    lifeline = os.dup(1)
-    os.dup2(2, 1)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+def send(host: socket.socket, reply: object) -> None:
+    body = json.dumps(reply).encode()
+    host.sendall(HEADER.pack(MARK, 0, len(body)) + body)
 
 
 def describe(error: Exception) -> dict[str, str]:
@@ -76,22 +81,23 @@ def describe(error: Exception) -> dict[str, str]:
 
 
 def main() -> None:
-    die_with_host()
+    # Standard output is the lifeline that ends this process with the host, so a copy stays open.
+    os.dup(1)
+    os.dup2(2, 1)
     # When time is up: print the stack, then end as SIGALRM does by default.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     faulthandler.register(signal.SIGALRM, chain=True)
     host = socket.socket(fileno=0)
     server = Server()
-    for line in host.makefile("rb"):
-        seconds, request = json.loads(line)
+    for seconds, request in requests(host):
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
             getattr(server, request["method"])(**request["arguments"])
-            reply = b"null\n"
+            failure = None
         except Exception as error:  # noqa: BLE001
-            reply = json.dumps(describe(error)).encode() + b"\n"
+            failure = describe(error)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        host.sendall(reply)
+        send(host, failure)
 
 
 if __name__ == "__main__":

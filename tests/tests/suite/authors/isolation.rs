@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use tenon::files::{open_model_with, read_npz};
-use tenon::plugins::{Isolate, Need, Services};
-use tenon::{Session, SessionOptions, Tensor};
+use tenon::plugins::{CallErrorKind, Isolate, Need, Services};
+use tenon::{DType, Session, SessionOptions, Tensor, TensorType};
 use tenon_tests::{Sandbox, failure, printed, tenon, zoo_model};
 
 use super::RELU;
@@ -53,6 +53,24 @@ fn an_operator_that_crashes_works_again_in_the_next_run() {
     let error = run(-1.).unwrap_err().to_string();
     assert!(["`node`", "plugin `mix`", "died"].iter().all(|it| error.contains(it)), "{error}");
     assert_eq!(run(1.).unwrap()[0].1.to_vec::<f32>().unwrap(), [2., 4.]);
+}
+
+#[test]
+fn a_refusal_is_told_from_a_crash_whatever_its_words() {
+    let by_rank = r#"switch (c->inputs[0].rank) {
+        case 1: __builtin_strcpy(c->message, "its process died, or it panicked: no"); return 1;
+        case 2: abort();
+        case 3: __builtin_strcpy(c->message, "panicked: as the Rust SDK reports it"); return 1;
+    }"#;
+    let sandbox = with_mix(by_rank, "", "", "");
+    let registry = sandbox.registry().isolate(Isolate::default());
+    let operators = registry.find("mix").unwrap().operators().unwrap();
+    let instance = operators[0].with(&Default::default()).unwrap();
+    let kinds = [1, 2, 3].map(|rank| {
+        let ty = TensorType::new(DType::F32, vec![2; rank]);
+        instance.infer_outputs(&[&ty, &ty]).unwrap_err().kind
+    });
+    assert_eq!(kinds, [CallErrorKind::Refused, CallErrorKind::Died, CallErrorKind::Panicked]);
 }
 
 /// An operator that fills as much scratch memory and as many output elements as the files

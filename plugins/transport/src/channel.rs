@@ -2,7 +2,7 @@
 
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,12 +13,20 @@ const MARK: u64 = u64::from_le_bytes(*b"tenon\0\0\x01");
 const MAX_BODY_BYTES: u64 = 1 << 30;
 const MAX_BLOBS: u64 = 1 << 24;
 
+/// A request or a reply.
+pub struct Message<T> {
+    /// What travels as JSON.
+    pub body: T,
+    /// Bytes that are too many for JSON, such as weights.
+    pub blobs: Vec<Blob>,
+}
+
 /// One end of the socket.
-pub struct Channel(BufReader<Timed>);
+pub struct Channel(BufReader<DeadlineSocket>);
 
 impl Channel {
     pub fn new(socket: UnixStream) -> Self {
-        Self(BufReader::new(Timed { socket, deadline: None }))
+        Self(BufReader::new(DeadlineSocket { socket, deadline: None }))
     }
 
     /// From this time on, sending and receiving fail with [`ErrorKind::WouldBlock`].
@@ -40,14 +48,14 @@ impl Channel {
     }
 
     /// Fails with [`ErrorKind::InvalidData`] if what arrives is not a `T`.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<Blob>)> {
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Message<T>> {
         if self.word(u64::MAX)? != MARK {
             return Err(nonsense("stray bytes"));
         }
         let count = self.word(MAX_BLOBS)?;
         let body = serde_json::from_slice(&self.part(MAX_BODY_BYTES)?).map_err(nonsense)?;
         let blobs = (0..count).map(|_| self.part(u64::MAX).map(Blob::new));
-        Ok((body, blobs.collect::<io::Result<_>>()?))
+        Ok(Message { body, blobs: blobs.collect::<io::Result<_>>()? })
     }
 
     fn word(&mut self, most: u64) -> io::Result<u64> {
@@ -71,13 +79,13 @@ fn nonsense(what: impl ToString) -> io::Error {
 }
 
 /// A socket with one deadline for a whole exchange, which a trickle of bytes does not extend.
-struct Timed {
+struct DeadlineSocket {
     socket: UnixStream,
     deadline: Option<Instant>,
 }
 
-impl Timed {
-    fn time_left(&self) -> io::Result<Option<std::time::Duration>> {
+impl DeadlineSocket {
+    fn time_left(&self) -> io::Result<Option<Duration>> {
         match self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
             Some(left) if left.is_zero() => Err(ErrorKind::WouldBlock.into()),
             left => Ok(left),
@@ -85,14 +93,14 @@ impl Timed {
     }
 }
 
-impl Read for Timed {
+impl Read for DeadlineSocket {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         self.socket.set_read_timeout(self.time_left()?)?;
         self.socket.read(bytes)
     }
 }
 
-impl Write for Timed {
+impl Write for DeadlineSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.socket.set_write_timeout(self.time_left()?)?;
         self.socket.write(bytes)
@@ -109,7 +117,7 @@ mod tests {
 
     fn receive(words: &[u64]) -> ErrorKind {
         let (ours, mut theirs) = UnixStream::pair().unwrap();
-        theirs.write_all(bytemuck::cast_slice(words)).unwrap();
+        words.iter().for_each(|word| theirs.write_all(&word.to_le_bytes()).unwrap());
         drop(theirs);
         Channel::new(ours).receive::<u64>().err().unwrap().kind()
     }
