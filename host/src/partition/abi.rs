@@ -3,7 +3,7 @@
 use tenon_ir::{Graph, Id, Inliner, Node, NodeId, ValueId};
 use tenon_plugin_api::abi;
 
-use super::Result;
+use super::error::Result;
 use crate::plugins::Instance;
 
 /// A region's body as its backend sees it: composites become groups, and each constant's bytes

@@ -4,11 +4,12 @@ use serde::Serialize;
 use tenon_ir::{Graph, NodeId};
 use tenon_plugin_api::abi;
 
-use super::Result;
 use super::abi::group;
-use super::flatten::{Cause, Pins};
-use super::patterns::Unit;
-use super::planner::Planner;
+use super::bans::Bans;
+use super::error::Result;
+use super::pin::{Cause, Pins};
+use super::policy::Policy;
+use super::unit::Unit;
 
 /// The backends' answers.
 #[derive(Default)]
@@ -32,43 +33,42 @@ pub struct Declined {
     pub reason: String,
 }
 
-impl Planner<'_> {
-    /// The answers about `matches` and about each node. Only one question is asked about a
-    /// composite from the input: whether its backend takes it whole.
-    pub(super) fn annotate(
-        &self,
-        graph: &Graph,
-        view: &abi::Graph,
-        pins: &Pins,
-        matches: Vec<Unit>,
-    ) -> Result<Annotations> {
-        let singles = self
-            .policy
-            .targets()
-            .flat_map(|(target, _)| graph.node_ids().map(move |node| Unit::single(target, node)));
-        let mut annotations = Annotations::default();
-        for unit in matches.into_iter().chain(singles).filter(|unit| keeps_composites(unit, pins)) {
-            match self.check(graph, view, &unit)? {
-                None => annotations.candidates.push(unit),
-                Some(reason) => annotations.refusals.push((unit, reason)),
-            }
+/// The answers about `matches` and about each node. Only one question is asked about a
+/// composite from the input: whether its backend takes it whole.
+pub(super) fn annotate(
+    graph: &Graph,
+    view: &abi::Graph,
+    pins: &Pins,
+    matches: Vec<Unit>,
+    policy: &Policy,
+    bans: &Bans,
+) -> Result<Annotations> {
+    let singles = policy
+        .targets()
+        .flat_map(|(target, _)| graph.node_ids().map(move |node| Unit::single(target, node)));
+    let mut annotations = Annotations::default();
+    for unit in matches.into_iter().chain(singles).filter(|unit| keeps_composites(unit, pins)) {
+        match check(graph, view, &unit, policy, bans)? {
+            None => annotations.candidates.push(unit),
+            Some(reason) => annotations.refusals.push((unit, reason)),
         }
-        Ok(annotations)
     }
+    Ok(annotations)
+}
 
-    /// Why a unit's backend declines it, or `None` if it accepts.
-    pub(super) fn check(
-        &self,
-        graph: &Graph,
-        view: &abi::Graph,
-        unit: &Unit,
-    ) -> Result<Option<String>> {
-        let Some(backend) = self.policy.backend(unit.target) else { return Ok(None) };
-        let ban = |&id: &NodeId| self.bans.reason(backend.name(), graph, &graph[id]);
-        match unit.nodes.iter().find_map(ban) {
-            Some(reason) => Ok(Some(reason.into())),
-            None => Ok(backend.check(view, &group(unit.pattern.as_deref(), &unit.nodes))?),
-        }
+/// Why a unit's backend declines it, or `None` if it accepts.
+pub(super) fn check(
+    graph: &Graph,
+    view: &abi::Graph,
+    unit: &Unit,
+    policy: &Policy,
+    bans: &Bans,
+) -> Result<Option<String>> {
+    let Some(backend) = policy.backend(unit.target) else { return Ok(None) };
+    let ban = |&id: &NodeId| bans.reason(backend.name(), graph, &graph[id]);
+    match unit.nodes.iter().find_map(ban) {
+        Some(reason) => Ok(Some(reason.into())),
+        None => Ok(backend.check(view, &group(unit.pattern.as_deref(), &unit.nodes))?),
     }
 }
 

@@ -5,13 +5,16 @@ use rustc_hash::FxHashMap;
 use tenon_ir::{Def, Graph, Id, Inliner, Node, NodeId, ValueId};
 use tenon_ops::{Builder, evaluate_node};
 
-use super::Result;
 use super::abi::view;
-use super::flatten::{Cause, Pin, Pins};
-use super::patterns::Unit;
-use super::place::{cover, places};
-use super::planner::Planner;
-use super::policy::Target;
+use super::annotate::{Annotations, annotate, check};
+use super::bans::Bans;
+use super::error::Result;
+use super::patterns::match_patterns;
+use super::pin::{Cause, Pin, Pins};
+use super::place::cover;
+use super::policy::{Policy, Target};
+use super::unit::{Unit, places};
+use crate::passes::PassContext;
 use crate::passes::quant::is_quantized;
 use crate::plugins::Backend;
 
@@ -21,6 +24,12 @@ const MAX_DEPTH: usize = 8;
 /// For a node that stays whole and a backend, what that backend declines in its decomposition.
 pub(super) type Obstacles = FxHashMap<(NodeId, Target), String>;
 
+/// The side tables that [`decompose`] takes, and returns for the nodes' new ids.
+pub(super) struct NodeTables {
+    pub pins: Pins,
+    pub obstacles: Obstacles,
+}
+
 enum Offer {
     Accepted(Graph),
     Declined(String),
@@ -29,95 +38,111 @@ enum Offer {
     NotCompound,
 }
 
-impl Planner<'_> {
-    /// Gives each chosen compound node to the first backend that takes it whole, in a match, or in
-    /// parts. The parts are pinned, so that they stay together.
-    pub(super) fn decompose(
-        &self,
-        graph: &mut Graph,
-        chosen: &dyn Fn(&Node) -> bool,
-        pins: &mut Pins,
-        obstacles: &mut Obstacles,
-    ) -> Result<()> {
-        if !graph.nodes().iter().any(chosen) {
-            return Ok(());
-        }
-        let answers = self.annotate(graph, &view(graph)?, pins, self.match_patterns(graph)?)?;
-        let places = places(&cover(graph, &answers.candidates, pins, self.policy));
-        let old_pins = std::mem::take(pins);
-        let mut earlier = std::mem::take(obstacles);
-        let ids = graph.node_ids();
-        let nodes = graph.take_nodes(0);
-        let mut inliner = Inliner::new(graph);
-        for (id, node) in ids.zip(nodes) {
-            let mut pin = old_pins[id].clone();
-            let is_settled = self.policy.preference(&node) == Some(places[id]);
-            let is_open = |&target: &Target| {
-                target < places[id]
-                    && !is_settled
-                    && old_pins[id].as_ref().is_none_or(|pin| {
-                        pin.target == target && matches!(pin.cause, Cause::Rule(_))
-                    })
-            };
-            let targets = || self.policy.targets().map(|(target, _)| target);
-            let mut declined: Vec<_> =
-                targets().filter_map(|to| Some((to, earlier.remove(&(id, to))?))).collect();
-            let mut parts = None;
-            for target in targets().filter(|target| chosen(&node) && is_open(target)) {
-                match self.offer(inliner.graph, &node, target)? {
-                    Offer::NotCompound => break,
-                    Offer::Unwanted => {}
-                    Offer::Declined(obstacle) => declined.push((target, obstacle)),
-                    Offer::Accepted(accepted) => {
-                        pin.get_or_insert(Pin { target, cause: Cause::Decomposition });
-                        parts = Some(accepted);
-                        break;
-                    }
-                }
-            }
-            let start = inliner.graph.nodes().len();
-            match &parts {
-                Some(parts) => inliner.splice(parts, &node.inputs, &node.outputs),
-                None => inliner.push(node),
-            }
-            for new in (start..inliner.graph.nodes().len()).map(NodeId::new) {
-                pins[new].clone_from(&pin);
-                if parts.is_none() {
-                    obstacles.extend(declined.drain(..).map(|(to, why)| ((new, to), why)));
-                }
-            }
-        }
-        inliner.finish();
-        Ok(())
+/// Gives each chosen compound node to the first backend that takes it whole, in a match, or in
+/// parts. The parts are pinned, so that they stay together.
+pub(super) fn decompose(
+    graph: &mut Graph,
+    chosen: &dyn Fn(&Node) -> bool,
+    tables: NodeTables,
+    policy: &Policy,
+    bans: &Bans,
+    cx: &PassContext,
+) -> Result<NodeTables> {
+    if !graph.nodes().iter().any(chosen) {
+        return Ok(tables);
     }
+    let NodeTables { pins: old_pins, obstacles: mut old_obstacles } = tables;
+    let matches = match_patterns(graph, policy, cx)?;
+    let answers = annotate(graph, &view(graph)?, &old_pins, matches, policy, bans)?;
+    let places = places(&cover(graph, &answers.candidates, &old_pins, policy));
+    let (mut pins, mut obstacles) = (Pins::default(), Obstacles::default());
+    let ids = graph.node_ids();
+    let nodes = graph.take_nodes(0);
+    let mut inliner = Inliner::new(graph);
+    for (id, node) in ids.zip(nodes) {
+        let mut pin = old_pins[id].clone();
+        let is_settled = policy.preference(&node) == Some(places[id]);
+        let is_open = |&target: &Target| {
+            target < places[id]
+                && !is_settled
+                && old_pins[id]
+                    .as_ref()
+                    .is_none_or(|pin| pin.target == target && matches!(pin.cause, Cause::Rule(_)))
+        };
+        let targets = || policy.targets().map(|(target, _)| target);
+        let mut declined: Vec<_> =
+            targets().filter_map(|to| Some((to, old_obstacles.remove(&(id, to))?))).collect();
+        let mut parts = None;
+        for target in targets().filter(|target| chosen(&node) && is_open(target)) {
+            match offer(inliner.graph, &node, target, policy, bans)? {
+                Offer::NotCompound => break,
+                Offer::Unwanted => {}
+                Offer::Declined(obstacle) => declined.push((target, obstacle)),
+                Offer::Accepted(accepted) => {
+                    pin.get_or_insert(Pin { target, cause: Cause::Decomposition });
+                    parts = Some(accepted);
+                    break;
+                }
+            }
+        }
+        let start = inliner.graph.nodes().len();
+        match &parts {
+            Some(parts) => inliner.splice(parts, &node.inputs, &node.outputs),
+            None => inliner.push(node),
+        }
+        for new in (start..inliner.graph.nodes().len()).map(NodeId::new) {
+            pins[new].clone_from(&pin);
+            if parts.is_none() {
+                obstacles.extend(declined.drain(..).map(|(to, why)| ((new, to), why)));
+            }
+        }
+    }
+    inliner.finish();
+    Ok(NodeTables { pins, obstacles })
+}
 
-    /// Decomposes a node, and then whatever parts the backend declines, until it accepts all.
-    fn offer(&self, graph: &Graph, node: &Node, target: Target) -> Result<Offer> {
-        let expands = self.policy.backend(target).is_none_or(Backend::expands_quantized);
-        if is_quantized(node) && !expands {
-            return Ok(Offer::Unwanted);
+/// Adds to the reasons for declining a compound node what stopped its decomposition.
+pub(super) fn add_obstacles(annotations: &mut Annotations, obstacles: &Obstacles) {
+    for (unit, reason) in annotations.refusals.iter_mut().filter(|it| it.0.pattern.is_none()) {
+        if let Some(obstacle) = obstacles.get(&(unit.root(), unit.target)) {
+            *reason += &format!(", and its decomposition stops at {obstacle}");
         }
-        let Some(mut parts) = decomposition(graph, node)? else { return Ok(Offer::NotCompound) };
-        for _ in 0..MAX_DEPTH {
-            let view = view(&parts)?;
-            let mut replacements = Vec::new();
-            for id in parts.node_ids() {
-                let Some(reason) = self.check(&parts, &view, &Unit::single(target, id))? else {
-                    replacements.push(None);
-                    continue;
-                };
-                match decomposition(&parts, &parts[id])? {
-                    None => return Ok(Offer::Declined(format!("{}: {reason}", parts[id].op))),
-                    smaller => replacements.push(smaller),
-                }
-            }
-            if replacements.iter().all(Option::is_none) {
-                return Ok(Offer::Accepted(parts));
-            }
-            replace(&mut parts, replacements);
-        }
-        Ok(Offer::Declined(format!("it is over {MAX_DEPTH} levels deep")))
     }
+}
+
+/// Decomposes a node, and then whatever parts the backend declines, until it accepts all.
+fn offer(
+    graph: &Graph,
+    node: &Node,
+    target: Target,
+    policy: &Policy,
+    bans: &Bans,
+) -> Result<Offer> {
+    let expands = policy.backend(target).is_none_or(Backend::expands_quantized);
+    if is_quantized(node) && !expands {
+        return Ok(Offer::Unwanted);
+    }
+    let Some(mut parts) = decomposition(graph, node)? else { return Ok(Offer::NotCompound) };
+    for _ in 0..MAX_DEPTH {
+        let view = view(&parts)?;
+        let mut replacements = Vec::new();
+        for id in parts.node_ids() {
+            let unit = Unit::single(target, id);
+            let Some(reason) = check(&parts, &view, &unit, policy, bans)? else {
+                replacements.push(None);
+                continue;
+            };
+            match decomposition(&parts, &parts[id])? {
+                None => return Ok(Offer::Declined(format!("{}: {reason}", parts[id].op))),
+                smaller => replacements.push(smaller),
+            }
+        }
+        if replacements.iter().all(Option::is_none) {
+            return Ok(Offer::Accepted(parts));
+        }
+        replace(&mut parts, replacements);
+    }
+    Ok(Offer::Declined(format!("it is over {MAX_DEPTH} levels deep")))
 }
 
 /// A node's decomposition, as a graph with one input for each operand. Constant operands are

@@ -1,6 +1,6 @@
 //! Why a graph cannot be partitioned.
 
-use super::Rule;
+pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure to partition a graph.
 #[derive(Debug, thiserror::Error)]
@@ -19,11 +19,11 @@ pub enum Error {
     #[error("`{0}` is not a placement rule: write `op:OPERATOR=BACKEND` or `GLOB=BACKEND`")]
     RuleSyntax(String),
     /// A rule names a backend that is not in use.
-    #[error("rule `{rule}`: `{}` is not among the backends, which are {known}", rule.backend())]
-    RuleBackend { rule: Rule, known: String },
+    #[error("rule `{rule}`: `{backend}` is not among the backends, which are {known}")]
+    RuleBackend { rule: String, backend: String, known: String },
     /// A backend declines a node that a rule gives it.
-    #[error("rule `{rule}`: `{}` declines {node}: {reason}", rule.backend())]
-    RuleDeclined { rule: Rule, node: String, reason: String },
+    #[error("rule `{rule}`: `{backend}` declines {node}: {reason}")]
+    RuleDeclined { rule: String, backend: String, node: String, reason: String },
     /// A backend declines a composite that bears its name.
     #[error("composite `{name}` at {node} cannot go to its backend: {reason}")]
     CompositeDeclined { name: String, node: String, reason: String },
@@ -34,8 +34,8 @@ pub enum Error {
     #[error("`{backend}` cannot take the whole model:\n  {}", nodes.join("\n  "))]
     NotWhole { backend: String, nodes: Vec<String> },
     /// There is no such pass.
-    #[error("there is no placement pass `{0}`: the choices are {known}", known = super::PASSES.join(", "))]
-    UnknownPass(String),
+    #[error("there is no placement pass `{pass}`: the choices are {known}")]
+    UnknownPass { pass: String, known: String },
     /// A pass that every plan needs is disabled.
     #[error("the pass `{0}` cannot be disabled: no plan can be made without it")]
     Required(&'static str),

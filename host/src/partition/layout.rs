@@ -9,45 +9,42 @@ use tenon_ir::{Graph, Id, Layout, Node, NodeId, Table, ValueId};
 use tenon_plugin_api::ops::Reorder;
 use tenon_plugin_api::{Operator, abi};
 
-use super::Result;
 use super::abi::group;
-use super::merge::Region;
-use super::patterns::Unit;
-use super::planner::Planner;
+use super::error::Result;
+use super::policy::Policy;
+use super::unit::{Region, Unit};
 use crate::plugins::Instance;
 
-impl Planner<'_> {
-    /// Gives values their layouts, and adds `Reorder` nodes to the graph and to the regions of
-    /// the backends that asked for them. Node ids change.
-    pub(super) fn infer_layout(
-        &self,
-        graph: &mut Graph,
-        mut view: abi::Graph,
-        regions: &mut [Region],
-    ) -> Result<()> {
-        let homes = Table::default();
-        let mut state = State { graph, regions, homes, copies: FxHashMap::default() };
-        for here in 0..state.regions.len() {
-            for unit in std::mem::take(&mut state.regions[here].units) {
-                let wishes = match self.policy.backend(unit.target) {
-                    Some(backend) => {
-                        backend.infer_layout(&view, &group(unit.pattern.as_deref(), &unit.nodes))?
-                    }
-                    None => custom_wishes(state.graph, unit.root())?,
-                };
-                state.lay_out(&unit, here, &wishes);
-                for &result in &state.graph[unit.root()].outputs {
-                    view.values[result.index()].layout = state.graph[result].layout.clone();
+/// Gives values their layouts, and adds `Reorder` nodes to the graph and to the regions of
+/// the backends that asked for them. Node ids change.
+pub(super) fn infer_layout(
+    graph: &mut Graph,
+    mut view: abi::Graph,
+    regions: Vec<Region>,
+    policy: &Policy,
+) -> Result<Vec<Region>> {
+    let homes = Table::default();
+    let mut state = State { graph, regions, homes, copies: FxHashMap::default() };
+    for here in 0..state.regions.len() {
+        for unit in std::mem::take(&mut state.regions[here].units) {
+            let wishes = match policy.backend(unit.target) {
+                Some(backend) => {
+                    backend.infer_layout(&view, &group(unit.pattern.as_deref(), &unit.nodes))?
                 }
-                state.regions[here].units.push(unit);
+                None => custom_wishes(state.graph, unit.root())?,
+            };
+            state.lay_out(&unit, here, &wishes);
+            for &result in &state.graph[unit.root()].outputs {
+                view.values[result.index()].layout = state.graph[result].layout.clone();
             }
+            state.regions[here].units.push(unit);
         }
-        for index in 0..state.graph.outputs.len() {
-            state.graph.outputs[index] = state.plain_output(state.graph.outputs[index]);
-        }
-        state.sort_nodes();
-        Ok(())
     }
+    for index in 0..state.graph.outputs.len() {
+        state.graph.outputs[index] = state.plain_output(state.graph.outputs[index]);
+    }
+    state.sort_nodes();
+    Ok(state.regions)
 }
 
 /// What a custom operator's own rule wants. The host's other kernels work in row-major order.
@@ -69,7 +66,7 @@ fn custom_wishes(graph: &Graph, id: NodeId) -> Result<Vec<abi::ValueLayout>> {
 
 struct State<'a> {
     graph: &'a mut Graph,
-    regions: &'a mut [Region],
+    regions: Vec<Region>,
     /// The region that computes each value.
     homes: Table<ValueId, Option<usize>>,
     /// A value's copies in other layouts.

@@ -2,42 +2,39 @@
 
 use tenon_ir::{Graph, Id, Layout, Nest, NodeId};
 
-use super::merge::Region;
-use super::patterns::Unit;
-use super::planner::Planner;
+use super::policy::Policy;
+use super::unit::{Region, Unit};
 
-impl Planner<'_> {
-    /// Makes every node of the graph a region. An output that is an input, a constant or a repeat
-    /// stays in the outer graph, so no backend sees one.
-    pub(super) fn lift_regions(&self, graph: &mut Graph, regions: &[Region]) {
-        self.lift_matches(graph, regions.iter().flat_map(|region| &region.units));
-        let mut ids = (0..).map(NodeId::new);
-        let group = |region: &Region| {
-            let nest = Nest::Region(self.policy.name(region.target).into());
-            (Some(nest), ids.by_ref().take(region.units.len()).collect())
-        };
-        graph.nest(regions.iter().map(group).collect());
-        for (id, region) in graph.node_ids().zip(regions) {
-            apply_views(graph, id, region);
-        }
-        for output in graph.outputs.clone() {
-            graph[output].layout = Layout::plain();
-        }
-        graph.remove_unused_values();
+/// Makes every node of the graph a region. An output that is an input, a constant or a repeat
+/// stays in the outer graph, so no backend sees one.
+pub(super) fn lift_regions(graph: &mut Graph, regions: &[Region], policy: &Policy) {
+    lift_matches(graph, regions.iter().flat_map(|region| &region.units), policy);
+    let mut ids = (0..).map(NodeId::new);
+    let group = |region: &Region| {
+        let nest = Nest::Region(policy.name(region.target).into());
+        (Some(nest), ids.by_ref().take(region.units.len()).collect())
+    };
+    graph.nest(regions.iter().map(group).collect());
+    for (id, region) in graph.node_ids().zip(regions) {
+        apply_views(graph, id, region);
     }
+    for output in graph.outputs.clone() {
+        graph[output].layout = Layout::plain();
+    }
+    graph.remove_unused_values();
+}
 
-    /// Leaves one node for each unit: a match becomes a composite named `backend.pattern`.
-    pub(super) fn lift_matches<'a>(
-        &self,
-        graph: &mut Graph,
-        units: impl Iterator<Item = &'a Unit>,
-    ) {
-        let group = |unit: &Unit| {
-            let name = |pattern| format!("{}.{pattern}", self.policy.name(unit.target));
-            (unit.pattern.as_ref().map(name).map(Nest::composite), unit.nodes.clone())
-        };
-        graph.nest(units.map(group).collect());
-    }
+/// Leaves one node for each unit: a match becomes a composite named `backend.pattern`.
+pub(super) fn lift_matches<'a>(
+    graph: &mut Graph,
+    units: impl Iterator<Item = &'a Unit>,
+    policy: &Policy,
+) {
+    let group = |unit: &Unit| {
+        let name = |pattern| format!("{}.{pattern}", policy.name(unit.target));
+        (unit.pattern.as_ref().map(name).map(Nest::composite), unit.nodes.clone())
+    };
+    graph.nest(units.map(group).collect());
 }
 
 /// Gives the inputs of a region's body the layouts that its backend asked for.

@@ -1,70 +1,55 @@
 //! `merge-regions` grows the regions of each backend, and gives back those that are too small.
 
-use rustc_hash::FxHashMap;
-use tenon_ir::{Graph, Layout, NodeId, Table, ValueId};
+use tenon_ir::{Graph, NodeId, Table, ValueId};
 
-use super::Result;
 use super::annotate::Annotations;
 use super::contract::contract;
-use super::flatten::{Cause, Pins};
-use super::patterns::Unit;
-use super::planner::Planner;
-use super::policy::Target;
+use super::error::Result;
+use super::pin::{Cause, Pins};
+use super::place::place;
+use super::policy::Policy;
+use super::unit::{Region, Unit};
 
-/// The units that one backend compiles together.
-pub(super) struct Region {
-    pub target: Target,
+/// The result of [`merge_regions`].
+pub(super) struct Merged {
     /// In an order that can be run.
-    pub units: Vec<Unit>,
-    /// The layout in which it sees an input. That may be another name for the value's own memory.
-    pub views: FxHashMap<ValueId, Layout>,
+    pub regions: Vec<Region>,
+    /// The backends' answers, with a refusal for each node of a region that was too small.
+    pub annotations: Annotations,
 }
 
-impl Region {
-    /// A region of one or more units that have one target.
-    pub fn new(units: Vec<Unit>) -> Self {
-        Self { target: units[0].target, units, views: Default::default() }
-    }
-
-    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.units.iter().flat_map(|unit| &unit.nodes).copied()
-    }
-}
-
-impl Planner<'_> {
-    /// The regions, in an order that can be run. The nodes of a region that is too small go to
-    /// their next candidates, whose regions may grow by them; so backends take turns by priority.
-    pub(super) fn merge_regions(
-        &self,
-        graph: &Graph,
-        units: Vec<Unit>,
-        annotations: &mut Annotations,
-        pins: &mut Pins,
-    ) -> Result<Vec<Region>> {
-        let mut regions = merge(graph, units);
-        for (target, backend) in self.policy.targets().filter(|_| !self.policy.strict) {
-            let least = backend.min_region_work();
-            let mut too_small = Table::<NodeId, bool>::default();
-            let refusals = annotations.refusals.len();
-            for region in regions.iter().filter(|region| region.target == target && least > 0) {
-                let work = work(graph, region);
-                if work >= least || is_held(region, pins) {
-                    continue;
-                }
-                let reason = format!("its region has {work} operations, and needs {least} to pay");
-                for id in region.nodes() {
-                    (too_small[id], pins[id]) = (true, None);
-                    annotations.refusals.push((Unit::single(target, id), reason.clone()));
-                }
+/// Merges units into regions. The nodes of a region that is too small go to their next candidates,
+/// whose regions may grow by them; so backends take turns by priority.
+pub(super) fn merge_regions(
+    graph: &Graph,
+    units: Vec<Unit>,
+    mut annotations: Annotations,
+    mut pins: Pins,
+    policy: &Policy,
+) -> Result<Merged> {
+    let mut regions = merge(graph, units);
+    for (target, backend) in policy.targets().filter(|_| !policy.strict) {
+        let least = backend.min_region_work();
+        let mut too_small = Table::<NodeId, bool>::default();
+        let refusals = annotations.refusals.len();
+        for region in regions.iter().filter(|region| region.target == target && least > 0) {
+            let work = work(graph, region);
+            if work >= least || is_held(region, &pins) {
+                continue;
             }
-            if annotations.refusals.len() > refusals {
-                let is_struck = |it: &Unit| it.nodes.iter().any(|&id| too_small[id]);
-                annotations.candidates.retain(|unit| unit.target != target || !is_struck(unit));
-                regions = merge(graph, self.place(graph, annotations, pins)?);
+            let reason = format!("its region has {work} operations, and needs {least} to pay");
+            for id in region.nodes() {
+                (too_small[id], pins[id]) = (true, None);
+                annotations.refusals.push((Unit::single(target, id), reason.clone()));
             }
         }
-        Ok(regions)
+        if annotations.refusals.len() > refusals {
+            let is_struck = |it: &Unit| it.nodes.iter().any(|&id| too_small[id]);
+            annotations.candidates.retain(|unit| unit.target != target || !is_struck(unit));
+            regions = merge(graph, place(graph, &annotations, &pins, policy)?);
+        }
     }
+    Ok(Merged { regions, annotations })
 }
 
 /// Merges units into their producers' regions. Inputs and constants have no producer, so sharing

@@ -1,7 +1,7 @@
 //! The partitioner: splits a graph in normal form into regions, each for one backend.
 //!
-//! Its passes work on one flat graph and keep their results in side tables. Only the last one
-//! nests. `docs/placement.md` says how each decides.
+//! Each pass is a function that takes one flat graph and returns side tables, which `driver` hands
+//! to the next. Only the last pass nests the graph. `docs/placement.md` says how each decides.
 //!
 //! ```
 //! use tenon::partition::{Bans, Policy, Report, partition};
@@ -23,6 +23,7 @@ mod axes;
 mod bans;
 mod contract;
 mod decompose;
+mod driver;
 mod error;
 mod flatten;
 mod layout;
@@ -30,24 +31,23 @@ mod lift;
 mod merge;
 mod order;
 mod patterns;
+mod pin;
 mod place;
-mod planner;
 mod policy;
 mod report;
 mod rule;
 mod show;
 mod tuned;
+mod unit;
 
 pub use abi::to_abi;
 pub use annotate::Declined;
 pub use bans::Bans;
+pub use driver::{PASSES, Partitioned, as_one_region, partition, run_passes};
 pub use error::Error;
-pub use planner::{PASSES, Partitioned, as_one_region, partition, run_passes};
 pub use policy::{Policy, Tuning};
 pub use report::{LayoutCopy, RegionReport, Report, TensorReport};
 pub use rule::Rule;
 pub use tuned::{Measurement, Tuned};
 
 pub use crate::plugins::REFERENCE;
-
-type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,61 +1,44 @@
 //! `match-patterns` finds every match of every backend's patterns. Matches may overlap.
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Graph, Name, Node, NodeId, Table, ValueId};
+use tenon_ir::{Graph, Node, NodeId, Table, ValueId};
 use tenon_plugin_api::abi::{Operand, Pattern};
 
-use super::Result;
-use super::planner::Planner;
-use super::policy::Target;
+use super::error::Result;
+use super::policy::Policy;
+use super::unit::Unit;
+use crate::passes::PassContext;
 
-/// What a backend takes whole: a single node, or a match of one of its patterns.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Unit {
-    pub target: Target,
-    pub pattern: Option<Name>,
-    /// In the pattern's order. Only the last one's results are used outside the unit.
-    pub nodes: Vec<NodeId>,
-}
-
-impl Unit {
-    pub fn single(target: Target, node: NodeId) -> Self {
-        Self { target, pattern: None, nodes: vec![node] }
+/// The matches, by backend and then by root. There are none if the pass is disabled.
+pub(super) fn match_patterns(
+    graph: &Graph,
+    policy: &Policy,
+    cx: &PassContext,
+) -> Result<Vec<Unit>> {
+    let mut matches = Vec::new();
+    if !cx.is_enabled("match-patterns") {
+        return Ok(matches);
     }
-
-    /// The last node. Units that are sorted by it can be run in that order.
-    pub fn root(&self) -> NodeId {
-        *self.nodes.last().expect("a unit has a node")
-    }
-}
-
-impl Planner<'_> {
-    /// The matches, by backend and then by root.
-    pub(super) fn match_patterns(&self, graph: &Graph) -> Result<Vec<Unit>> {
-        let mut matches = Vec::new();
-        if !self.cx.is_enabled("match-patterns") {
-            return Ok(matches);
-        }
-        let uses = graph.use_counts();
-        for (target, backend) in self.policy.targets() {
-            let patterns = backend.patterns()?;
-            let by_root = by_root_operator(&patterns);
-            for root in graph.node_ids() {
-                let first_here = matches.len();
-                for pattern in by_root.get(&*graph[root].op).into_iter().flatten() {
-                    for nodes in bindings(graph, pattern, root) {
-                        let name = Some(pattern.name.as_str().into());
-                        let unit = Unit { target, pattern: name, nodes };
-                        if is_sealed(graph, &uses, pattern, &unit.nodes)
-                            && !matches[first_here..].contains(&unit)
-                        {
-                            matches.push(unit);
-                        }
+    let uses = graph.use_counts();
+    for (target, backend) in policy.targets() {
+        let patterns = backend.patterns()?;
+        let by_root = by_root_operator(&patterns);
+        for root in graph.node_ids() {
+            let first_here = matches.len();
+            for pattern in by_root.get(&*graph[root].op).into_iter().flatten() {
+                for nodes in bindings(graph, pattern, root) {
+                    let name = Some(pattern.name.as_str().into());
+                    let unit = Unit { target, pattern: name, nodes };
+                    if is_sealed(graph, &uses, pattern, &unit.nodes)
+                        && !matches[first_here..].contains(&unit)
+                    {
+                        matches.push(unit);
                     }
                 }
             }
         }
-        Ok(matches)
     }
+    Ok(matches)
 }
 
 fn by_root_operator(patterns: &[Pattern]) -> FxHashMap<&str, Vec<&Pattern>> {

@@ -6,11 +6,10 @@ use std::cmp::Reverse;
 use tenon_ir::{Graph, NodeId, Table};
 
 use super::annotate::{Annotations, Declined};
-use super::flatten::{Cause, Pin, Pins};
-use super::patterns::Unit;
-use super::planner::Planner;
-use super::policy::Target;
-use super::{Error, Policy, Result};
+use super::error::{Error, Result};
+use super::pin::{Cause, Pin, Pins};
+use super::policy::{Policy, Target};
+use super::unit::Unit;
 
 /// Units that hold each node once, in an order that can be run. A node that no candidate covers
 /// goes to `reference`, even if it is pinned elsewhere.
@@ -45,88 +44,93 @@ pub(super) fn cover(graph: &Graph, candidates: &[Unit], pins: &Pins, policy: &Po
     units
 }
 
-/// Where each node is.
-pub(super) fn places<'a>(units: impl IntoIterator<Item = &'a Unit>) -> Table<NodeId, Target> {
-    let mut places = Table::filled(Target::REFERENCE);
-    for unit in units {
-        unit.nodes.iter().for_each(|&id| places[id] = unit.target);
+/// A cover that keeps every pin, and under `strict` leaves nothing else to `reference`.
+pub(super) fn place(
+    graph: &Graph,
+    annotations: &Annotations,
+    pins: &Pins,
+    policy: &Policy,
+) -> Result<Vec<Unit>> {
+    let units = cover(graph, &annotations.candidates, pins, policy);
+    let mut fallbacks = Vec::new();
+    for id in units.iter().filter(|unit| unit.target == Target::REFERENCE).map(Unit::root) {
+        match &pins[id] {
+            Some(pin) if pin.target == Target::REFERENCE => {}
+            Some(pin) => return Err(broken_pin(graph, annotations, id, pin, policy)),
+            None => fallbacks.push(id),
+        }
     }
-    places
+    if policy.strict && !fallbacks.is_empty() {
+        return Err(strict_error(graph, annotations, &fallbacks, policy));
+    }
+    Ok(units)
 }
 
-impl Planner<'_> {
-    /// A cover that keeps every pin, and under `strict` leaves nothing else to `reference`.
-    pub(super) fn place(
-        &self,
-        graph: &Graph,
-        annotations: &Annotations,
-        pins: &Pins,
-    ) -> Result<Vec<Unit>> {
-        let units = cover(graph, &annotations.candidates, pins, self.policy);
-        let mut fallbacks = Vec::new();
-        for id in units.iter().filter(|unit| unit.target == Target::REFERENCE).map(Unit::root) {
-            match &pins[id] {
-                Some(pin) if pin.target == Target::REFERENCE => {}
-                Some(pin) => return Err(self.broken_pin(graph, annotations, id, pin)),
-                None => fallbacks.push(id),
-            }
-        }
-        if self.policy.strict && !fallbacks.is_empty() {
-            return Err(self.strict_error(graph, annotations, &fallbacks));
-        }
-        Ok(units)
-    }
+/// The reasons that explain a cover: none is about a node that its backend took after all.
+pub(super) fn declined(
+    graph: &Graph,
+    annotations: Annotations,
+    places: &Table<NodeId, Target>,
+    policy: &Policy,
+) -> Vec<Declined> {
+    let mut refusals = annotations.refusals;
+    refusals.retain(|(unit, _)| unit.pattern.is_none() && places[unit.root()] != unit.target);
+    refusals.sort_by_key(|(unit, _)| (unit.root(), unit.target));
+    let declined = |(unit, reason): (Unit, String)| Declined {
+        node: graph[unit.root()].name().into(),
+        op: graph[unit.root()].op.to_string(),
+        backend: policy.name(unit.target).into(),
+        reason,
+    };
+    refusals.into_iter().map(declined).collect()
+}
 
-    /// The reasons that explain a cover: none is about a node that its backend took after all.
-    pub(super) fn declined(
-        &self,
-        graph: &Graph,
-        annotations: Annotations,
-        places: &Table<NodeId, Target>,
-    ) -> Vec<Declined> {
-        let mut refusals = annotations.refusals;
-        refusals.retain(|(unit, _)| unit.pattern.is_none() && places[unit.root()] != unit.target);
-        refusals.sort_by_key(|(unit, _)| (unit.root(), unit.target));
-        let declined = |(unit, reason): (Unit, String)| Declined {
-            node: graph[unit.root()].name().into(),
-            op: graph[unit.root()].op.to_string(),
-            backend: self.policy.name(unit.target).into(),
-            reason,
-        };
-        refusals.into_iter().map(declined).collect()
-    }
-
-    fn broken_pin(&self, graph: &Graph, answers: &Annotations, id: NodeId, pin: &Pin) -> Error {
-        let about = |(unit, _): &&(Unit, _)| unit.target == pin.target && unit.nodes.contains(&id);
-        // Single nodes are asked about last, and their reasons say the most.
-        let reason = answers.refusals.iter().rfind(about).map(|(_, reason)| reason.clone());
-        let node = graph[id].origin.to_string();
-        match &pin.cause {
-            Cause::Rule(index) => {
-                let rule = self.policy.rules[*index].clone();
-                Error::RuleDeclined { rule, node, reason: reason.unwrap_or_default() }
-            }
-            Cause::Composite { pattern, .. } => Error::CompositeDeclined {
-                name: format!("{}.{pattern}", self.policy.name(pin.target)),
+fn broken_pin(
+    graph: &Graph,
+    answers: &Annotations,
+    id: NodeId,
+    pin: &Pin,
+    policy: &Policy,
+) -> Error {
+    let about = |(unit, _): &&(Unit, _)| unit.target == pin.target && unit.nodes.contains(&id);
+    // Single nodes are asked about last, and their reasons say the most.
+    let reason = answers.refusals.iter().rfind(about).map(|(_, reason)| reason.clone());
+    let node = graph[id].origin.to_string();
+    match &pin.cause {
+        Cause::Rule(index) => {
+            let rule = &policy.rules[*index];
+            Error::RuleDeclined {
+                rule: rule.to_string(),
+                backend: rule.backend().into(),
                 node,
-                reason: reason.unwrap_or("its body matches no pattern of that name".into()),
-            },
-            Cause::Decomposition => {
-                let reason = "its backend accepted this part of a decomposition, then declined it";
-                tenon_plugin_api::error!("{node}: {reason}").into()
+                reason: reason.unwrap_or_default(),
             }
         }
-    }
-
-    fn strict_error(&self, graph: &Graph, annotations: &Annotations, nodes: &[NodeId]) -> Error {
-        let mut reasons = Table::<NodeId, String>::default();
-        for (unit, reason) in annotations.refusals.iter().filter(|it| it.0.pattern.is_none()) {
-            reasons[unit.root()] += &format!("; {}: {reason}", self.policy.name(unit.target));
+        Cause::Composite { pattern, .. } => Error::CompositeDeclined {
+            name: format!("{}.{pattern}", policy.name(pin.target)),
+            node,
+            reason: reason.unwrap_or("its body matches no pattern of that name".into()),
+        },
+        Cause::Decomposition => {
+            let reason = "its backend accepted this part of a decomposition, then declined it";
+            tenon_plugin_api::error!("{node}: {reason}").into()
         }
-        let line = |&id: &NodeId| {
-            let reasons = reasons[id].strip_prefix("; ").unwrap_or("no backend is in use");
-            format!("{} ({reasons})", graph[id].origin)
-        };
-        Error::Strict(nodes.iter().map(line).collect())
     }
+}
+
+fn strict_error(
+    graph: &Graph,
+    annotations: &Annotations,
+    nodes: &[NodeId],
+    policy: &Policy,
+) -> Error {
+    let mut reasons = Table::<NodeId, String>::default();
+    for (unit, reason) in annotations.refusals.iter().filter(|it| it.0.pattern.is_none()) {
+        reasons[unit.root()] += &format!("; {}: {reason}", policy.name(unit.target));
+    }
+    let line = |&id: &NodeId| {
+        let reasons = reasons[id].strip_prefix("; ").unwrap_or("no backend is in use");
+        format!("{} ({reasons})", graph[id].origin)
+    };
+    Error::Strict(nodes.iter().map(line).collect())
 }

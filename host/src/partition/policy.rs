@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use tenon_ir::Node;
 
-use super::{Error, REFERENCE, Result, Rule};
-use crate::plugins::Backend;
+use super::error::{Error, Result};
+use super::rule::Rule;
+use crate::plugins::{Backend, REFERENCE};
 
 /// The backends, and the user's wishes about them.
 #[derive(Clone, Debug, Default)]
@@ -80,6 +81,10 @@ impl Policy {
             return Ok(());
         };
         let names: Vec<_> = self.backends.iter().map(Backend::name).chain([REFERENCE]).collect();
-        Err(Error::RuleBackend { rule: rule.clone(), known: format!("`{}`", names.join("`, `")) })
+        Err(Error::RuleBackend {
+            rule: rule.to_string(),
+            backend: rule.backend().into(),
+            known: format!("`{}`", names.join("`, `")),
+        })
     }
 }

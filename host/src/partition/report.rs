@@ -7,8 +7,10 @@ use serde::Serialize;
 use tenon_ir::{Graph, Inliner, Layout, Node, Table, ValueId};
 use tenon_plugin_api::ops::Reorder;
 
+use super::annotate::Declined;
 use super::axes::Axes;
-use super::{Declined, Partitioned, Tuned};
+use super::driver::Partitioned;
+use super::tuned::Tuned;
 use crate::passes::Note;
 
 /// The version of the report's JSON.

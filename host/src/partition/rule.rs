@@ -6,7 +6,7 @@ use std::str::FromStr;
 use tenon_ir::{Graph, Node, Origin};
 use wildmatch::WildMatch;
 
-use super::Error;
+use super::error::Error;
 
 /// Sends nodes to a backend: `op:Conv=dnnl` by operator, or `/layer4/*=torch` by a glob over the
 /// model's node names, in which `*` is any text and `?` is any character.

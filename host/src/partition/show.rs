@@ -4,9 +4,9 @@
 use rustc_hash::FxHashMap;
 use tenon_ir::{Attrs, Graph, Name, Nest, Node, NodeId, Table};
 
-use super::patterns::Unit;
-use super::planner::Planner;
-use super::policy::Target;
+use super::lift::lift_matches;
+use super::policy::{Policy, Target};
+use super::unit::Unit;
 
 /// The lists that an earlier `annotate-target` left in a graph, by each node's origin.
 pub(super) type Notes = FxHashMap<(Name, Vec<Name>), Vec<String>>;
@@ -25,49 +25,52 @@ fn note_key(node: &Node) -> (Name, Vec<Name>) {
     (node.op.clone(), node.origin.names.clone())
 }
 
-impl Planner<'_> {
-    /// Lists at each root the `matches` that end there, with their nodes.
-    pub(super) fn show_matches(&self, graph: &mut Graph, matches: &[Unit]) {
-        let mut lists = Table::<NodeId, Vec<String>>::default();
-        matches.iter().for_each(|unit| lists[unit.root()].push(self.describe(graph, unit)));
-        wrap(graph, "matches", lists);
-    }
+/// Lists at each root the `matches` that end there, with their nodes.
+pub(super) fn show_matches(graph: &mut Graph, matches: &[Unit], policy: &Policy) {
+    let mut lists = Table::<NodeId, Vec<String>>::default();
+    matches.iter().for_each(|unit| lists[unit.root()].push(describe(graph, unit, policy)));
+    wrap(graph, "matches", lists);
+}
 
-    /// Lists at each node the `targets` that accept it, or a match that ends there.
-    pub(super) fn show_candidates(&self, graph: &mut Graph, candidates: &[Unit], earlier: &Notes) {
-        let mut lists = Table::<NodeId, Vec<String>>::default();
-        for id in graph.node_ids() {
-            lists[id] = earlier.get(&note_key(&graph[id])).cloned().unwrap_or_default();
-        }
-        let mut candidates: Vec<_> = candidates.iter().collect();
-        candidates.sort_by_key(|unit| unit.target);
-        for unit in candidates {
-            let target = self.describe(graph, unit);
-            if !lists[unit.root()].contains(&target) {
-                lists[unit.root()].push(target);
-            }
-        }
-        wrap(graph, TARGETS, lists);
+/// Lists at each node the `targets` that accept it, or a match that ends there.
+pub(super) fn show_candidates(
+    graph: &mut Graph,
+    candidates: &[Unit],
+    earlier: &Notes,
+    policy: &Policy,
+) {
+    let mut lists = Table::<NodeId, Vec<String>>::default();
+    for id in graph.node_ids() {
+        lists[id] = earlier.get(&note_key(&graph[id])).cloned().unwrap_or_default();
     }
+    let mut candidates: Vec<_> = candidates.iter().collect();
+    candidates.sort_by_key(|unit| unit.target);
+    for unit in candidates {
+        let target = describe(graph, unit, policy);
+        if !lists[unit.root()].contains(&target) {
+            lists[unit.root()].push(target);
+        }
+    }
+    wrap(graph, TARGETS, lists);
+}
 
-    /// Lifts the chosen matches, and gives each other node that is not on `reference` its `place`.
-    pub(super) fn show_cover(&self, graph: &mut Graph, units: &[Unit]) {
-        self.lift_matches(graph, units.iter());
-        let mut lists = Table::<NodeId, Vec<String>>::default();
-        for (id, unit) in graph.node_ids().zip(units) {
-            if unit.pattern.is_none() && unit.target != Target::REFERENCE {
-                lists[id].push(self.policy.name(unit.target).into());
-            }
+/// Lifts the chosen matches, and gives each other node that is not on `reference` its `place`.
+pub(super) fn show_cover(graph: &mut Graph, units: &[Unit], policy: &Policy) {
+    lift_matches(graph, units.iter(), policy);
+    let mut lists = Table::<NodeId, Vec<String>>::default();
+    for (id, unit) in graph.node_ids().zip(units) {
+        if unit.pattern.is_none() && unit.target != Target::REFERENCE {
+            lists[id].push(policy.name(unit.target).into());
         }
-        wrap(graph, "place", lists);
     }
+    wrap(graph, "place", lists);
+}
 
-    fn describe(&self, graph: &Graph, unit: &Unit) -> String {
-        let backend = self.policy.name(unit.target);
-        let Some(pattern) = &unit.pattern else { return backend.into() };
-        let names: Vec<_> = unit.nodes.iter().map(|&id| graph[id].name()).collect();
-        format!("{backend}.{pattern}({})", names.join(", "))
-    }
+fn describe(graph: &Graph, unit: &Unit, policy: &Policy) -> String {
+    let backend = policy.name(unit.target);
+    let Some(pattern) = &unit.pattern else { return backend.into() };
+    let names: Vec<_> = unit.nodes.iter().map(|&id| graph[id].name()).collect();
+    format!("{backend}.{pattern}({})", names.join(", "))
 }
 
 fn wrap(graph: &mut Graph, attribute: &str, mut lists: Table<NodeId, Vec<String>>) {

@@ -154,6 +154,8 @@ fn the_result_of_every_pass_can_be_read_back_and_planned() {
 #[test]
 fn an_unknown_or_needed_pass_is_named() {
     let run = |pass, cx| partition::run_passes(graph(ADD_RELU), &[pass], &Policy::default(), &cx);
-    assert!(matches!(run("plaice", verifying()), Err(Error::UnknownPass(it)) if it == "plaice"));
+    assert!(
+        matches!(run("plaice", verifying()), Err(Error::UnknownPass { pass, .. }) if pass == "plaice")
+    );
     assert!(matches!(run("partition", without("place")), Err(Error::Required("place"))));
 }

@@ -1,0 +1,179 @@
+//! Runs the placement passes in order, and hands the results of each to the next.
+
+use tenon_ir::{Graph, Node};
+
+use super::abi::view;
+use super::annotate::{Declined, annotate};
+use super::bans::Bans;
+use super::decompose::{NodeTables, Obstacles, add_obstacles, decompose};
+use super::error::{Error, Result};
+use super::flatten::flatten;
+use super::layout::infer_layout;
+use super::lift::{lift_matches, lift_regions};
+use super::merge::{Merged, merge_regions};
+use super::patterns::match_patterns;
+use super::place::{declined, place};
+use super::policy::Policy;
+use super::show::{earlier_targets, show_candidates, show_cover, show_matches};
+use super::unit::{Region, places};
+use crate::passes::PassContext;
+use crate::passes::quant::{CANONICALIZE, is_quantized};
+use crate::plugins::Backend;
+
+/// The placement passes, in order. Each needs those before it.
+pub const PASSES: &[&str] = &[
+    CANONICALIZE,
+    "decompose",
+    "match-patterns",
+    "annotate-target",
+    "place",
+    "merge-regions",
+    "infer-layout",
+    "partition",
+];
+
+/// The passes without which there is no plan.
+const REQUIRED: [&str; 3] = ["annotate-target", "place", "partition"];
+
+/// A graph that is split between backends.
+#[derive(Clone, Debug)]
+pub struct Partitioned {
+    /// Every node is a [region](tenon_ir::Node::REGION), in an order that can be run.
+    ///
+    /// A region's constants are in its body, and its outputs are computed and distinct. The outer
+    /// inputs and outputs are plain. A body's input or output may have another layout than the
+    /// outer value, but then both are the [same memory](tenon_ir::Layout::same_memory); a backend
+    /// is owed the body's. A `reference` region is all plain, and has no composites.
+    pub graph: Graph,
+    /// Why nodes are not on the other backends.
+    pub declined: Vec<Declined>,
+}
+
+/// Splits a graph in normal form, with no control flow, between the policy's backends.
+pub fn partition(
+    mut graph: Graph,
+    policy: &Policy,
+    bans: &Bans,
+    cx: &PassContext,
+) -> Result<Partitioned> {
+    let declined = run_until("partition", &mut graph, Grouping::Connected, policy, bans, cx)?;
+    Ok(Partitioned { graph, declined })
+}
+
+/// Gives a whole graph to one backend, as one region even if its parts are not connected.
+pub fn as_one_region(mut graph: Graph, backend: &Backend, cx: &PassContext) -> Result<Graph> {
+    let policy = &Policy { backends: vec![backend.clone()], strict: true, ..Policy::default() };
+    match run_until("partition", &mut graph, Grouping::OneRegion, policy, &Bans::default(), cx) {
+        Err(Error::Strict(nodes)) => Err(Error::NotWhole { backend: backend.name().into(), nodes }),
+        result => result.map(|_| graph),
+    }
+}
+
+/// Runs the named [`PASSES`] and those that they need, and gives a graph that shows the result
+/// of the last.
+pub fn run_passes(
+    mut graph: Graph,
+    passes: &[&str],
+    policy: &Policy,
+    cx: &PassContext,
+) -> Result<Graph> {
+    if let Some(unknown) = passes.iter().find(|pass| !PASSES.contains(pass)) {
+        return Err(Error::UnknownPass { pass: unknown.to_string(), known: PASSES.join(", ") });
+    }
+    if let Some(last) = PASSES.iter().rfind(|pass| passes.contains(pass)) {
+        run_until(last, &mut graph, Grouping::Connected, policy, &Bans::default(), cx)?;
+    }
+    Ok(graph)
+}
+
+/// Which of a backend's nodes share a region.
+#[derive(Clone, Copy, PartialEq)]
+enum Grouping {
+    /// Neighbours, as far as `merge-regions` can join them.
+    Connected,
+    /// All of them. The policy must leave no node to another backend.
+    OneRegion,
+}
+
+/// Runs the passes up to `last`. Only `partition` gives the reasons for declining.
+fn run_until(
+    last: &str,
+    graph: &mut Graph,
+    grouping: Grouping,
+    policy: &Policy,
+    bans: &Bans,
+    cx: &PassContext,
+) -> Result<Vec<Declined>> {
+    policy.check_rules()?;
+    if let Some(pass) = REQUIRED.into_iter().find(|pass| !cx.is_enabled(pass)) {
+        return Err(Error::Required(pass));
+    }
+    let earlier = earlier_targets(graph);
+    let pins = flatten(graph, policy, bans, cx);
+
+    let mut tables = NodeTables { pins, obstacles: Obstacles::default() };
+    for (pass, quantized) in [(CANONICALIZE, true), ("decompose", false)] {
+        if cx.is_enabled(pass) {
+            let chosen = |node: &Node| is_quantized(node) == quantized;
+            tables = cx.instrument(pass, graph, |graph| {
+                decompose(graph, &chosen, tables, policy, bans, cx)
+            })?;
+        }
+        if last == pass {
+            return Ok(Vec::new());
+        }
+    }
+    let NodeTables { pins, obstacles } = tables;
+
+    let matches =
+        cx.instrument("match-patterns", graph, |graph| match_patterns(graph, policy, cx))?;
+    if last == "match-patterns" {
+        show_matches(graph, &matches, policy);
+        return Ok(Vec::new());
+    }
+
+    let view = view(graph)?;
+    let mut annotations = cx.instrument("annotate-target", graph, |graph| {
+        annotate(graph, &view, &pins, matches, policy, bans)
+    })?;
+    add_obstacles(&mut annotations, &obstacles);
+    if last == "annotate-target" {
+        show_candidates(graph, &annotations.candidates, &earlier, policy);
+        return Ok(Vec::new());
+    }
+
+    let units = cx.instrument("place", graph, |graph| place(graph, &annotations, &pins, policy))?;
+    if last == "place" {
+        show_cover(graph, &units, policy);
+        return Ok(Vec::new());
+    }
+
+    let merged = if grouping == Grouping::OneRegion && !units.is_empty() {
+        Merged { regions: vec![Region::new(units)], annotations }
+    } else if cx.is_enabled("merge-regions") {
+        cx.instrument("merge-regions", graph, |graph| {
+            merge_regions(graph, units, annotations, pins, policy)
+        })?
+    } else {
+        let regions = units.into_iter().map(|unit| Region::new(vec![unit])).collect();
+        Merged { regions, annotations }
+    };
+    let Merged { mut regions, annotations } = merged;
+    let places = places(regions.iter().flat_map(|region| &region.units));
+    let declined = declined(graph, annotations, &places, policy);
+
+    if last != "merge-regions" && cx.is_enabled("infer-layout") {
+        regions = cx.instrument("infer-layout", graph, |graph| {
+            infer_layout(graph, view, regions, policy)
+        })?;
+    }
+    if last == "infer-layout" {
+        lift_matches(graph, regions.iter().flat_map(|region| &region.units), policy);
+        return Ok(Vec::new());
+    }
+
+    cx.instrument("partition", graph, |graph| {
+        lift_regions(graph, &regions, policy);
+        Ok(declined)
+    })
+}
