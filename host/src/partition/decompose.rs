@@ -2,8 +2,8 @@
 //! `qnn-canonicalize` does the same for quantised operators.
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Def, Graph, Id, Inliner, Node, NodeId, ValueId};
-use tenon_ops::{Builder, evaluate_node};
+use tenon_ir::{Graph, Id, Inliner, Node, NodeId, ValueId};
+use tenon_ops::Builder;
 
 use super::abi::view;
 use super::annotate::{Annotations, annotate, check};
@@ -14,8 +14,8 @@ use super::pin::{Cause, Pin, Pins};
 use super::place::cover;
 use super::policy::{Policy, Target};
 use super::unit::{Unit, places};
-use crate::passes::PassContext;
 use crate::passes::quant::is_quantized;
+use crate::passes::{PassContext, fold_compact};
 use crate::plugins::Backend;
 
 /// How often the parts of a decomposition may be decomposed in turn.
@@ -163,26 +163,8 @@ fn decomposition(graph: &Graph, node: &Node) -> Result<Option<Graph>> {
     };
     results.into_iter().for_each(|result| parts.add_output("", result));
     parts.remove_dead_nodes();
-    fold_constants(&mut parts)?;
+    fold_compact(&mut parts)?;
     Ok(Some(parts))
-}
-
-/// Evaluates the nodes on constants whose results are no larger than their operands.
-fn fold_constants(graph: &mut Graph) -> Result<()> {
-    for node in graph.take_nodes(0) {
-        let size = |values: &[ValueId]| values.iter().map(|&v| graph.ty(v).elements()).sum();
-        let (before, after): (usize, usize) = (size(&node.inputs), size(&node.outputs));
-        let operands = node.inputs.iter().map(|&input| graph.constant(input).cloned());
-        let Some(operands) = operands.collect::<Option<Vec<_>>>().filter(|_| after <= before)
-        else {
-            graph.push(node);
-            continue;
-        };
-        for (&output, tensor) in node.outputs.iter().zip(evaluate_node(&node, &operands)?) {
-            graph[output].def = Def::Constant(tensor);
-        }
-    }
-    Ok(())
 }
 
 /// Puts a graph in the place of each node that has one.
