@@ -3,7 +3,7 @@
 use super::matmul::{matmul, product_work, transpose_if};
 use super::product::{Matrix, add_product, add_scaled};
 use crate::framework::prelude::*;
-use crate::quantization::products::Weights;
+use crate::quantization::weights::Weights;
 
 impl Op for Gemm {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=3;

@@ -2,7 +2,7 @@
 
 use super::product::{Matrix, add_product};
 use crate::framework::prelude::*;
-use crate::quantization::products::Weights;
+use crate::quantization::weights::Weights;
 
 impl Op for MatMul {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=2;

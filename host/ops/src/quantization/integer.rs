@@ -3,7 +3,8 @@
 //! The kernels sum in f64, which holds every such sum exactly and is faster than i64.
 
 use super::affine::{read_scale, read_zero_point, single};
-use super::products::Weights;
+use super::stored::centered;
+use super::weights::Weights;
 use crate::framework::prelude::*;
 use crate::linear::matmul::{multiply, product_shape, with_vectors};
 use crate::window::conv::{add_convolution, conv_shape, read_conv, require_bias};
@@ -96,21 +97,6 @@ fn require_per_filter(what: &str, ty: &TensorType, filters: usize) -> Result<()>
     let fits = ty.rank() == 0 || ty.shape == [filters];
     ensure!(fits, "the weight's {what} is {ty}, but there are {filters} filters");
     Ok(())
-}
-
-/// `x` less a zero point, which broadcasts to it from `shape`.
-pub fn centered(x: View, zero_point: View, shape: &[usize]) -> Result<Temporary<f64>> {
-    let (mut numbers, zero_point) = (Temporary::zeros(x.elements())?, zero_point.numbers::<f64>()?);
-    f64::widen(x.dtype, x.bytes, &mut numbers);
-    let strides = [shape::strides(&x.shape), shape::broadcast_strides(shape, x.rank())];
-    for_each_row(&x.shape, [&strides[0], &strides[1]], &mut |[i, j], [_, step], len| {
-        let (row, zero_point) = (&mut numbers[i as usize..][..len], &zero_point[j as usize..]);
-        match step {
-            0 => row.iter_mut().for_each(|x| *x -= zero_point[0]),
-            _ => row.iter_mut().zip(zero_point).for_each(|(x, zero_point)| *x -= zero_point),
-        }
-    });
-    Ok(numbers)
 }
 
 fn subtract_as(b: &mut Builder, x: ValueId, zero_point: ValueId, dtype: DType) -> Result<ValueId> {

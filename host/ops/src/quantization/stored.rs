@@ -21,6 +21,21 @@ pub fn read(x: View, zero_point: i32, scale: f32) -> Result<Temporary<f64>> {
     Ok(numbers)
 }
 
+/// `x` less a zero point, which broadcasts to it from `shape`.
+pub fn centered(x: View, zero_point: View, shape: &[usize]) -> Result<Temporary<f64>> {
+    let (mut numbers, zero_point) = (Temporary::zeros(x.elements())?, zero_point.numbers::<f64>()?);
+    f64::widen(x.dtype, x.bytes, &mut numbers);
+    let strides = [shape::strides(&x.shape), shape::broadcast_strides(shape, x.rank())];
+    for_each_row(&x.shape, [&strides[0], &strides[1]], &mut |[i, j], [_, step], len| {
+        let (row, zero_point) = (&mut numbers[i as usize..][..len], &zero_point[j as usize..]);
+        match step {
+            0 => row.iter_mut().for_each(|x| *x -= zero_point[0]),
+            _ => row.iter_mut().zip(zero_point).for_each(|(x, zero_point)| *x -= zero_point),
+        }
+    });
+    Ok(numbers)
+}
+
 /// The result of a float operator on operands that are each a shape and its elements.
 pub fn compute(
     op: &dyn AnyOp,

@@ -5,7 +5,7 @@ use super::geometry::{Sliding, Window, decompose_1d, image_shape};
 use crate::framework::prelude::*;
 use crate::linear::matmul::product_work;
 use crate::linear::product::{Matrix, add_product};
-use crate::quantization::products::Weights;
+use crate::quantization::weights::Weights;
 
 /// How many outputs' patches are unfolded at a time.
 pub const PATCHES: usize = 256;
