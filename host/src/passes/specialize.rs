@@ -46,7 +46,7 @@ pub fn last_uses(graph: &Graph) -> Table<ValueId, usize> {
 /// Whether a node must run by itself, given whether its operands are all constants.
 pub fn runs_alone(node: &Node, on_constants: impl FnOnce() -> bool) -> bool {
     match onnx_operator(&node.op).map(|op| op.timing) {
-        Some(Timing::Static) => false,
+        Some(Timing::Static | Timing::SometimesRandom) => false,
         Some(Timing::DataDependent) => !on_constants(),
         Some(Timing::Random) => true,
         None => !node.bodies.is_empty() && &*node.op != "If",

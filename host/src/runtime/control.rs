@@ -4,6 +4,7 @@ use tenon_ir::{DType, Node, Tensor, TensorType, Type};
 use tenon_ops::{Item, elements};
 use tenon_plugin_api::error;
 
+use super::interpreter::Turns;
 use super::stacking::{stack, unstack};
 use super::{Engine, Error, Program, Result};
 use crate::passes::signature::Known;
@@ -23,13 +24,14 @@ macro_rules! require {
 /// The results of a node with bodies.
 pub fn run<E: Engine>(
     engine: &E,
+    turns: &Turns,
     node: &Node,
     opset: u32,
     bodies: &[Program<E::Plan>],
     inputs: &[Value],
 ) -> Result<Vec<Value>> {
     let (operands, captures) = inputs.split_at(inputs.len() - node.captures());
-    let body = |index| Body { engine, program: &bodies[index], captures };
+    let body = |index| Body { engine, turns, program: &bodies[index], captures };
     let results = (|| {
         let results = match &*node.op {
             "If" => body(chosen_branch(node, tensor(operands.first())?)?).call([].into())?,
@@ -51,6 +53,7 @@ pub fn run<E: Engine>(
 
 struct Body<'a, E: Engine> {
     engine: &'a E,
+    turns: &'a Turns,
     program: &'a Program<E::Plan>,
     captures: &'a [Value],
 }
@@ -61,7 +64,7 @@ impl<E: Engine> Body<'_, E> {
         let takes = self.program.graph.inputs.len() - self.captures.len();
         require!(takes == inputs.len(), "its body takes {takes} inputs, not {}", inputs.len());
         let own = inputs.iter().map(|item| item.map(|known| Known::data(&known.tensor)));
-        self.program.run(self.engine, own.chain(self.captures.iter().cloned()))
+        self.program.run(self.engine, self.turns, own.chain(self.captures.iter().cloned()))
     }
 
     /// The declared types of the outputs after the first `skipped`.

@@ -1,5 +1,6 @@
 //! Walks a general graph stage by stage, with a bounded cache of plans for each starting point.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -37,6 +38,21 @@ pub trait Engine {
     /// Does the `work` of a node that is in no stage and has no bodies.
     fn run_alone<T>(&self, _node: &Node, work: impl FnOnce() -> Result<T>) -> Result<T> {
         work()
+    }
+}
+
+/// How often each node that runs by itself has done so, in one run of a model. Each run has its own,
+/// so seeded random numbers depend on no other run.
+#[derive(Default)]
+pub struct Turns(RefCell<FxHashMap<*const Node, u64>>);
+
+impl Turns {
+    /// Counts a turn of `node`, and says how many came before it.
+    fn next(&self, node: &Node) -> u64 {
+        let mut counts = self.0.borrow_mut();
+        let count = counts.entry(node).or_default();
+        *count += 1;
+        *count - 1
     }
 }
 
@@ -79,7 +95,8 @@ impl<P> Program<P> {
         engine: &impl Engine<Plan = P>,
         inputs: &[Tensor],
     ) -> Result<Vec<Tensor>> {
-        let outputs = self.run(engine, inputs.iter().map(Known::data).map(Item::Tensor))?;
+        let inputs = inputs.iter().map(Known::data).map(Item::Tensor);
+        let outputs = self.run(engine, &Turns::default(), inputs)?;
         let tensor = |(item, name)| match item {
             Item::Tensor(Known { tensor, .. }) => Ok(tensor),
             _ => Err(error!("output `{name}` is not a tensor").into()),
@@ -91,6 +108,7 @@ impl<P> Program<P> {
     pub fn run(
         &self,
         engine: &impl Engine<Plan = P>,
+        turns: &Turns,
         inputs: impl IntoIterator<Item = Item<Known>>,
     ) -> Result<Vec<Item<Known>>> {
         let (mut scope, mut position) = (Scope::new(&self.graph, inputs), 0);
@@ -98,7 +116,9 @@ impl<P> Program<P> {
         while position < self.graph.nodes().len() {
             let end = match self.run_stage(engine, &mut scope, position)? {
                 Some(end) => end,
-                None => self.run_node(engine, &mut scope, position).map(|()| position + 1)?,
+                None => {
+                    self.run_node(engine, turns, &mut scope, position).map(|()| position + 1)?
+                }
             };
             let read = self.graph.nodes()[position..end].iter().flat_map(|node| &node.inputs);
             if end < self.graph.nodes().len() {
@@ -162,6 +182,7 @@ impl<P> Program<P> {
     fn run_node(
         &self,
         engine: &impl Engine<Plan = P>,
+        turns: &Turns,
         scope: &mut Scope,
         position: usize,
     ) -> Result<()> {
@@ -169,12 +190,12 @@ impl<P> Program<P> {
         let opset = self.graph.opset.expect("a graph in normal form is one stage");
         let inputs: Vec<_> = node.inputs.iter().map(|&v| scope.get(&self.graph, v)).collect();
         let results = match self.bodies.get(&position) {
-            Some(bodies) => control::run(engine, node, opset, bodies, &inputs)?,
+            Some(bodies) => control::run(engine, turns, node, opset, bodies, &inputs)?,
             None => engine.run_alone(node, || {
                 engine.planner().allow_on_host(node)?;
                 let inputs: Vec<_> =
                     inputs.iter().map(|item| item.map(|t| t.tensor.clone())).collect();
-                let results = evaluate_onnx_node(node, opset, &inputs)?;
+                let results = evaluate_onnx_node(node, opset, &inputs, turns.next(node))?;
                 Ok(results.iter().map(|item| item.map(Known::data)).collect())
             })?,
         };

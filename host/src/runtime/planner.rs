@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tenon_ir::{Graph, Node};
-use tenon_ops::{Timing, onnx_operator};
+use tenon_ops::onnx_operator;
 use tenon_plugin_api::memory::Buffer;
 
 use super::plan::Spares;
@@ -134,7 +134,7 @@ impl Planner {
 /// Why no backend is offered a node that runs by itself.
 pub fn why_on_host(node: &Node) -> &'static str {
     match onnx_operator(&node.op).map(|op| op.timing) {
-        Some(Timing::Random) => "its results are random",
+        Some(timing) if timing.may_be_random() => "its results are random",
         _ => "its results, or their shapes, are worked out from its data",
     }
 }

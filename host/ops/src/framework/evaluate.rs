@@ -62,13 +62,15 @@ pub fn evaluate_graph(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     Ok(read(&mut held, &graph.outputs))
 }
 
-/// The results of one ONNX node that has no bodies.
+/// The results of one ONNX node that has no bodies. `turn` counts the times that it has run before
+/// in this run of the model, so that a seeded random operator in a loop does not repeat itself.
 pub fn evaluate_onnx_node(
     node: &Node,
     opset: u32,
     inputs: &[Item<Tensor>],
+    turn: u64,
 ) -> Result<Vec<Item<Tensor>>> {
-    let (graph, results) = lower_on_constants(node, opset, inputs)?;
+    let (graph, results) = lower_alone(node, opset, inputs, Values::for_turn(turn))?;
     let mut tensors = evaluate_graph(&graph, &[])?.into_iter();
     Ok(results.iter().map(|item| item.map(|_| tensors.next().expect("one for each"))).collect())
 }
@@ -79,7 +81,16 @@ pub fn lower_on_constants(
     opset: u32,
     inputs: &[Item<Tensor>],
 ) -> Result<(Graph, Vec<Item>)> {
-    let (mut graph, mut values) = (Graph::normal(), Values::default());
+    lower_alone(node, opset, inputs, Values::default())
+}
+
+fn lower_alone(
+    node: &Node,
+    opset: u32,
+    inputs: &[Item<Tensor>],
+    mut values: Values,
+) -> Result<(Graph, Vec<Item>)> {
+    let mut graph = Graph::normal();
     let mut constant = |tensor: &Tensor| graph.add_constant("", tensor.clone());
     let inputs: Vec<_> = inputs.iter().map(|input| input.map(&mut constant)).collect();
     let results = Lowering::lower(&mut graph, &mut values, node, opset, &inputs)?;

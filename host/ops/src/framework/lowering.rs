@@ -80,6 +80,25 @@ pub struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
+    pub(super) fn new(
+        graph: &'a mut Graph,
+        values: &'a mut Values,
+        node: &Node,
+        opset: u32,
+        inputs: &'a [Item],
+    ) -> Self {
+        Self {
+            builder: Builder::new(graph, node.origin.clone()),
+            values,
+            unread: node.attrs.clone(),
+            inputs,
+            inputs_read: 0,
+            blocked: false,
+            opset,
+            outputs: node.outputs.len(),
+        }
+    }
+
     /// Appends to `graph` what computes `node`, and gives one item for each of its outputs. Gives
     /// `None` if that takes the contents of a value that `values` does not know.
     pub fn lower(
@@ -89,16 +108,7 @@ impl<'a> Lowering<'a> {
         opset: u32,
         inputs: &'a [Item],
     ) -> Result<Option<Vec<Item>>> {
-        let mut cx = Self {
-            builder: Builder::new(graph, node.origin.clone()),
-            values,
-            unread: node.attrs.clone(),
-            inputs,
-            inputs_read: 0,
-            blocked: false,
-            opset,
-            outputs: node.outputs.len(),
-        };
+        let mut cx = Self::new(graph, values, node, opset, inputs);
         let results = match onnx_operator(&node.op) {
             Some(op) => (op.lower)(&mut cx),
             None => cx.keep_custom(node),
@@ -187,6 +197,11 @@ impl<'a> Lowering<'a> {
         shape::axis(self.attr("axis", default)?, self.rank(x))
     }
 
+    /// How many operands the node lists, with those that it leaves out.
+    pub(crate) fn listed_inputs(&self) -> usize {
+        self.inputs.len()
+    }
+
     /// An operand of any kind.
     pub(crate) fn item(&mut self, index: usize) -> &'a Item {
         self.inputs_read = self.inputs_read.max(index + 1);
@@ -222,6 +237,18 @@ impl<'a> Lowering<'a> {
     /// A value's contents, if they are the same in every run.
     pub(crate) fn if_constant(&mut self, value: ValueId) -> Result<Option<Tensor>> {
         self.values.constant(self.builder.graph, value)
+    }
+
+    /// An operand's contents, if it is there and they are the same in every run.
+    pub(crate) fn constant_operand(&mut self, index: usize) -> Result<Option<Tensor>> {
+        self.optional(index)?.map_or(Ok(None), |value| self.if_constant(value))
+    }
+
+    /// How often the node has run before in this run, for one that draws random numbers. No plan
+    /// may hold those, so a stage ends here, and the node runs by itself.
+    pub(crate) fn turn(&mut self) -> Result<u64> {
+        self.blocked |= self.values.turn.is_none();
+        self.values.turn.ok_or_else(|| error!("random numbers are drawn only during a run"))
     }
 
     /// A value's contents, for an operand that decides a shape. If they are computed from the

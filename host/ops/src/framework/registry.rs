@@ -17,6 +17,16 @@ pub enum Timing {
     DataDependent,
     /// Like `DataDependent`, and it is never folded or merged with its twin.
     Random,
+    /// `Static` or `Random`, as its operands say. Its lowering ends the stage if it must draw.
+    SometimesRandom,
+}
+
+impl Timing {
+    /// Whether the same operands may give other results, so that a node must not be folded or
+    /// merged with its twin.
+    pub fn may_be_random(self) -> bool {
+        matches!(self, Self::Random | Self::SometimesRandom)
+    }
 }
 
 /// An operator of ONNX, in all its versions.

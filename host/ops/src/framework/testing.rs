@@ -37,7 +37,7 @@ pub fn run_on_items(
     let placeholder = Graph::normal().add_value("", tenon_ir::Type::Unknown);
     let node = Node::new(op, [], vec![placeholder; outputs]);
     let node = Node { attrs, origin: Origin::new(op, "test"), ..node };
-    let results = evaluate_onnx_node(&node, opset, inputs)?;
+    let results = evaluate_onnx_node(&node, opset, inputs, 0)?;
     Ok(results.iter().flat_map(Item::tensors).cloned().collect())
 }
 

@@ -18,9 +18,17 @@ pub struct Values {
     /// Whether each of the first `classified` nodes depends on constants alone.
     constant: Table<NodeId, bool>,
     classified: usize,
+    /// How often the node has run before in this run, if it is lowered for one use alone. Only
+    /// then may it draw random numbers.
+    pub(super) turn: Option<u64>,
 }
 
 impl Values {
+    /// For a node that is lowered anew each time it runs, and has run `turn` times in this run.
+    pub(super) fn for_turn(turn: u64) -> Self {
+        Self { turn: Some(turn), ..Self::default() }
+    }
+
     /// Lets lowerings read the contents that an input has in this run.
     pub fn offer(&mut self, input: ValueId, contents: Tensor) {
         self.offered.insert(input, contents);

@@ -3,4 +3,4 @@
 mod fill;
 mod mask;
 mod measure;
-mod random;
+pub(crate) mod random;

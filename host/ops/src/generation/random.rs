@@ -1,4 +1,5 @@
-//! Random tensors. A node with a seed gives the same numbers in every run.
+//! Random tensors. A node with a seed gives the same numbers in every run, and other ones in each
+//! turn of a loop.
 
 use std::f64::consts::TAU;
 
@@ -6,9 +7,16 @@ use fastrand::Rng;
 
 use crate::framework::prelude::*;
 
+/// The numbers of a node with this seed, for the turn that it is in.
+pub fn seeded(cx: &mut Lowering, seed: Option<u64>) -> Result<Rng> {
+    // An odd multiplier gives each turn its own start, far from those of its neighbours.
+    let offset = cx.turn()?.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    Ok(seed.map_or_else(Rng::new, |seed| Rng::with_seed(seed ^ offset)))
+}
+
 fn generator(cx: &mut Lowering) -> Result<Rng> {
     let seed = cx.optional_attr::<f32>("seed")?;
-    Ok(seed.map_or_else(Rng::new, |seed| Rng::with_seed(seed.to_bits().into())))
+    seeded(cx, seed.map(|seed| seed.to_bits().into()))
 }
 
 /// The type that the attributes describe.

@@ -1,6 +1,7 @@
 //! `If`, `Loop` and `Scan`, with bodies that are split between backends.
 
 use tenon::{Session, SessionOptions, Tensor};
+use tenon_ir::{DType, TensorType};
 use tenon_tests::model;
 
 use super::{floats, run, session};
@@ -85,4 +86,78 @@ fn sequences_pass_through_bodies() {
         y = ConcatFromSequence(negated, axis=0); return y";
     let outputs = run(&session("x: f32[2]", body, &["Neg"]), &[("x", floats(&[1., 2.]))]);
     assert_eq!(outputs, [[-1., -2., -1., -2.]]);
+}
+
+/// A model in which the body of `control` draws a vector `r`, whose six values come out in `y`.
+fn drawing(control: &str, draw: &str) -> Session {
+    let constants = "n: i64[] = 6; two: i64[] = 2; three: i64[] = 3; steps: f32[6] = 0";
+    let text = format!("{constants}; {}; return y", control.replace("DRAW", draw));
+    session("x: f32[64]", &text, &["Mul"])
+}
+
+#[test]
+fn a_seeded_operator_repeats_in_each_run_and_differs_in_each_turn() {
+    let controls = [
+        "y = Loop(n, _, x) body(i, c, | x) { DRAW; return c, r }",
+        "y = Scan(steps, x, num_scan_inputs=1) body(step, | x) { DRAW; return r }",
+        "parts = SplitToSequence(steps)
+         drawn = SequenceMap(parts, x) body(part, | x) { DRAW; return r }
+         y = ConcatFromSequence(drawn, axis=0)",
+        "y = Loop(two, _, three, x) body(i, c, | three, x) {
+             inner = Loop(three, _, x) body(j, d, | x) { DRAW; return d, r }
+             return c, inner
+         }",
+        "y = Loop(n, _, x) body(i, c, | x) {
+             chosen = If(c, x) then_branch(| x) { DRAW; return r } else_branch(| x) { return x }
+             return c, chosen
+         }",
+    ];
+    let draws = [
+        "r = RandomUniform(shape=[64], seed=1.0)",
+        "r = RandomNormalLike(x, seed=0.0)",
+        "r = Bernoulli(x, seed=1.0)",
+        "even: f32[1, 4] = 0; k = Multinomial(even, sample_size=64, seed=1.0); r = Cast(k, to=f32)",
+        "half: f32[] = 0.5; training: bool[] = true; r = Dropout(x, half, training, seed=1)",
+    ];
+    let inputs = [("x", floats(&[0.5; 64]))];
+    for (control, draw) in controls.iter().flat_map(|control| draws.map(|draw| (control, draw))) {
+        let session = drawing(control, draw);
+        let first = run(&session, &inputs);
+        let turns: Vec<_> = first[0].chunks(64).collect();
+        assert_eq!(turns.len(), 6);
+        assert!((1..6).all(|at| !turns[..at].contains(&turns[at])), "{draw} in {control}");
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| (0..3).for_each(|_| assert_eq!(run(&session, &inputs), first)));
+            }
+        });
+        assert_eq!(run(&drawing(control, draw), &inputs), first);
+    }
+}
+
+#[test]
+fn the_turns_of_a_seeded_operator_are_uniform_and_uncorrelated() {
+    let body = "n: i64[] = 4000
+        y = Loop(n, _) body(i, c) { r = RandomUniform(shape=[1], seed=0.0); return c, r }
+        return y";
+    let centered: Vec<_> = run(&session("", body, &[]), &[])[0].iter().map(|y| y - 0.5).collect();
+    let covariance = |lag: usize| {
+        centered.iter().zip(&centered[lag..]).map(|(a, b)| a * b).sum::<f64>() / 4000. * 12.
+    };
+    assert!((centered.iter().sum::<f64>() / 4000.).abs() < 0.02);
+    assert!((covariance(0) - 1.).abs() < 0.06 && covariance(1).abs() < 0.06);
+}
+
+#[test]
+fn dropout_draws_only_in_the_runs_that_train() {
+    let body = "half: f32[] = 0.5; y = Dropout(x, half, training); return y";
+    let session = session("x: f32[64], training: bool[]", body, &[]);
+    let dropout = |training: u8| {
+        let training = Tensor::from_bytes(TensorType::new(DType::BOOL, []), &[training]).unwrap();
+        run(&session, &[("x", floats(&[1.; 64])), ("training", training)]).remove(0)
+    };
+    let first = dropout(1);
+    assert!(first.iter().all(|y| [0., 2.].contains(y)));
+    assert_eq!(dropout(0), [1.; 64]);
+    assert_ne!(dropout(1), first);
 }
