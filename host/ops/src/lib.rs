@@ -42,7 +42,7 @@ mod statistics;
 mod window;
 
 pub use framework::{AnyOp, Export, Kind, Op, core_operators, decode};
-pub use framework::{Builder, View, ViewMut, elements, infer_types};
+pub use framework::{Builder, View, ViewMut, check_constants, elements, infer_types};
 pub use framework::{Definition, define, definition, operator};
 pub use framework::{
     Item, Lowered, Lowering, OnnxOp, Timing, Values, onnx_operator, onnx_operators,

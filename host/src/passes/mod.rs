@@ -2,6 +2,7 @@
 
 mod algebra;
 mod batch_norm;
+mod constants;
 mod context;
 mod cse;
 mod error;
@@ -16,6 +17,7 @@ pub(crate) mod signature;
 mod site;
 pub(crate) mod specialize;
 
+pub(crate) use constants::{check_model, is_declared_scalar};
 pub use context::{Instrument, Note, PassContext};
 pub use error::{Error, Result};
 pub use fold::Folder;

@@ -4,10 +4,11 @@ use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Tensor};
 
 use super::{Error, Result};
+use crate::passes::is_declared_scalar;
 
 /// The tensors in the order of the graph's inputs. Each input must be given once, with a type
 /// that the model admits. A tensor that the model does not take is an error, since ignoring it
-/// would hide a misspelt name.
+/// would hide a misspelt name. A scalar may be given with axes of size 1.
 pub fn order_inputs(graph: &Graph, given: &[(impl AsRef<str>, Tensor)]) -> Result<Vec<Tensor>> {
     let mismatch = |problem| {
         let inputs =
@@ -28,6 +29,13 @@ pub fn order_inputs(graph: &Graph, given: &[(impl AsRef<str>, Tensor)]) -> Resul
     let check = |(&id, tensor): (_, Option<&Tensor>)| {
         let tenon_ir::Value { name, ty, .. } = &graph[id];
         let tensor = tensor.ok_or_else(|| mismatch(format!("input `{name}` is missing")))?;
+        if is_declared_scalar(ty)
+            && tensor.ty().elements() == 1
+            && ty.dtype() == Some(tensor.dtype())
+        {
+            // As in ONNX Runtime, the tensor keeps its axes. Only the normal form cannot follow.
+            return Ok(if graph.opset.is_some() { tensor.clone() } else { tensor.reshaped([])? });
+        }
         if !ty.admits(tensor.ty()) {
             let (name, wanted, given) = (name.to_string(), ty.clone(), tensor.ty().clone());
             return Err(Error::InputType { name, wanted, given });

@@ -12,7 +12,7 @@ use super::work::Work;
 use super::{Choices, Engine, Error, Plan, Planner, Program, Reports, Result, order_inputs};
 use crate::files::{Access, FileError, Metadata, Model, open_model};
 use crate::partition::{Policy, Report};
-use crate::passes::PassContext;
+use crate::passes::{PassContext, check_model};
 use crate::plugins::{Device, Need, REFERENCE, Registry, Services};
 
 /// How a model is planned. The default runs everything on `reference`.
@@ -113,12 +113,9 @@ impl Session {
     pub fn new(mut graph: Graph, options: SessionOptions) -> Result<Self> {
         tenon_ops::infer_types(&mut graph)?;
         let planner = Planner::new(&graph, options);
-        Ok(Self {
-            planner,
-            tuner: Tuner::default(),
-            program: Program::new(graph),
-            metadata: Metadata::default(),
-        })
+        let program = Program::new(graph);
+        check_model(&program.graph)?;
+        Ok(Self { planner, tuner: Tuner::default(), program, metadata: Metadata::default() })
     }
 
     /// The name and declared type of each input.

@@ -74,7 +74,19 @@ fn check_divisor(divisor: View) -> Result<()> {
     }
 }
 
+fn check_constant_divisor(cx: &mut Lowering) -> Result<()> {
+    let (dividend, Some(divisor)) = (cx.optional(0)?, cx.optional(1)?) else { return Ok(()) };
+    if !cx.dtype(divisor).is_integer() || dividend.is_some_and(|x| cx.ty(x).elements() == 0) {
+        return Ok(());
+    }
+    match cx.if_constant(divisor)? {
+        Some(divisor) => check_divisor(View::new(&divisor.aligned()?)),
+        None => Ok(()),
+    }
+}
+
 core_ops!(Div, Mod);
+constant_checks!("Div" | "Mod" => check_constant_divisor);
 
 onnx_ops! {
     "Div" => |cx| cx.forward(Div),

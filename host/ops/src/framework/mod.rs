@@ -1,6 +1,8 @@
 //! What operators are written against.
 
 #[macro_use]
+mod checks;
+#[macro_use]
 mod number;
 #[macro_use]
 mod op;
@@ -24,6 +26,7 @@ mod view;
 mod walk;
 
 pub use builder::Builder;
+pub use checks::check_constants;
 pub use custom::{Definition, define, definition, operator};
 pub use evaluate::{
     evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
@@ -45,6 +48,7 @@ pub(crate) mod prelude {
     pub(crate) use tenon_plugin_api::{bail, ensure, error};
 
     pub(crate) use super::builder::{scalar, tabulate};
+    pub(crate) use super::checks::ConstantCheck;
     pub(crate) use super::number::{Float, Number};
     pub(crate) use super::op::CoreOp;
     pub(crate) use super::temporary::Temporary;

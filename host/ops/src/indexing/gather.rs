@@ -90,6 +90,17 @@ fn read_axis(cx: &mut Lowering) -> Result<usize> {
     cx.axis(data, 0)
 }
 
+/// Fails if a constant index lies outside data whose shape is known.
+fn check_indices(cx: &mut Lowering) -> Result<()> {
+    let Some(data) = cx.optional(0)?.filter(|&data| cx.ty(data).elements() > 0) else {
+        return Ok(());
+    };
+    let Some(indices) = cx.constant_operand(1)? else { return Ok(()) };
+    let axis = cx.axis(data, 0)?;
+    let check = |index| places::resolve(index, axis, cx.ty(data)).map(drop);
+    elements::<i64>(&indices).into_iter().try_for_each(check)
+}
+
 fn lower_gather_nd(cx: &mut Lowering) -> Result<ValueId> {
     let batch_dims = if cx.opset < 12 { 0 } else { cx.attr("batch_dims", 0)? };
     let (data, indices) = (cx.input(0)?, cx.input(1)?);
@@ -105,6 +116,8 @@ onnx_ops! {
     "GatherElements" => |cx| read_axis(cx).and_then(|axis| cx.forward(GatherElements { axis })),
     "GatherND" => lower_gather_nd,
 }
+
+constant_checks!("Gather" | "GatherElements" => check_indices);
 
 quant_rules! { Selects:
     Gather => |op, cx| {

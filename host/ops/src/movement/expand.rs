@@ -94,6 +94,11 @@ onnx_ops! {
     "Tile" => lower_tile,
 }
 
+constant_checks!("Expand" | "Tile" => |cx| match cx.constant_operand(1)? {
+    Some(sizes) => shape::sizes(&elements(&sizes)).map(drop),
+    None => Ok(()),
+});
+
 quant_rules! { Selects:
     Expand => |Expand { shape }, cx| {
         let added = shape.len() - cx.rank(cx.operand(0).value);

@@ -76,6 +76,14 @@ fn lower_reshape(cx: &mut Lowering) -> Result<ValueId> {
     cx.reshape(x, shape)
 }
 
+fn check_wanted_shape(cx: &mut Lowering) -> Result<()> {
+    let Some(wanted) = cx.constant_operand(1)? else { return Ok(()) };
+    let wanted = elements::<i64>(&wanted);
+    let negative: Vec<_> = wanted.iter().filter(|&&size| size < 0).collect();
+    ensure!(matches!(negative[..], [] | [-1]), "no tensor can be reshaped to {wanted:?}");
+    Ok(())
+}
+
 /// `x` as a matrix whose rows are the axes before `axis`, which may be the rank.
 pub fn flatten(b: &mut Builder, x: ValueId, axis: i64) -> Result<ValueId> {
     let shape = b.shape(x);
@@ -118,6 +126,7 @@ fn lower_unsqueeze(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 core_ops!(Identity, Reorder, Reshape);
+constant_checks!("Reshape" => check_wanted_shape);
 
 onnx_ops! {
     "Identity" => |cx| Ok(cx.item(0).clone()),

@@ -105,6 +105,11 @@ onnx_ops! {
     "SpaceToDepth" => lower_space_to_depth,
 }
 
+constant_checks!("Transpose" => |cx| {
+    let perm = cx.attr("perm", Vec::<i64>::new())?;
+    shape::axes(&perm, perm.len()).map(drop)
+});
+
 quant_rules!(Selects: Transpose => |Transpose { perm }, cx| {
     cx.moved(|ty, axis| Some(ty.moved_to(perm.iter().position(|&from| from == axis)?)))
 });
