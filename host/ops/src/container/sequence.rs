@@ -1,6 +1,7 @@
 //! Operators on sequences of tensors.
 
 use crate::framework::prelude::*;
+use crate::movement::concat::join;
 use crate::movement::reshape::insert_axis;
 
 /// The most tensors that SplitToSequence may make.
@@ -73,8 +74,12 @@ fn lower_split(cx: &mut Lowering) -> Result<Item> {
 fn lower_concat(cx: &mut Lowering) -> Result<ValueId> {
     let (mut parts, stack) = (sequence(cx)?.to_vec(), cx.attr("new_axis", false)?);
     let Some(&first) = parts.first() else { bail!("the sequence is empty") };
-    let axis = shape::axis(cx.required_attr("axis")?, cx.rank(first) + usize::from(stack))?;
-    for part in parts.iter_mut().filter(|_| stack) {
+    let axis = cx.required_attr("axis")?;
+    if !stack {
+        return join(cx, &parts, axis);
+    }
+    let axis = shape::axis(axis, cx.rank(first) + 1)?;
+    for part in &mut parts {
         let (own, wanted) = (cx.ty(*part), cx.ty(first));
         ensure!(own == wanted, "{wanted} and {own} cannot be stacked");
         *part = insert_axis(cx, *part, axis)?;

@@ -82,14 +82,33 @@ fn row_bytes(ty: &TensorType, axis: usize) -> usize {
     ty.shape[axis..].iter().product::<usize>() * ty.dtype.size()
 }
 
-fn lower_concat(cx: &mut Lowering) -> Result<ValueId> {
-    let mut parts = cx.inputs()?;
-    let axis = shape::axis(cx.required_attr("axis")?, cx.rank(parts[0]))?;
-    let joined = Concat { axis }.infer(&parts.iter().map(|&x| cx.ty(x)).collect::<Vec<_>>())?;
-    if joined[0].shape[axis] != 0 {
-        parts.retain(|&part| cx.ty(part).shape[axis] != 0);
+/// Appends ONNX's concatenation, in which the shape of an empty part need not fit the others.
+///
+/// A loop that makes no turn gives such parts, and so does PyTorch's `cat`. As in ONNX Runtime, the
+/// first part that has elements decides the rank and the other axes.
+pub fn join(b: &mut Builder, parts: &[ValueId], axis: i64) -> Result<ValueId> {
+    let types: Vec<_> = parts.iter().map(|&part| b.ty(part)).collect();
+    shape::same_dtype(&types)?;
+    let leader = types.iter().position(|ty| ty.elements() > 0).unwrap_or(0);
+    let axis = shape::axis(axis, types[leader].rank())?;
+    let length = |ty: &TensorType| ty.shape.get(axis).copied().unwrap_or(0);
+    let mut joined = types[leader].clone();
+    joined.shape[axis] = types.iter().map(|ty| length(ty)).fold(0, usize::saturating_add);
+    joined.check_limits()?;
+    if joined.elements() == 0 {
+        return Ok(b.constant(Tensor::zeros(joined)?));
     }
-    cx.concat(&parts, axis)
+    // An empty part that takes room along the axis would leave a hole, so it is refused.
+    let takes_room = |&part: &ValueId| b.ty(part).elements() > 0 || length(b.ty(part)) > 0;
+    let kept: Vec<_> = parts.iter().copied().filter(takes_room).collect();
+    let complete = kept.iter().all(|&part| b.ty(part).elements() > 0);
+    ensure!(complete, "{types:?} cannot be joined along axis {axis}");
+    b.concat(&kept, axis)
+}
+
+fn lower_concat(cx: &mut Lowering) -> Result<ValueId> {
+    let (parts, axis) = (cx.inputs()?, cx.required_attr("axis")?);
+    join(cx, &parts, axis)
 }
 
 fn lower_split(cx: &mut Lowering) -> Result<Vec<ValueId>> {
@@ -166,6 +185,18 @@ mod tests {
         assert_eq!(parts.unwrap(), [vector(&[1, 2]), vector(&[3])]);
         let uneven = run_onnx(("Split", 13), Attrs::new(), &x, 2);
         assert_refused(uneven, "axis 0 of i32[3] cannot be cut into 2 outputs");
+    }
+
+    #[test]
+    fn an_empty_part_may_have_any_shape_that_takes_no_room() {
+        let join = |empty: &[usize]| {
+            let parts = [counting(empty), counting(&[2, 3])];
+            onnx("Concat", 13, Attrs::new().with("axis", -1_i64), &parts)
+        };
+        for empty in [&[0, 0][..], &[0], &[5, 0], &[1, 0, 4]] {
+            assert_eq!(join(empty), Ok(counting(&[2, 3])), "{empty:?}");
+        }
+        assert_refused(join(&[0, 2]), "[f32[0, 2], f32[2, 3]] cannot be joined along axis 1");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Operators that move elements to places which are fixed when a graph is specialised.
 
-mod concat;
+pub(crate) mod concat;
 mod expand;
 mod pack;
 mod pad;

@@ -63,6 +63,14 @@ fn step(op: &Slice, axis: usize) -> i64 {
 /// The first index and the number of elements that `start:end:step` takes of `size`.
 fn resolve(size: usize, [start, end, step]: [i64; 3]) -> (usize, usize) {
     let size = size as i64;
+    // Exporters write the largest integer for "no end", and ONNX Runtime reads it so for a step of
+    // either sign.
+    let is_open = end == i64::MAX || end == i64::from(i32::MAX);
+    let end = match is_open {
+        true if step < 0 => i64::MIN,
+        true => size,
+        false => end,
+    };
     let [start, end] = [start, end].map(|index| if index < 0 { index + size } else { index });
     let (start, span) = if step > 0 || size == 0 {
         (start.clamp(0, size), end.clamp(0, size) - start.clamp(0, size))
@@ -71,6 +79,21 @@ fn resolve(size: usize, [start, end, step]: [i64; 3]) -> (usize, usize) {
     };
     let count = (span.max(0) as u64).div_ceil(step.unsigned_abs()) as usize;
     (if count == 0 { 0 } else { start as usize }, count)
+}
+
+fn check_steps(steps: &[i64]) -> Result<()> {
+    ensure!(!steps.contains(&0), "a step is zero in {steps:?}");
+    Ok(())
+}
+
+fn check_bounds(cx: &mut Lowering) -> Result<()> {
+    let mut lengths = Vec::new();
+    for index in 1..=4 {
+        lengths.extend(cx.optional(index)?.map(|list| cx.ty(list).elements()));
+    }
+    let agree = lengths.iter().all(|&length| length == lengths[0]);
+    ensure!(agree, "its starts, ends, axes and steps differ in length: {lengths:?}");
+    cx.constant_operand(4)?.map_or(Ok(()), |steps| check_steps(&elements(&steps)))
 }
 
 fn lower(cx: &mut Lowering) -> Result<ValueId> {
@@ -85,7 +108,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
         [ends.len(), axes.len(), steps.len()] == [count; 3],
         "starts {starts:?}, ends {ends:?}, axes {axes:?} and steps {steps:?} differ in length"
     );
-    ensure!(!steps.contains(&0), "a step is zero in {steps:?}");
+    check_steps(&steps)?;
     let whole = Slice { starts: vec![0; rank], steps: vec![1; rank], sizes: cx.shape(x) };
     let mut op = whole.clone();
     for (i, &axis) in axes.iter().enumerate() {
@@ -97,6 +120,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 
 core_ops!(Slice);
 onnx_ops!("Slice" => lower);
+constant_checks!("Slice" => check_bounds);
 
 quant_rules!(Selects: Slice => |Slice { starts, steps, sizes }, cx| cx.moved(|ty, axis| {
     let index = |n| (starts[axis] as i64 + n as i64 * steps[axis]) as usize;
@@ -116,6 +140,9 @@ mod tests {
             ([min, max, 2], &[0, 2, 4]),
             ([max, min, -2], &[4, 2, 0]),
             ([3, -1, -1], &[]),
+            ([-1, max, -1], &[4, 3, 2, 1, 0]),
+            ([3, i32::MAX.into(), -2], &[3, 1]),
+            ([3, max - 1, -1], &[]),
             ([3, 1, 1], &[]),
             ([9, max, 1], &[]),
             ([1, max, max], &[1]),

@@ -52,20 +52,43 @@ pub fn explicit_window(cx: &mut Lowering, kernel: Vec<usize>, rank: usize) -> Re
     Ok(window)
 }
 
-/// The window over `x` with this kernel, and whatever padding the node asks for.
-pub fn padded_window(cx: &mut Lowering, x: ValueId, kernel: Vec<usize>) -> Result<Window> {
+/// The window over `x` with this kernel and whatever padding the node asks for, and how it asks.
+pub fn padded_window(
+    cx: &mut Lowering,
+    x: ValueId,
+    kernel: Vec<usize>,
+) -> Result<(Window, AutoPad)> {
     let input = image_shape(cx.ty(x))?.2.to_vec();
     let (mut window, auto_pad) = (explicit_window(cx, kernel, input.len())?, AutoPad::read(cx)?);
-    if auto_pad == AutoPad::NotSet {
-        return Ok(window);
+    if auto_pad != AutoPad::NotSet {
+        window.pads.fill(0);
     }
-    window.pads.fill(0);
     for (axis, &size) in input.iter().enumerate().filter(|&(_, &n)| auto_pad.is_same() && n > 0) {
-        let last_start = (size - 1) / window.strides[axis] * window.strides[axis];
-        auto_pad.spread((last_start + window.span(axis)).saturating_sub(size), axis, &mut window);
+        let total = same_reach(&window, axis, size).saturating_sub(size);
+        auto_pad.spread(total, axis, &mut window);
     }
     window.check(input.len())?;
-    Ok(window)
+    Ok((window, auto_pad))
+}
+
+/// How many elements the windows of `SAME` padding reach over, on an axis that is not empty.
+pub fn same_reach(window: &Window, axis: usize, size: usize) -> usize {
+    let last_start = (size - 1) / window.strides[axis] * window.strides[axis];
+    last_start + window.span(axis)
+}
+
+/// The [constant check](crate::check_constants) of a window, whose kernel is that of the operand
+/// at `weights` if it has one.
+pub fn check_window(cx: &mut Lowering, weights: Option<usize>) -> Result<()> {
+    let kernel = match weights.map_or(Ok(None), |index| cx.optional(index))? {
+        Some(weights) => kernel_of(cx, weights)?,
+        None => list(cx, "kernel_shape", Vec::new())?,
+    };
+    AutoPad::read(cx)?;
+    match kernel.len() {
+        0 => Ok(()),
+        rank => explicit_window(cx, kernel, rank).map(drop),
+    }
 }
 
 /// The kernel of a convolution with these weights.

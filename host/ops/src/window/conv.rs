@@ -1,6 +1,6 @@
 //! Convolution.
 
-use super::attributes::{kernel_of, padded_window};
+use super::attributes::{check_window, kernel_of, padded_window};
 use super::geometry::{Sliding, Window, decompose_1d, image_shape};
 use crate::framework::prelude::*;
 use crate::linear::matmul::product_work;
@@ -52,13 +52,26 @@ pub fn conv_shape(op: &Conv, x: &TensorType, w: &TensorType) -> Result<Vec<usize
     let ((batch, channels, input), group) = (image_shape(x)?, op.group);
     ensure!(w.rank() == x.rank(), "the weight {w} and the input {x} differ in rank");
     let filters = w.shape[0];
-    ensure!(
-        group > 0 && filters.is_multiple_of(group),
-        "{filters} filters do not form {group} groups"
-    );
+    require_groups(filters, group)?;
     let taken = w.shape[1].saturating_mul(group);
     ensure!(taken == channels, "weight has {taken} input channels, input has {channels}");
     Ok([vec![batch, filters], window(op, w).positions(input)?].concat())
+}
+
+fn require_groups(filters: usize, group: usize) -> Result<()> {
+    let fits = group > 0 && filters.is_multiple_of(group);
+    ensure!(fits, "{filters} filters do not form {group} groups");
+    Ok(())
+}
+
+/// The [constant check](crate::check_constants) of a convolution, given its operands' indices.
+pub fn check_conv(cx: &mut Lowering, weights: usize, bias: Option<usize>) -> Result<()> {
+    check_window(cx, Some(weights))?;
+    let Some(weights) = cx.optional(weights)? else { return Ok(()) };
+    let filters = cx.ty(weights).shape[0];
+    require_groups(filters, cx.attr("group", 1)?)?;
+    let bias = bias.map_or(Ok(None), |index| cx.optional(index))?;
+    require_bias(bias.map(|bias| cx.ty(bias)), filters)
 }
 
 /// Fails unless a bias has one element for each of `filters`.
@@ -148,7 +161,7 @@ fn add_depthwise<F: Float>(sliding: &Sliding, x: &[F], w: &[F], y: &mut [F]) {
 /// The attributes of an ONNX convolution of `x` with `weights`.
 pub fn read_conv(cx: &mut Lowering, x: ValueId, weights: ValueId) -> Result<Conv> {
     let kernel = kernel_of(cx, weights)?;
-    let Window { strides, dilations, pads, .. } = padded_window(cx, x, kernel)?;
+    let (Window { strides, dilations, pads, .. }, _) = padded_window(cx, x, kernel)?;
     Ok(Conv { strides, dilations, pads, group: cx.attr("group", 1)? })
 }
 
@@ -193,6 +206,8 @@ onnx_ops! {
     "Conv" => lower,
     "CausalConvWithState" => lower_causal,
 }
+
+constant_checks!("Conv" => |cx| check_conv(cx, 1, Some(2)));
 
 quant_rules!(Sums: Conv => |Conv { strides, dilations, pads, group }, cx| {
     let (x, w, bias) = (cx.operand(0), cx.operand(1), cx.real_operand(2)?);

@@ -1,6 +1,6 @@
 //! Transposed convolution.
 
-use super::attributes::{AutoPad, explicit_window, kernel_of, list};
+use super::attributes::{AutoPad, check_window, explicit_window, kernel_of, list};
 use super::conv::{PATCHES, fill_with_bias, require_bias};
 use super::geometry::{Sliding, Window, decompose_1d, image_shape};
 use crate::framework::prelude::*;
@@ -128,6 +128,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 onnx_ops!("ConvTranspose" => lower);
+constant_checks!("ConvTranspose" => |cx| check_window(cx, Some(1)));
 
 quant_rules!(Sums: ConvTranspose => |op, cx| {
     let ConvTranspose { strides, dilations, pads, output_padding, group } = op;

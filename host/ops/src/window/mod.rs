@@ -5,5 +5,6 @@ pub(crate) mod conv;
 mod conv_transpose;
 mod fold;
 pub(crate) mod geometry;
-mod pool;
+pub(crate) mod pool;
 mod pool_indices;
+mod pool_window;

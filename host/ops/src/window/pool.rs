@@ -1,8 +1,9 @@
 //! Maximum, average and Lp pooling.
 
-use super::attributes::padded_window;
+use super::attributes::check_window;
 use super::conv::PLANES;
 use super::geometry::{Sliding, Window, decompose_1d, image_shape};
+use super::pool_window::PoolWindow;
 use crate::framework::prelude::*;
 use crate::normalization::moments::{lp_root, lp_terms};
 
@@ -113,54 +114,79 @@ fn average<F: Float>(op: &AveragePool, x: View, output: &mut ViewMut) -> Result<
     })
 }
 
-/// The node's window over `x` with its own pads, and with the longer ones of `ceil_mode`.
-fn read_window(cx: &mut Lowering, x: ValueId) -> Result<(Window, Window)> {
-    let kernel = cx.required_attr("kernel_shape")?;
-    let declared = padded_window(cx, x, kernel)?;
-    let mut window = declared.clone();
-    if cx.attr("ceil_mode", 0i64)? != 0 {
-        let input = &cx.ty(x).shape[2..];
-        for (axis, &size) in input.iter().enumerate() {
-            let (padded, span) = (size + window.padding(axis), window.span(axis));
-            let last_start = padded.saturating_sub(span).next_multiple_of(window.strides[axis]);
-            // A window that would start in the padding at the end is dropped.
-            if last_start < size + window.pads[axis] && span < padded + window.strides[axis] {
-                window.pads[input.len() + axis] += last_start + span - padded;
-            }
-        }
-    }
-    Ok((declared, window))
-}
-
 fn lower_max(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let x = cx.input(0)?;
-    let (_, window) = read_window(cx, x)?;
-    let column_major = cx.attr("storage_order", false)?;
+    let (window, column_major) = (PoolWindow::read(cx, x)?, cx.attr("storage_order", false)?);
+    let part = window.crop(cx, x)?;
     if cx.outputs == 1 {
-        return cx.apply_all(max_pool(window), &[x]);
+        return cx.apply_all(max_pool(window.whole), &[part]);
     }
-    let Window { kernel: kernel_shape, strides, dilations, pads } = window;
-    cx.apply_all(MaxPoolWithIndices { kernel_shape, strides, dilations, pads, column_major }, &[x])
+    let Window { kernel: kernel_shape, strides, dilations, pads } = window.whole.clone();
+    let op = MaxPoolWithIndices { kernel_shape, strides, dilations, pads, column_major };
+    if part == x {
+        return cx.apply_all(op, &[x]);
+    }
+    // The indices count in the part, so a table says where each of its elements lies in `x`.
+    let results = cx.apply_all(MaxPoolWithIndices { column_major: false, ..op }, &[part])?;
+    let places = element_indices(cx, x, column_major)?;
+    let places = window.crop(cx, places)?;
+    let count = cx.ty(places).elements();
+    // The index -1 of a window that meets only padding takes the table's last element.
+    let table = [cx.reshape(places, [count])?, cx.tensor(&[1], &[-1_i64])?];
+    let table = cx.concat(&table, 0)?;
+    Ok(vec![results[0], cx.apply(Gather { axis: 0 }, &[table, results[1]])?])
+}
+
+/// The index that MaxPool gives for each element of the image `x`.
+fn element_indices(b: &mut Builder, x: ValueId, column_major: bool) -> Result<ValueId> {
+    let (shape, mut order) = (b.shape(x), Vec::from_iter(0..b.rank(x)));
+    if column_major {
+        order[2..].reverse();
+    }
+    let counting = b.positions(b.ty(x).elements(), 0, 1)?;
+    let stored = b.reshape(counting, Vec::from_iter(order.iter().map(|&axis| shape[axis])))?;
+    b.transpose(stored, order)
 }
 
 fn lower_average(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
-    let (declared, mut window) = read_window(cx, x)?;
-    let count_include_pad = cx.attr("count_include_pad", 0i64)? != 0;
-    // Where `ceil_mode` overhangs the padding, ONNX's reference counts the overhang as padding,
-    // and PyTorch and ONNX Runtime do not. Exported models need the latter. PyTorch has no
-    // dilated average, so there ONNX's reference decides.
-    let dilated = window.dilations.iter().any(|&dilation| dilation > 1);
-    let counted = count_include_pad && (dilated || declared.pads.iter().any(|&pad| pad > 0));
-    if !counted || dilated || declared.pads == window.pads {
-        return cx.apply(average_pool(window, counted), &[x]);
+    let window = PoolWindow::read(cx, x)?;
+    let counts_overhang = match window.ceil_mode {
+        // ONNX's reference counts it, and PyTorch and ONNX Runtime do not. Exported models need the
+        // latter. PyTorch has no dilated average, so there ONNX's tests decide.
+        true => window.whole.dilations.iter().any(|&dilation| dilation > 1),
+        // The window is larger than the input, and ONNX Runtime's answer depends on the opset.
+        false => cx.opset < 19,
+    };
+    append_average(cx, x, window, counts_overhang)
+}
+
+/// The float form of ONNX Runtime's `QLinearAveragePool`, which counts any overhang as padding.
+pub fn average_counting_overhang(cx: &mut Lowering, x: ValueId) -> Result<ValueId> {
+    let window = PoolWindow::read(cx, x)?;
+    append_average(cx, x, window, true)
+}
+
+/// `counts_overhang` says whether `count_include_pad` covers the overhang too.
+fn append_average(
+    cx: &mut Lowering,
+    x: ValueId,
+    window: PoolWindow,
+    counts_overhang: bool,
+) -> Result<ValueId> {
+    let (x, count_include_pad) = (window.crop(cx, x)?, cx.attr("count_include_pad", 0i64)? != 0);
+    let PoolWindow { mut whole, declared_pads, .. } = window;
+    let counted_pads = if counts_overhang { &whole.pads } else { &declared_pads };
+    let counts = count_include_pad && counted_pads.iter().any(|&pad| pad > 0);
+    if !counts || *counted_pads == whole.pads || cx.ty(x).elements() == 0 {
+        return cx.apply(average_pool(whole, counts), &[x]);
     }
-    // The declared pads count and those of `ceil_mode` do not, so the first become real zeros.
-    let (starts, ends) = declared.pads.split_at(window.kernel.len());
+    // The declared pads count and the overhang does not, so the first become real zeros.
+    let (starts, ends) = declared_pads.split_at(whole.kernel.len());
     let pads = [&[0, 0], starts, &[0, 0], ends].concat();
     let padded = cx.apply(Pad { pads, mode: PadMode::Constant }, &[x])?;
-    window.pads.iter_mut().zip(&declared.pads).for_each(|(pad, declared)| *pad -= declared);
-    cx.apply(average_pool(window, false), &[padded])
+    whole.pads.iter_mut().zip(&declared_pads).for_each(|(pad, declared)| *pad -= declared);
+    cx.apply(average_pool(whole, false), &[padded])
 }
 
 /// The attribute `p`, which was a float in the first version.
@@ -172,9 +198,10 @@ fn norm_order(cx: &mut Lowering) -> Result<f64> {
 
 fn lower_lp(cx: &mut Lowering) -> Result<ValueId> {
     let (x, p) = (cx.input(0)?, norm_order(cx)?);
-    let (_, window) = read_window(cx, x)?;
-    let (taps, terms) = (window.taps(), lp_terms(cx, x, p)?);
-    let mean = cx.apply(average_pool(window, true), &[terms])?;
+    let window = PoolWindow::read(cx, x)?;
+    let x = window.crop(cx, x)?;
+    let (taps, terms) = (window.whole.taps(), lp_terms(cx, x, p)?);
+    let mean = cx.apply(average_pool(window.whole, true), &[terms])?;
     let sum = cx.with_scalar(Mul, mean, taps as f64)?;
     let (y, dtype) = (lp_root(cx, sum, p)?, cx.dtype(x));
     cx.cast(y, dtype)
@@ -213,6 +240,8 @@ onnx_ops! {
         cx.cast(y, dtype)
     },
 }
+
+constant_checks!("MaxPool" | "AveragePool" | "LpPool" => |cx| check_window(cx, None));
 
 quant_rules!(Selects: MaxPool => |op, cx| {
     // No integer stands for the minus infinity of a window that meets only padding.
@@ -258,6 +287,28 @@ mod tests {
                 &tensor(&[1, 1, expected.len()], expected),
             );
         }
+    }
+
+    #[test]
+    fn a_window_larger_than_the_input_gives_one_result_or_none() {
+        let x = [tensor(&[1, 1, 2], &[3f32, 4.])];
+        let window = |size: i64| {
+            let attrs = Attrs::new().with("kernel_shape", vec![size]);
+            attrs.with("strides", vec![4i64])
+        };
+        let counting = window(4).with("count_include_pad", true);
+        for (op, opset, attrs, expected) in [
+            ("MaxPool", 12, window(5), &[4f32][..]),
+            ("MaxPool", 12, window(6), &[]),
+            ("LpPool", 18, window(3), &[5.]),
+            ("AveragePool", 11, window(4), &[3.5]),
+            ("AveragePool", 11, counting.clone(), &[1.75]),
+            ("AveragePool", 19, counting, &[3.5]),
+        ] {
+            let y = onnx(op, opset, attrs, &x).unwrap();
+            assert_close(&y, &tensor(&[1, 1, expected.len()], expected));
+        }
+        assert_refused(onnx("MaxPool", 12, window(10), &x), "is 2, but the window spans 10");
     }
 
     #[test]
