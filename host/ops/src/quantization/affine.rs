@@ -167,16 +167,57 @@ impl Sharing {
     }
 }
 
-/// The operand at `index`, which is a scale. If it is constant, it must be positive and finite.
+/// The operand at `index`, which is a scale. If it is constant, it must be finite.
 pub fn read_scale(cx: &mut Lowering, index: usize) -> Result<ValueId> {
-    let scale = cx.input(index)?;
-    let values = cx.if_constant(scale)?.map_or_else(Vec::new, |scale| elements::<f32>(&scale));
-    match values.iter().find(|value| !(value.is_finite() && **value > 0.)) {
-        Some(value) => {
-            bail!("a scale must be positive and finite, but input {index} holds {value}")
+    check_scales(cx, [index])?;
+    cx.input(index)
+}
+
+/// Fails if one of the operands at `indices` is a constant that is not finite.
+pub fn check_scales(cx: &mut Lowering, indices: impl IntoIterator<Item = usize>) -> Result<()> {
+    for index in indices {
+        let Some(scale) = cx.constant_operand(index)? else { continue };
+        if let Some(value) = elements::<f32>(&scale).into_iter().find(|value| !value.is_finite()) {
+            bail!("a scale must be finite, but input {index} holds {value}");
         }
-        None => Ok(scale),
     }
+    Ok(())
+}
+
+/// The [constant check](crate::check_constants) of a quantise or a dequantise.
+pub fn check_conversion(cx: &mut Lowering) -> Result<()> {
+    check_scales(cx, [1])?;
+    let (Some(scale), Some(zero_point)) = (cx.optional(1)?, cx.optional(2)?) else { return Ok(()) };
+    let (scale, zero_point) = (cx.ty(scale), cx.ty(zero_point));
+    let fits = zero_point.elements() == 1 || zero_point.shape == scale.shape;
+    ensure!(fits, "the scale is {scale}, but the zero point is {zero_point}");
+    Ok(())
+}
+
+/// Appends a quantise, whose scale may be zero, as that of a pruned channel is.
+pub fn quantize_linear(
+    cx: &mut Lowering,
+    op: QuantizeLinear,
+    operands: [ValueId; 3],
+) -> Result<ValueId> {
+    let [x, scale, zero_point] = operands;
+    if !cx.if_constant(scale)?.is_some_and(|scale| elements::<f32>(&scale).contains(&0.)) {
+        return cx.apply(op, &operands);
+    }
+    op.infer(&operands.map(|operand| cx.ty(operand)))?;
+    let [divisor, _] = Sharing::new(op.axis, op.block_size).broadcast(cx, &operands)?;
+    let quotient = cx.apply(Div, &[x, divisor])?;
+    let steps = nan_to_lowest(cx, quotient)?;
+    let (one, shape) = (cx.scalar(1, scale)?, cx.shape(scale));
+    let ones = cx.expand(one, shape)?;
+    cx.apply(op, &[steps, ones, zero_point])
+}
+
+/// `steps` with minus infinity for NaN. Zero divided by a scale of zero is NaN, which each backend
+/// would store in its own way, and which ONNX Runtime stores as the type's lowest value.
+pub fn nan_to_lowest(b: &mut Builder, steps: ValueId) -> Result<ValueId> {
+    let (is_nan, lowest) = (b.apply(IsNaN, &[steps])?, b.scalar(f64::NEG_INFINITY, steps)?);
+    b.apply(Where, &[is_nan, lowest, steps])
 }
 
 /// The operand at `index`, which is a zero point, or else a zero of type `dtype`.
@@ -226,7 +267,7 @@ fn lower_quantize(cx: &mut Lowering) -> Result<ValueId> {
     let precision = read_dtype(cx, "precision", 23)?.unwrap_or(cx.dtype(scale));
     let precision = if precision == DType::I32 { DType::F32 } else { precision };
     let operands = [cx.cast(x, precision)?, cx.cast(scale, precision)?, zero_point];
-    cx.apply(QuantizeLinear { axis, block_size }, &operands)
+    quantize_linear(cx, QuantizeLinear { axis, block_size }, operands)
 }
 
 fn lower_dequantize(cx: &mut Lowering) -> Result<ValueId> {
@@ -242,6 +283,8 @@ onnx_ops! {
     "QuantizeLinear" => lower_quantize,
     "DequantizeLinear" => lower_dequantize,
 }
+
+constant_checks!("QuantizeLinear" | "DequantizeLinear" => check_conversion);
 
 #[cfg(test)]
 mod tests {
@@ -266,7 +309,7 @@ mod tests {
     #[test]
     fn bad_scales_are_errors() {
         for (scale, message) in [
-            (&[0f32][..], "a scale must be positive and finite, but input 1 holds 0"),
+            (&[f32::NAN][..], "a scale must be finite, but input 1 holds NaN"),
             (&[1., 1.], "the scale is f32[2], but axis 1 of f32[2, 3] needs [3]"),
         ] {
             let inputs = [varied(&[2, 3]), tensor(&[scale.len()], scale)];

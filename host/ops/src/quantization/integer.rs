@@ -2,12 +2,12 @@
 //!
 //! The kernels sum in f64, which holds every such sum exactly and is faster than i64.
 
-use super::affine::{read_scale, read_zero_point, single};
+use super::affine::{check_scales, nan_to_lowest, read_scale, read_zero_point, single};
 use super::stored::centered;
 use super::weights::Weights;
 use crate::framework::prelude::*;
 use crate::linear::matmul::{multiply, product_shape, with_vectors};
-use crate::window::conv::{add_convolution, conv_shape, read_conv, require_bias};
+use crate::window::conv::{add_convolution, check_conv, conv_shape, read_conv, require_bias};
 
 impl Op for MatMulInteger {
     const ARITY: std::ops::RangeInclusive<usize> = 4..=4;
@@ -154,6 +154,7 @@ fn requantize(
     shape::require_broadcast("a scale", &b.shape(factor), &b.shape(sums))?;
     let operands = [b.cast(sums, DType::F32)?, b.cast(factor, DType::F32)?];
     let steps = b.apply(Mul, &operands)?;
+    let steps = nan_to_lowest(b, steps)?;
     let operands = [steps, b.scalar(1, steps)?, single(b, zero_point)?];
     b.apply(QuantizeLinear { axis: 0, block_size: 0 }, &operands)
 }
@@ -177,9 +178,9 @@ fn constant_types(
     let (Some(x), Some(w), Some(y)) = (read(1, 1)?, read(4, channels)?, read(6, 1)?) else {
         return Ok(None);
     };
+    let (Some(input), Some(output)) = (x.as_bytes(), y.as_bytes()) else { return Ok(None) };
     let stored = [cx.input(0)?, cx.input(3)?].map(|operand| cx.dtype(operand));
-    let output = Rounding::new(y.dtype, y.channels[0]);
-    Ok((stored == [x.dtype, w.dtype]).then_some((x.channels[0], w, output)))
+    Ok((stored == [x.dtype, w.dtype]).then_some((input, w, Rounding::new(y.dtype, output))))
 }
 
 fn lower_qlinear_matmul(cx: &mut Lowering) -> Result<ValueId> {
@@ -245,6 +246,12 @@ onnx_ops! {
     "ConvInteger" => |cx| convolve(cx, [0, 1, 2, 3]),
     "QLinearMatMul" => lower_qlinear_matmul,
     "QLinearConv" => lower_qlinear_conv,
+}
+
+constant_checks! {
+    "ConvInteger" => |cx| check_conv(cx, 1, None),
+    "QLinearMatMul" => |cx| check_scales(cx, [1, 4, 6]),
+    "QLinearConv" => |cx| check_scales(cx, [1, 4, 6]).and_then(|()| check_conv(cx, 3, Some(8))),
 }
 
 #[cfg(test)]

@@ -3,8 +3,11 @@
 //! Most are lowered to the dequantise, float operator and quantise that define them, which
 //! `fake-quant-to-integer` then makes one integer operator.
 
-use super::affine::{read_scale, read_zero_point, single};
+use super::affine::{
+    check_conversion, check_scales, quantize_linear, read_scale, read_zero_point, single,
+};
 use crate::framework::prelude::*;
+use crate::window::pool::average_counting_overhang;
 
 const PER_TENSOR: DequantizeLinear = DequantizeLinear { axis: 0, block_size: 0 };
 
@@ -28,7 +31,7 @@ fn real(cx: &mut Lowering, index: usize) -> Result<ValueId> {
 fn stored(cx: &mut Lowering, y: ValueId, index: usize, like: usize) -> Result<ValueId> {
     let dtype = cx.input(like).map(|x| cx.dtype(x))?;
     let [scale, zero_point] = read_parameters(cx, index, dtype)?;
-    cx.apply(QuantizeLinear { axis: 0, block_size: 0 }, &[y, scale, zero_point])
+    quantize_linear(cx, QuantizeLinear { axis: 0, block_size: 0 }, [y, scale, zero_point])
 }
 
 /// ONNX's operator `op` as of opset 13, with this node's attributes.
@@ -43,15 +46,18 @@ fn lower_plain(cx: &mut Lowering, op: &str, count: usize) -> Result<ValueId> {
     stored(cx, y, 3 * count, 0)
 }
 
-fn lower_pool(cx: &mut Lowering, op: &str) -> Result<ValueId> {
+fn lower_pool(
+    cx: &mut Lowering,
+    pool: fn(&mut Lowering, ValueId) -> Result<ValueId>,
+) -> Result<ValueId> {
     let (channels_last, x) = (cx.attr("channels_last", false)?, real(cx, 0)?);
     let rank = cx.rank(x);
     if !channels_last || rank < 3 {
-        let y = float(cx, op, &[x])?;
+        let y = pool(cx, x)?;
         return stored(cx, y, 3, 0);
     }
     let x = cx.transpose(x, Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1)))?;
-    let y = float(cx, op, &[x])?;
+    let y = pool(cx, x)?;
     let y = stored(cx, y, 3, 0)?;
     cx.transpose(y, Vec::from_iter([0].into_iter().chain(2..rank).chain([1])))
 }
@@ -162,8 +168,10 @@ onnx_ops! {
     "com.microsoft::QLinearSigmoid" => |cx| lower_plain(cx, "Sigmoid", 1),
     "com.microsoft::QLinearLeakyRelu" => |cx| lower_plain(cx, "LeakyRelu", 1),
     "com.microsoft::QLinearReduceMean" => |cx| lower_plain(cx, "ReduceMean", 1),
-    "com.microsoft::QLinearAveragePool" => |cx| lower_pool(cx, "AveragePool"),
-    "com.microsoft::QLinearGlobalAveragePool" => |cx| lower_pool(cx, "GlobalAveragePool"),
+    "com.microsoft::QLinearAveragePool" => |cx| lower_pool(cx, average_counting_overhang),
+    "com.microsoft::QLinearGlobalAveragePool" => |cx| {
+        lower_pool(cx, |cx, x| float(cx, "GlobalAveragePool", &[x]))
+    },
     "com.microsoft::QLinearSoftmax" => lower_softmax,
     "com.microsoft::QLinearConcat" => lower_concat,
     "com.microsoft::QLinearWhere" => lower_where,
@@ -171,4 +179,21 @@ onnx_ops! {
     "com.microsoft::MatMulIntegerToFloat" => lower_integer_to_float,
     "com.microsoft::DynamicQuantizeMatMul" => lower_dynamic_matmul,
     "com.microsoft::DynamicQuantizeLSTM" => lower_lstm,
+}
+
+constant_checks! {
+    "com.microsoft::QuantizeLinear" | "com.microsoft::DequantizeLinear" => check_conversion,
+    "com.microsoft::QLinearAdd" | "com.microsoft::QLinearMul" => |cx| check_scales(cx, [1, 4, 6]),
+    "com.microsoft::QLinearSigmoid"
+        | "com.microsoft::QLinearLeakyRelu"
+        | "com.microsoft::QLinearReduceMean"
+        | "com.microsoft::QLinearAveragePool"
+        | "com.microsoft::QLinearGlobalAveragePool"
+        | "com.microsoft::QLinearSoftmax" => |cx| check_scales(cx, [1, 3]),
+    "com.microsoft::QLinearConcat" => |cx| check_scales(cx, (0..cx.listed_inputs()).step_by(3)),
+    "com.microsoft::QLinearWhere" => |cx| check_scales(cx, [2, 5, 7]),
+    "com.microsoft::QGemm" => |cx| check_scales(cx, [1, 4, 7]),
+    "com.microsoft::MatMulIntegerToFloat" => |cx| check_scales(cx, [2, 3]),
+    "com.microsoft::DynamicQuantizeMatMul" => |cx| check_scales(cx, [2]),
+    "com.microsoft::DynamicQuantizeLSTM" => |cx| check_scales(cx, [8, 10]),
 }

@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 use tenon_ir::Node;
 
 use super::affine::integer_range;
+use crate::framework::operator;
 use crate::framework::prelude::*;
 
 /// How far from a whole step a constant may lie, and still count as stored exactly.
@@ -81,6 +82,7 @@ impl<'a> Rewriting<'a> {
 
     /// The scale and zero point of an operand that must have a uniform 8-bit type.
     pub fn bytes(x: &Quantized) -> Result<Affine> {
+        x.ty.require_order()?;
         x.ty.as_bytes().ok_or_else(|| match x.ty.dtype {
             DType::F32 => {
                 error!("its input is not quantised, and rounding it would lose precision")
@@ -176,6 +178,7 @@ impl<'a> Rewriting<'a> {
         if self.operands[0].ty.is_real() {
             return self.unrounded();
         }
+        self.operands[0].ty.require_order()?;
         let mut limits = Vec::new();
         for (op, bound, idle) in [(Max::NAME, min, -1.), (Min::NAME, max, 1.)] {
             if !self.lies_beyond(bound, idle) {
@@ -202,6 +205,10 @@ impl<'a> Rewriting<'a> {
 
     /// Appends the node itself on the stored operands. Its float results have the type `ty`.
     fn repeat(&mut self, ty: &AffineType) -> Result<Vec<Quantized>> {
+        // Any operator but a movement may compare the stored numbers.
+        if operator(self.node)?.kind() != Kind::Movement {
+            ty.require_order()?;
+        }
         let (node, inputs) = (self.node, Vec::from_iter(self.operands.iter().map(|it| it.value)));
         let results = self.apply_like(node, &inputs)?;
         let typed = |(value, &old): (ValueId, &ValueId)| match self.dtype(old).is_float() {

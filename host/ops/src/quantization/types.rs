@@ -3,6 +3,9 @@
 use crate::framework::prelude::*;
 
 /// `real = (stored - zero_point) * scale`, for a whole tensor or for each index along one axis.
+///
+/// A scale is finite, and may be negative or zero. Integer operators take such scales only for their
+/// weights: see [`keeps_order`](Self::keeps_order).
 #[derive(Clone, Debug, PartialEq)]
 pub struct AffineType {
     /// The type of the stored elements.
@@ -48,7 +51,7 @@ impl AffineType {
         ensure!(dtype != DType::U32, "it stores {dtype}");
         ensure!(scale.ty().rank() <= 1, "it has a scale for each block");
         let channel = |(scale, zero_point): (f32, i64)| {
-            ensure!(scale.is_finite() && scale > 0., "its scale is {scale}");
+            ensure!(scale.is_finite(), "its scale is {scale}");
             Ok(Affine { scale, zero_point: zero_point as i32 })
         };
         let channels = elements(scale).into_iter().zip(elements(zero_point)).map(channel);
@@ -75,19 +78,33 @@ impl AffineType {
         matches!(self.dtype, DType::U8 | DType::I8)
     }
 
-    /// The scale and zero point of a uniform 8-bit type, which is what integer operators take.
-    pub fn as_bytes(&self) -> Option<Affine> {
-        (self.is_byte() && self.axis.is_none()).then(|| self.channels[0])
+    /// Whether a larger stored number always stands for a larger real one. A subnormal scale counts
+    /// as zero, because kernels multiply by its reciprocal.
+    pub fn keeps_order(&self) -> bool {
+        self.channels.iter().all(|channel| channel.scale >= f32::MIN_POSITIVE)
     }
 
-    /// The type of the same elements when they stand for `factor` times as much.
+    /// Fails unless the type [keeps order](Self::keeps_order).
+    pub(crate) fn require_order(&self) -> Result<()> {
+        ensure!(self.keeps_order(), "its input has a scale that is negative or zero");
+        Ok(())
+    }
+
+    /// The scale and zero point of a uniform 8-bit type that keeps order, which is what integer
+    /// operators take.
+    pub fn as_bytes(&self) -> Option<Affine> {
+        (self.is_byte() && self.axis.is_none() && self.keeps_order()).then(|| self.channels[0])
+    }
+
+    /// The type of the same elements when they stand for a positive `factor` times as much.
     pub fn scaled(&self, factor: f64) -> Option<Self> {
-        let scaled = |&Affine { scale, zero_point }: &Affine| {
-            let scale = (f64::from(scale) * factor) as f32;
-            (scale.is_normal() && scale > 0.).then_some(Affine { scale, zero_point })
+        let scaled = |channel: &Affine| {
+            let scale = (f64::from(channel.scale) * factor) as f32;
+            let is_exact = scale.is_normal() || (channel.scale == 0. && scale == 0.);
+            is_exact.then_some(Affine { scale, ..*channel })
         };
         let channels = self.channels.iter().map(scaled).collect::<Option<_>>()?;
-        (!self.is_real()).then_some(Self { channels, ..*self })
+        (!self.is_real() && factor > 0.).then_some(Self { channels, ..*self })
     }
 
     /// The type after the channels' axis has become `axis`.

@@ -139,7 +139,9 @@ impl Rewriter<'_> {
         let tensors =
             node.inputs.iter().filter(|&&it| number(self.graph, &self.held, it).is_none());
         let mut sources = tensors.map(|&input| {
-            let bytes = self.held[input].as_ref().filter(|it| it.ty.as_bytes().is_some());
+            // A table holds the function's value for every byte, so any scale will do.
+            let is_uniform = |x: &&Quantized| x.ty.is_byte() && x.ty.axis.is_none();
+            let bytes = self.held[input].as_ref().filter(is_uniform);
             self.chained[input].or(bytes.map(|it| it.value))
         });
         let source = sources.next()??;

@@ -1,5 +1,6 @@
 //! Explicit int8: each quantised operator is its float layer between a Dequantize and a Quantize,
-//! which the builder fuses into one integer kernel. TensorRT takes only i8 with a zero point of 0.
+//! which the builder fuses into one integer kernel. TensorRT takes only i8 with a zero point of 0
+//! and a positive scale.
 
 use tenon_plugin_api::ops::{self, Affine, Rounding};
 use tenon_plugin_api::sdk::{Node, Value};
@@ -97,6 +98,8 @@ fn require_parameters(scale: Value, zero_point: Value) -> Result<()> {
     let constant = scale.is_constant() && zero_point.is_constant();
     ensure!(constant, "TensorRT needs the scale and the zero point to be constants");
     ensure!(scale.dtype() == DType::F32, "the scale is {}, not f32", scale.dtype());
+    let positive = scale.to_vec::<f32>()?.iter().all(|&scale| scale > 0.);
+    ensure!(positive, "TensorRT needs positive scales, and one here is negative or zero");
     let dtype = zero_point.dtype();
     ensure!(dtype.size() == 1, "TensorRT needs symmetric int8, and this is {dtype}");
     let odd = zero_point.data()?.iter().copied().find(|&byte| byte != 0).unwrap_or(0);

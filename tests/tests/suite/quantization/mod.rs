@@ -4,6 +4,7 @@ mod backends;
 mod models;
 mod passes;
 mod rules;
+mod signed_scales;
 mod wrapped;
 
 use tenon::Tensor;

@@ -183,18 +183,12 @@ fn unsigned_weights_around_128_become_signed_and_zero_points_may_be_left_out() {
 
 #[test]
 fn a_bad_scale_names_its_node() {
-    for (scale, cause) in [
-        ("f32[] = 0", "holds 0"),
-        ("f32[] = -1", "holds -1"),
-        ("f32[] = inf", "holds inf"),
-        ("f32[] = NaN", "holds NaN"),
-        ("f32[2] = 1", "needs [3]"),
-    ] {
+    for (scale, cause) in
+        [("f32[] = inf", "holds inf"), ("f32[] = NaN", "holds NaN"), ("f32[2] = 1", "needs [3]")]
+    {
         let body = format!("s: {scale}; y = DequantizeLinear(x, s) from culprit; return y");
         let model = tenon_tests::model("x: u8[2,3]", &body);
-        let inputs = [("x", tenon::Tensor::new([2, 3], &[0u8; 6]).unwrap())];
-        let error =
-            Session::new(model, with(&[])).and_then(|it| it.run(&inputs)).unwrap_err().to_string();
+        let error = Session::new(model, with(&[])).err().unwrap().to_string();
         assert!(error.contains("DequantizeLinear `culprit`") && error.contains(cause), "{error}");
     }
 }

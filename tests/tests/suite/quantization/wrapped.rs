@@ -23,6 +23,10 @@ pub enum Style {
     Any,
     /// As i8 with a zero point of 0.
     Symmetric,
+    /// Like `Any`, with scales of which some are negative and some zero.
+    SignedScales,
+    /// Like `Symmetric`, with such scales only for the weights and the bias.
+    SignedWeights,
 }
 
 impl Wrapped {
@@ -38,7 +42,8 @@ impl Wrapped {
                 .map_or((tensor, None), |(it, axis)| (it, axis.parse::<usize>().ok()));
             let (name, shape) = tensor.split_at(tensor.find('[').unwrap());
             let sizes: Vec<usize> = serde_json::from_str(shape).unwrap();
-            let symmetric = style == Style::Symmetric || ["W", "B"].contains(&name);
+            let is_weight = ["W", "B"].contains(&name);
+            let symmetric = is_weight || matches!(style, Style::Symmetric | Style::SignedWeights);
             let (dtype, range) = match name {
                 "B" => (DType::I32, -3000..=3000),
                 _ if symmetric || random.bool() => (DType::I8, -128..=127),
@@ -48,7 +53,10 @@ impl Wrapped {
                 (0..sizes.iter().product()).map(|_| random.i32(range.clone())).collect();
             let (channels, each) =
                 axis.map_or((1, String::new()), |axis| (sizes[axis], sizes[axis].to_string()));
-            let scales: Vec<_> = (0..channels).map(|_| 0.004 + 0.02 * random.f32()).collect();
+            let mut scales: Vec<_> = (0..channels).map(|_| 0.004 + 0.02 * random.f32()).collect();
+            if style == Style::SignedScales || (style == Style::SignedWeights && is_weight) {
+                scales.iter_mut().for_each(|it| *it *= [1., 1., -1., -1., 0.][random.usize(..5)]);
+            }
             let zero = |_| if symmetric { 0 } else { random.i32(range.clone()) };
             let zeros: Vec<_> = (0..channels).map(zero).collect();
             if name.starts_with(char::is_uppercase) {
@@ -79,9 +87,12 @@ impl Wrapped {
             .into_iter()
             .filter(|it| it.is_finite())
             .fold(1e-3f32, |a, b| a.max(b.abs()));
-        let scale = largest / (60. + 100. * random.f32());
+        let mut scale = largest / (60. + 100. * random.f32());
+        if style == Style::SignedScales && random.bool() {
+            scale = -scale;
+        }
         let (dtype, zero) = match style {
-            Style::Symmetric => ("i8", 0),
+            Style::Symmetric | Style::SignedWeights => ("i8", 0),
             _ if random.bool() => ("i8", random.i32(-50..50)),
             _ => ("u8", random.i32(80..180)),
         };

@@ -2,6 +2,8 @@
 
 mod control;
 mod memory;
+mod onnx_runtime;
+mod opening;
 mod plans;
 
 use tenon::{Session, SessionOptions, Tensor};
