@@ -2,7 +2,17 @@
 
 from builder import Recipe
 
-from recipes import control, elementwise, indexing, layers, movement, reduction, special, spelled
+from recipes import (
+    control,
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    quantized,
+    reduction,
+    special,
+    spelled,
+)
 
 # A recipe is listed as often as it should be drawn.
 STRAIGHT: list[Recipe] = [
@@ -10,6 +20,7 @@ STRAIGHT: list[Recipe] = [
     *indexing.RECIPES,
     *layers.RECIPES,
     *movement.RECIPES,
+    *quantized.RECIPES,
     *reduction.RECIPES,
     *special.RECIPES,
     *spelled.RECIPES,
