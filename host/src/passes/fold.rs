@@ -1,73 +1,12 @@
 //! `fold-constants`: computes before the run whatever depends on constants alone.
 
-use std::sync::{Mutex, PoisonError};
-
-use rustc_hash::FxHashMap;
-use tenon_ir::{Graph, Node, Tensor, ValueId};
-use tenon_ops::{
-    Item, Timing, evaluate_graph, evaluate_node, lower_on_constants, onnx_operator, recipe,
-};
-use tenon_plugin_api::abi::Key;
+use tenon_ir::{Graph, Node, ValueId};
+use tenon_ops::{Item, Timing, evaluate_graph, lower_on_constants, onnx_operator};
 use tenon_plugin_api::ops::DequantizeLinear;
 
+use super::folder::Folder;
 use super::rewrite::{Replacement, Rewriter};
 use super::{PassContext, Result};
-
-/// Results below this many bytes are as quick to compute as to look up.
-const WORTH_KEEPING: usize = 16 << 10;
-
-/// Evaluates nodes on constants. It calls their kernels and runs no pass, so no disabled pass can
-/// break it. It may keep large results, so that the plans of a session share folded weights.
-#[derive(Default)]
-pub struct Folder {
-    budget: usize,
-    kept: Mutex<Kept>,
-}
-
-#[derive(Default)]
-struct Kept {
-    results: FxHashMap<Key, Vec<Tensor>>,
-    bytes: usize,
-}
-
-impl Folder {
-    /// A folder that keeps up to `budget` bytes of results. The default one keeps none.
-    pub fn keeping(budget: usize) -> Self {
-        Self { budget, ..Self::default() }
-    }
-
-    /// New constants for a node's outputs, if all its operands are constants.
-    pub(super) fn fold(&self, graph: &mut Graph, node: &Node) -> Result<Replacement> {
-        let Some(inputs) = constant_operands(graph, node) else { return Ok(None) };
-        let results = self.evaluate(node, &inputs)?;
-        Ok(Some(results.into_iter().map(|result| graph.add_constant("", result)).collect()))
-    }
-
-    fn evaluate(&self, node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        if self.budget == 0 || !node.bodies.is_empty() {
-            return Ok(evaluate_node(node, inputs)?);
-        }
-        let key = recipe(node, inputs);
-        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(results) = kept.results.get(&key) {
-            return Ok(results.clone());
-        }
-        let results = evaluate_node(node, inputs)?;
-        let bytes = results.iter().map(|result| result.bytes().len()).sum();
-        if (WORTH_KEEPING..=self.budget).contains(&bytes) {
-            if kept.bytes + bytes > self.budget {
-                *kept = Kept::default();
-            }
-            kept.bytes += bytes;
-            kept.results.insert(key, results.clone());
-        }
-        Ok(results)
-    }
-}
-
-fn constant_operands(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
-    node.inputs.iter().map(|&input| graph.constant(input).cloned()).collect()
-}
 
 /// The pass, on either form.
 pub fn fold_constants(graph: &mut Graph, cx: &PassContext, folder: &Folder) -> Result<()> {

@@ -3,7 +3,7 @@
 use tenon_ir::{Def, Graph, Node, Origin, Table, Type, ValueId};
 use tenon_ops::Builder;
 
-use super::fold::Folder;
+use super::folder::Folder;
 use super::site::Site;
 use super::{PassContext, Result};
 
