@@ -14,6 +14,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("times-one", times_one),
     ("square", square),
     ("fixed-choice", fixed_choice),
+    ("idle-choice", idle_choice),
     ("empty-part", empty_part),
     ("merge-reshapes", merge_reshapes),
     ("merge-transposes", merge_transposes),
@@ -63,6 +64,15 @@ fn fixed_choice(site: &mut Site, node: &Node) -> Replacement {
     rest.iter().all(|&other| other == first).then_some(())?;
     let shape = site.shape(node.outputs[0]);
     replace_by(site.expand(node.inputs[if first == 0 { 2 } else { 1 }], shape))
+}
+
+/// `Where` between two constants with the same bits.
+fn idle_choice(site: &mut Site, node: &Node) -> Replacement {
+    node.as_op::<Where>()?;
+    let (a, b) = (site.graph.constant(node.inputs[1])?, site.graph.constant(node.inputs[2])?);
+    (a.ty() == b.ty() && a.bytes() == b.bytes()).then_some(())?;
+    let shape = site.shape(node.outputs[0]);
+    replace_by(site.expand(node.inputs[1], shape))
 }
 
 fn empty_part(site: &mut Site, node: &Node) -> Replacement {

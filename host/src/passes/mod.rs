@@ -10,6 +10,7 @@ mod fold;
 mod fold_compact;
 mod folder;
 mod fuse;
+mod magnitude;
 mod pipeline;
 pub(crate) mod quant;
 mod recognize;

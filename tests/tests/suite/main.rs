@@ -1,5 +1,6 @@
 //! Tests across the host and its plugins. They are one program, because linking is slow.
 
+mod attention;
 mod authors;
 mod bad_files;
 mod bundled_plugins;

@@ -1,4 +1,4 @@
-//! Turns all that hides keys from ONNX's Attention into one additive mask.
+//! Turns all that hides keys from ONNX's Attention into the masks of a core operator.
 
 use crate::framework::prelude::*;
 
@@ -23,9 +23,32 @@ impl Visibility {
         self.mask.is_some() || self.lengths.is_some() || self.before.is_some()
     }
 
-    /// What to add to the scores, in the type of `like`.
-    pub fn bias(&self, b: &mut Builder, like: ValueId) -> Result<Option<ValueId>> {
-        let mut conditions = self.conditions(b)?;
+    /// The operands that follow the values, in the type of `like`: what to add to the scores, and
+    /// which of them to keep. As in ONNX Runtime, only padding is selected away, since a cache may
+    /// hold anything there. The other masks are added, so a NaN under them shows.
+    pub fn masks(&self, b: &mut Builder, like: ValueId) -> Result<Vec<ValueId>> {
+        let in_use = self.lengths.map(|lengths| self.in_use(b, lengths)).transpose()?;
+        let bias = self.bias(b, in_use, like)?;
+        let keep = in_use.map(|in_use| b.cast_like(in_use, like)).transpose()?;
+        Ok(bias.into_iter().chain(keep).collect())
+    }
+
+    /// Whether each key of each sample comes before the padding.
+    fn in_use(&self, b: &mut Builder, lengths: ValueId) -> Result<ValueId> {
+        let ([batch, _, _, keys], ty) = (self.scores, b.ty(lengths));
+        ensure!(ty.shape == [batch], "nonpad_kv_seqlen is {ty}, but the batch is {batch}");
+        let (key, lengths) = (b.positions(keys, 1, 2)?, b.reshape(lengths, [batch, 1, 1, 1])?);
+        b.apply(Less, &[key, lengths])
+    }
+
+    fn bias(
+        &self,
+        b: &mut Builder,
+        in_use: Option<ValueId>,
+        like: ValueId,
+    ) -> Result<Option<ValueId>> {
+        let mut conditions = Vec::from_iter(in_use);
+        conditions.extend(self.conditions(b)?);
         let mut bias = None;
         if let Some(mask) = self.mask {
             let is_bool = b.dtype(mask) == DType::BOOL;
@@ -58,17 +81,14 @@ impl Visibility {
         let ([batch, _, queries, keys], mut conditions) = (self.scores, Vec::new());
         // The last query sees the last key, so one query alone needs no causal mask.
         let after = self.after.filter(|_| self.lengths.is_some() || self.past + 1 < keys);
-        if (self.lengths, self.before, after) == (None, None, None) {
+        if (self.before, after) == (None, None) {
             return Ok(conditions);
         }
         let (key, query) = (b.positions(keys, 1, 2)?, b.positions(queries, 0, 2)?);
         let query = match self.lengths {
             None => b.with_scalar(Add, query, self.past as f64)?,
             Some(lengths) => {
-                let ty = b.ty(lengths);
-                ensure!(ty.shape == [batch], "nonpad_kv_seqlen is {ty}, but the batch is {batch}");
                 let lengths = b.reshape(lengths, [batch, 1, 1, 1])?;
-                conditions.push(b.apply(Less, &[key, lengths])?);
                 let from_end = b.with_scalar(Sub, query, queries as f64)?;
                 b.apply(Add, &[from_end, lengths])?
             }

@@ -1,6 +1,6 @@
 //! Lowers ONNX's Attention, with its packed heads, caches and further outputs.
 
-use super::dot_product::{probabilities, scores};
+use super::dot_product::{apply_masks, probabilities, scores};
 use super::mask::Visibility;
 use crate::framework::prelude::*;
 
@@ -72,15 +72,15 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
         before,
         after: if cx.attr("is_causal", 0i64)? != 0 { Some(0) } else { after },
     };
-    let op = Attention {
+    let op = MaskedAttention {
         scale: cx.attr("scale", (shape[3].max(1) as f64).powf(-0.5) as f32)?,
-        nan_to_zero: visibility.may_hide_all(),
+        zero_rows: if visibility.may_hide_all() { ZeroRows::Hidden } else { ZeroRows::Never },
     };
     let mut operands = vec![q];
     for x in [present_k, present_v] {
         operands.push(repeat_heads(cx, x, 1, shape[1])?);
     }
-    operands.extend(visibility.bias(cx, q)?);
+    operands.extend(visibility.masks(cx, q)?);
     let (mut y, scores) = attend(cx, op, &mut operands)?;
     let first = cx.input(0)?;
     if cx.rank(first) == 3 {
@@ -93,7 +93,7 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
 /// Applies `op`, or spells it out if the node changes or wants a step in between. Gives that too.
 fn attend(
     cx: &mut Lowering,
-    op: Attention,
+    op: MaskedAttention,
     operands: &mut [ValueId],
 ) -> Result<(ValueId, Option<ValueId>)> {
     let dtype = cx.dtype(operands[0]);
@@ -102,19 +102,25 @@ fn attend(
     ensure!(mode <= 3, "qk_matmul_output_mode must be 0, 1, 2 or 3, not {mode}");
     operands[2] = cx.cast(operands[2], dtype)?;
     if softcap <= 0. && precision == dtype && cx.outputs < 4 {
-        return Ok((cx.apply(op, operands)?, None));
+        let y = match op.zero_rows {
+            ZeroRows::Never => {
+                cx.apply(Attention { scale: op.scale, nan_to_zero: false }, operands)
+            }
+            _ => cx.apply(op, operands),
+        };
+        return Ok((y?, None));
     }
     op.infer(&operands.iter().map(|&operand| cx.ty(operand)).collect::<Vec<_>>())?;
-    let raw = scores(cx, operands[0], operands[1], op.scale)?;
+    let raw = scores(cx, &op, operands[0], operands[1])?;
     let mut capped = raw;
     if softcap > 0. {
         let ratio = cx.with_scalar(Div, raw, softcap)?;
         let bounded = cx.apply(Tanh, &[ratio])?;
         capped = cx.with_scalar(Mul, bounded, softcap)?;
     }
-    let masked = operands.get(3).map_or(Ok(capped), |&bias| cx.apply(Add, &[capped, bias]))?;
+    let masked = apply_masks(cx, capped, &operands[3..])?;
     let precise = cx.cast(masked, precision)?;
-    let weights = probabilities(cx, precise, op.nan_to_zero)?;
+    let weights = probabilities(cx, &op, precise, &operands[3..])?;
     let weights = cx.cast(weights, dtype)?;
     let y = cx.apply(MatMul, &[weights, operands[2]])?;
     Ok((y, Some([raw, capped, masked, weights][mode])))

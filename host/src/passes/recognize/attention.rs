@@ -2,14 +2,11 @@
 
 use tenon_ir::{Node, ValueId};
 use tenon_plugin_api::Result;
-use tenon_plugin_api::ops::{Add, Attention, IsNaN, MatMul, Softmax, Where};
+use tenon_plugin_api::ops::{Add, Attention, IsNaN, MaskedAttention, MatMul, Softmax, Where};
 
+use crate::passes::magnitude::{fits_attribute, is_moderate};
 use crate::passes::rewrite::Replacement;
 use crate::passes::site::{Site, replace_by};
-
-/// A fill at or below this swallows any finite score that is added to it, so that selecting it
-/// and adding it are the same.
-const SWALLOWING: f64 = -1e30;
 
 /// One step between the scores and their softmax.
 enum Mask {
@@ -43,7 +40,8 @@ pub fn attention(site: &mut Site, node: &Node) -> Replacement {
         && [scores.query, scores.transposed_key, value].iter().all(has_batch)
         && site.ty(scores.query).shape[axis - 1] == queries
         && site.ty(scores.transposed_key).shape[axis] == keys
-        && (scores.scale as f32).is_normal();
+        && is_moderate(scores.scale)
+        && fits_attribute(scores.scale, site.dtype(value));
     fits.then(|| replace_by(build(site, scores, value, nan_to_zero, node.outputs[0])))?
 }
 
@@ -58,18 +56,20 @@ fn without_nan(site: &Site, value: ValueId) -> Option<ValueId> {
 
 /// Sees `value` as a scaled product under at most `masks` masks.
 fn find_scores(site: &Site, value: ValueId, masks: usize) -> Option<Scores> {
-    let (scale, product) = unscaled(site, value);
+    let (scale, product) = unscaled(site, value, is_moderate);
     if let Some((MatMul, operands)) = site.sole(product) {
-        let [(a, query), (b, transposed_key)] = [0, 1].map(|i| unscaled(site, operands[i]));
+        // Any other factor may be what keeps the products in range, so it stays on its operand.
+        let shrinks = |factor: f64| is_moderate(factor) && factor.abs() <= 1.;
+        let [(a, query), (b, transposed_key)] =
+            [0, 1].map(|i| unscaled(site, operands[i], shrinks));
         return Some(Scores { query, transposed_key, scale: scale * a * b, masks: Vec::new() });
     }
     let node = site.node(value).filter(|_| masks > 0 && site.uses(value) == 1)?;
-    let swallows = |fill| site.number(fill).is_some_and(|fill| fill <= SWALLOWING);
     let candidates = match node.inputs[..] {
         [a, b] if node.is::<Add>() => vec![(a, Mask::Added(b)), (b, Mask::Added(a))],
-        [_, a, b] if node.is::<Where>() && (swallows(a) || swallows(b)) => {
-            let index = if swallows(a) { 2 } else { 1 };
-            vec![(node.inputs[index], Mask::Selected(node.inputs.clone(), index))]
+        [_, a, b] if node.is::<Where>() => {
+            let selected = |index| Mask::Selected(node.inputs.clone(), index);
+            vec![(a, selected(1)), (b, selected(2))]
         }
         _ => return None,
     };
@@ -80,11 +80,12 @@ fn find_scores(site: &Site, value: ValueId, masks: usize) -> Option<Scores> {
     })
 }
 
-/// A value as a number times another of the same type.
-fn unscaled(site: &Site, value: ValueId) -> (f64, ValueId) {
+/// A value as a number that `may_move` times another value of the same type.
+fn unscaled(site: &Site, value: ValueId, may_move: impl Fn(f64) -> bool) -> (f64, ValueId) {
     let scaling = site.node(value).and_then(|node| site.scaling(node));
-    let removable =
-        |&(_, x): &(f64, ValueId)| site.uses(value) == 1 && site.ty(x) == site.ty(value);
+    let removable = |&(factor, x): &(f64, ValueId)| {
+        may_move(factor) && site.uses(value) == 1 && site.ty(x) == site.ty(value)
+    };
     scaling.filter(removable).unwrap_or((1., value))
 }
 
@@ -103,19 +104,34 @@ fn build(
         let shape = [vec![1; 4 - rank], site.shape(x)].concat();
         operands.push(site.reshape(x, shape)?);
     }
-    let mut total = None;
-    for mask in scores.masks {
-        total = Some(match (mask, total) {
-            (Mask::Added(mask), None) => mask,
-            (Mask::Added(mask), Some(total)) => site.apply(Add, &[total, mask])?,
-            (Mask::Selected(mut operands, index), _) => {
-                operands[index] = total.map_or_else(|| site.scalar(0, value), Ok)?;
-                site.apply(Where, &operands)?
-            }
-        });
-    }
-    operands.extend(total);
-    let result = site.apply(Attention { scale: scores.scale as f32, nan_to_zero }, &operands)?;
+    operands.extend(mask_operands(site, scores.masks, value)?);
+    let op = Attention { scale: scores.scale as f32, nan_to_zero };
+    let result = match operands.len() {
+        5 => site.apply(MaskedAttention::from(&op), &operands)?,
+        _ => site.apply(op, &operands)?,
+    };
     let shape = site.shape(output);
     site.reshape(result, shape)
+}
+
+/// What the masks make of scores that are all zero, and then, if any of them selects, which scores
+/// they let through. Both are in the type of `like`.
+fn mask_operands(site: &mut Site, masks: Vec<Mask>, like: ValueId) -> Result<Vec<ValueId>> {
+    let (mut total, mut keep) = (None, None);
+    for mask in masks {
+        match mask {
+            Mask::Added(mask) => {
+                total = Some(total.map_or(Ok(mask), |total| site.apply(Add, &[total, mask]))?);
+            }
+            Mask::Selected(mut operands, index) => {
+                let (zero, one) = (site.scalar(0, like)?, site.scalar(1, like)?);
+                operands[index] = total.unwrap_or(zero);
+                total = Some(site.apply(Where, &operands)?);
+                operands[1..].fill(zero);
+                operands[index] = keep.unwrap_or(one);
+                keep = Some(site.apply(Where, &operands)?);
+            }
+        }
+    }
+    Ok(total.into_iter().chain(keep).collect())
 }

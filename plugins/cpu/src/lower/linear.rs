@@ -71,18 +71,18 @@ fn gemm(builder: &mut Builder, op: &ops::Gemm, operands: &[Tensor], node: Node) 
 
 fn attention(
     builder: &mut Builder,
-    op: &ops::Attention,
+    op: &ops::MaskedAttention,
     operands: &[Tensor],
     node: Node,
 ) -> Result<Tensor> {
     let shape = node.output(0).shape();
     let mut inputs = operands.to_vec();
     inputs[0] = builder.contiguous(&operands[0], 3);
-    if let Some(mask) = operands.get(3) {
+    for mask in &mut inputs[3..] {
         let scores = [shape[0], shape[1], shape[2], operands[1].shape[2]];
         let mut rows = [&vec![1; 4 - mask.rank()], &mask.shape[..]].concat();
         rows[3] = scores[3];
-        inputs[3] = builder.contiguous(&mask.broadcast(&rows), 3).broadcast(&scores);
+        *mask = builder.contiguous(&mask.broadcast(&rows), 3).broadcast(&scores);
     }
     // Heads inside queries: merging the heads, which nearly always follows, then moves nothing.
     let output = builder.allocate(DType::F32, shape, &Layout::new(&[0, 2, 1, 3]));
@@ -97,5 +97,6 @@ register!(
         node.output(0).shape()
     )),
     float_rule(gemm),
+    float_rule(|builder, op: &ops::Attention, x, node| attention(builder, &op.into(), x, node)),
     float_rule(attention),
 );

@@ -1,20 +1,28 @@
 //! Attention as two matrix products and a softmax, reading the heads where they lie.
 
+use tenon_plugin_api::ops::{Attention, MaskedAttention, ZeroRows};
 use tenon_plugin_api::sdk::{Node, OpRule};
-use tenon_plugin_api::{Layout, Result, ops, register};
+use tenon_plugin_api::{Layout, Result, register};
 
 use super::Builder;
 use super::matmul::HEADS_INTERLEAVED;
 use crate::program::{Algorithm, Eltwise, PostOp, Primitive};
 use crate::tensor::{Desc, Tensor};
 
-register!(Builder, OpRule::new(lower));
+register!(
+    Builder,
+    OpRule::new(|out, op: &Attention, node| lower(out, &op.into(), node)),
+    OpRule::new(lower),
+);
 
-fn lower(out: &mut Builder, op: &ops::Attention, node: Node) -> Result<()> {
+/// oneDNN's Relu, which also turns NaN into zero.
+const RELU: Eltwise = Eltwise::of(Algorithm::RELU);
+
+fn lower(out: &mut Builder, op: &MaskedAttention, node: Node) -> Result<()> {
     let operands = out.operands(node)?;
-    let scores = scores(out, op.scale, &operands[0], &operands[1], operands.get(3));
-    // Probabilities are not negative, so all that oneDNN's Relu does to them is to drop NaN.
-    let relu = op.nan_to_zero.then_some(PostOp::Eltwise(Eltwise::of(Algorithm::RELU)));
+    let scores = scores(out, op, &operands);
+    // Probabilities are not negative, so all that Relu does to them is to drop NaN.
+    let relu = (op.zero_rows != ZeroRows::Never).then_some(PostOp::Eltwise(RELU));
     let keys = scores.shape()[3];
     let rows = Desc::plain(&[scores.desc.elements() / keys, keys]);
     let (softmax, sources) =
@@ -27,31 +35,93 @@ fn lower(out: &mut Builder, op: &ops::Attention, node: Node) -> Result<()> {
     let layout = Desc::new(shape, &Layout::new(&HEADS_INTERLEAVED));
     let is_plain = layout.has_layout(&Layout::plain());
     let result = if is_plain { Desc::plain(shape) } else { layout };
-    let y = out.call(Primitive::MatMul, vec![probabilities, values], result);
+    let mut y = out.call(Primitive::MatMul, vec![probabilities.clone(), values], result);
+    if op.zero_rows == ZeroRows::Hidden && !out.finite_math {
+        // The divisor is 1, but for a row that was NaN and is not hidden. That gives 0 / 0.
+        let (totals, hidden) = (row_sums(out, &probabilities), hidden_rows(out, &operands[3]));
+        let divisors = out.binary(Algorithm::ADD, &totals, &hidden);
+        y = out.binary(Algorithm::DIV, &y, &divisors);
+    }
     out.set(node.output(0), y);
     Ok(())
 }
 
-/// `scale * q @ k^T + mask`.
-fn scores(out: &mut Builder, scale: f32, q: &Tensor, k: &Tensor, mask: Option<&Tensor>) -> Tensor {
+/// What the softmax is taken of.
+fn scores(out: &mut Builder, op: &MaskedAttention, operands: &[Tensor]) -> Tensor {
+    let (mut q, k) = (out.left_matrices(&operands[0]), &operands[1]);
     let shape = [&q.shape()[..3], &k.shape()[2..3]].concat();
-    let sources = vec![out.left_matrices(q), out.right_matrices(&k.matrix_transposed())];
-    let mut post_ops = vec![PostOp::Eltwise(Eltwise::scale(scale))];
-    let mut mask = mask.map(|mask| mask.with_rank(4));
-    if let Some(mask) = mask.take_if(|mask| fuses(mask.shape(), &shape)) {
-        post_ops.push(PostOp::Binary(Algorithm::ADD, out.arrange(&mask, &Layout::plain())));
+    let (before, after) = op.scale_factors();
+    if before != 1.0 {
+        q = out.eltwise(Eltwise::scale(before), &q);
     }
-    let scores = out.call_with(Primitive::MatMul, sources, post_ops, Desc::plain(&shape));
-    match mask {
-        Some(mask) => {
-            let masked = out.binary(Algorithm::ADD, &scores, &mask);
-            out.arrange(&masked, &Layout::plain())
-        }
-        None => scores,
+    let sources = vec![q, out.right_matrices(&k.matrix_transposed())];
+    let mut post_ops = Vec::new();
+    if after != 1.0 {
+        post_ops.push(PostOp::Eltwise(Eltwise::scale(after)));
     }
+    let mut steps = masking(out, &operands[3..]);
+    let fused = steps.iter().take_while(|(_, operand)| fuses(operand.shape(), &shape)).count();
+    post_ops.extend(steps.drain(..fused).map(|(algorithm, x)| PostOp::Binary(algorithm, x)));
+    let mut scores = out.call_with(Primitive::MatMul, sources, post_ops, Desc::plain(&shape));
+    for (algorithm, operand) in steps {
+        scores = out.binary(algorithm, &scores, &operand);
+    }
+    out.arrange(&scores, &Layout::plain())
 }
 
-/// Whether the fast matrix kernels can add a mask of this shape to the scores.
+/// The steps that apply the operands after the values to the scores.
+///
+/// A selection is a clamp: to zero where a score is dropped, and to infinity where it is kept.
+/// oneDNN's minimum turns NaN into the bound. So a dropped NaN becomes zero, and a kept one becomes
+/// plus infinity, whose softmax is NaN too.
+fn masking(out: &mut Builder, masks: &[Tensor]) -> Vec<(Algorithm, Tensor)> {
+    let mut steps = Vec::new();
+    if let Some(keep) = masks.get(1) {
+        // Three such factors take even the smallest positive float to infinity.
+        let grow = Eltwise::scale(f32::MAX);
+        let keep = plain_4d(out, keep);
+        let upper = out.map(&keep, [RELU, grow, grow, grow].map(PostOp::Eltwise).into());
+        let lower = out.eltwise(Eltwise::scale(-1.0), &upper);
+        steps.extend([(Algorithm::MIN, upper), (Algorithm::MAX, lower)]);
+    }
+    steps.extend(masks.first().map(|mask| (Algorithm::ADD, plain_4d(out, mask))));
+    steps
+}
+
+/// For each query, 1 if the mask is minus infinity for every key, and otherwise 0.
+fn hidden_rows(out: &mut Builder, mask: &Tensor) -> Tensor {
+    // `1 / (1 + relu(-x) / 1e30)` is zero for minus infinity, and above 1e-9 for all else.
+    let visibility = [
+        Eltwise::scale(-1.0),
+        RELU,
+        Eltwise::new(Algorithm::LINEAR, 1e-30, 1.0),
+        Eltwise::new(Algorithm::POW, 1.0, -1.0),
+    ];
+    let mask = plain_4d(out, mask);
+    let visible = out.map(&mask, visibility.map(PostOp::Eltwise).into());
+    let totals = row_sums(out, &visible);
+    let is_zero = [Eltwise::new(Algorithm::LINEAR, -1e10, 1.0), RELU];
+    out.map(&totals, is_zero.map(PostOp::Eltwise).into())
+}
+
+/// The sums along the last axis of a plain tensor of rank 4.
+fn row_sums(out: &mut Builder, x: &Tensor) -> Tensor {
+    let keys = x.shape()[3];
+    // oneDNN refuses a reduction that reduces nothing.
+    if keys == 1 {
+        return x.clone();
+    }
+    let rows = x.desc.elements() / keys;
+    let (sum, matrix) = (Primitive::Reduction(Algorithm::REDUCE_SUM), Desc::plain(&[rows, keys]));
+    let sums = out.call(sum, vec![x.view(matrix)], Desc::plain(&[rows, 1]));
+    sums.view(Desc::plain(&[&x.shape()[..3], &[1]].concat()))
+}
+
+fn plain_4d(out: &mut Builder, x: &Tensor) -> Tensor {
+    out.arrange(&x.with_rank(4), &Layout::plain())
+}
+
+/// Whether the fast matrix kernels can combine the scores with a mask of this shape.
 fn fuses(mask: &[usize], scores: &[usize]) -> bool {
     mask == scores || (mask[1] == 1 && mask[3] == scores[3])
 }

@@ -1,12 +1,15 @@
 //! Matrix products. One with a constant weight becomes an `nn.Linear`.
+//!
+//! Attention arrives decomposed. PyTorch's own gives zero for a query whose scores are all minus
+//! infinity and NaN for one with a NaN score, which is neither of the operator's two modes.
 
 use tenon_kit::python::rules::{custom, linear, plain};
 use tenon_kit::python::{Script, Types, literal};
-use tenon_plugin_api::ops::{Attention, Det, Gemm, MatMul};
+use tenon_plugin_api::ops::{Det, Gemm, MatMul};
 use tenon_plugin_api::sdk::{Node, Value};
-use tenon_plugin_api::{Layout, Result, bail, register};
+use tenon_plugin_api::{Layout, Result, register};
 
-use super::{FLOATS, NUMBERS, optional};
+use super::{FLOATS, NUMBERS};
 
 register!(
     Script,
@@ -14,14 +17,6 @@ register!(
     custom(NUMBERS, matmul),
     custom(FLOATS, gemm),
     plain::<Det>(Types::WIDE_FLOATS, |_, _| "torch.linalg.det($0)".into()),
-    plain(FLOATS, |op: &Attention, node| {
-        let (mask, scale) = (optional(node, 3), literal(&op.scale));
-        format!("F.scaled_dot_product_attention($0, $1, $2{mask}, scale={scale})")
-    })
-    .check(|_, node| match node.optional_input(3) {
-        Some(mask) if mask.rank() < 2 => bail!("the mask has fewer than two axes"),
-        _ => Ok(()),
-    }),
 );
 
 fn matmul(script: &mut Script, _: &MatMul, node: Node) -> Result<()> {

@@ -24,6 +24,13 @@ fn a_rewrite_that_would_change_a_shape_is_refused() {
 }
 
 #[test]
+fn a_choice_between_equal_constants_is_none_but_the_two_zeros_differ() {
+    let choice = |b| format!("a: f32[] = 0; b: f32[] = {b}; y = Where(c, a, b); return y");
+    assert_eq!(left("c: bool[3]", &choice("0")), "");
+    assert_eq!(left("c: bool[3]", &choice("-0")), "Where");
+}
+
+#[test]
 fn work_is_done_before_a_broadcast() {
     let body = "s: i64[2] = [50, 3]; a = Expand(x, s); b = Exp(a); y = Add(b, z); return y";
     let graph = simplified("x: f32[3], z: f32[50, 3]", body);

@@ -91,7 +91,8 @@ fn attention_with_each_kind_of_mask() {
         "Attention"
     );
     let selected = |fill| format!("fill: f32[] = {fill}; l = Where(keep, s, fill)");
-    assert_eq!(attend(&selected("-3e38"), plain, "y"), "Where Attention");
-    assert!(attend(&selected("-4"), plain, "y").contains("Softmax"));
+    for fill in ["-3e38", "-4"] {
+        assert_eq!(attend(&selected(fill), plain, "y"), "Where Where MaskedAttention");
+    }
     assert!(attend(added, plain, "y, w").contains("Softmax"));
 }
