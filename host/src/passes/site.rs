@@ -7,6 +7,8 @@ use tenon_ops::{Builder, elements};
 use tenon_plugin_api::Operator;
 use tenon_plugin_api::ops::{Div, Mul};
 
+use super::magnitude::Magnitudes;
+
 /// The place of one rewrite. It dereferences to the [`Builder`] of the replacement.
 pub struct Site<'a> {
     builder: Builder<'a>,
@@ -56,10 +58,14 @@ impl<'a> Site<'a> {
         Some(elements(tensor)[0])
     }
 
-    /// Whether a value is a constant with no infinity or NaN in it.
-    pub fn is_finite(&self, value: ValueId) -> bool {
-        let finite = |tensor| elements::<f64>(tensor).iter().all(|number| number.is_finite());
-        self.graph.constant(value).is_some_and(finite)
+    /// The elements of a constant.
+    pub fn numbers(&self, value: ValueId) -> Option<Vec<f64>> {
+        self.graph.constant(value).map(elements)
+    }
+
+    /// The range of a constant's elements.
+    pub fn magnitudes(&self, value: ValueId) -> Option<Magnitudes> {
+        self.graph.constant(value).map(Magnitudes::of_tensor)
     }
 
     /// Sees a node as a number times one operand, if it multiplies or divides by a number.

@@ -1,14 +1,17 @@
 //! Gelu, SiLU and HardSwish: each is `x` times a gate that depends on `x`.
 //!
 //! Exporters order the factors and write the gate's argument in many ways. So the factors are
-//! collected whatever their order, and arguments are compared as polynomials in `x`.
+//! collected whatever their order, and arguments are compared as polynomials in `x`. That
+//! holds in floating point only while no step leaves the type's range and no terms cancel, so the
+//! numbers in them must be moderate.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use tenon_ir::{Node, ValueId};
+use tenon_ir::{DType, Node, ValueId};
 use tenon_plugin_api::ops::{Add, Clip, Erf, Gelu, GeluApproximation, HardSigmoid, HardSwish};
 use tenon_plugin_api::ops::{Mul, Pow, Sigmoid, Swish, Tanh};
 
+use crate::passes::magnitude::{fits_attribute, is_moderate};
 use crate::passes::rewrite::Replacement;
 use crate::passes::site::{Site, replace_by};
 
@@ -43,7 +46,7 @@ fn collect_factors(
     depth: usize,
 ) -> Option<f64> {
     let (mut coefficient, operands) = match site.scaling(node) {
-        Some((number, x)) => (number, vec![x]),
+        Some((number, x)) => is_moderate(number).then(|| (number, vec![x]))?,
         None => (1., node.is::<Mul>().then(|| node.inputs.clone())?),
     };
     for operand in operands {
@@ -67,13 +70,16 @@ fn gelu(site: &Site, x: ValueId, gate: ValueId, coefficient: f64) -> Option<Gelu
         }
     };
     let found = cubic(site, argument, x, DEPTH)?;
-    (near([coefficient], [0.5]) && near(found, expected)).then_some(Gelu { approximate })
+    let dtype = site.dtype(x);
+    let matches = near([coefficient], [0.5], dtype) && near(found, expected, dtype);
+    matches.then_some(Gelu { approximate })
 }
 
 fn swish(site: &Site, x: ValueId, gate: ValueId, coefficient: f64) -> Option<Swish> {
     let found = cubic(site, site.operand_of::<Sigmoid>(gate)?, x, DEPTH)?;
-    let alpha = found[1] as f32;
-    (coefficient == 1. && near(found, [0., alpha.into(), 0., 0.])).then_some(Swish { alpha })
+    let [0., alpha, 0., 0.] = found else { return None };
+    let matches = coefficient == 1. && is_moderate(alpha) && fits_attribute(alpha, site.dtype(x));
+    matches.then_some(Swish { alpha: alpha as f32 })
 }
 
 fn hard_swish(site: &Site, x: ValueId, gate: ValueId, coefficient: f64) -> Option<HardSwish> {
@@ -86,9 +92,10 @@ fn hard_swish(site: &Site, x: ValueId, gate: ValueId, coefficient: f64) -> Optio
             (cubic(site, operands[0], x, DEPTH)?, [min, max].map(f64::from))
         }
     };
-    let scaled = |term: f64| term * coefficient;
-    (near(line.map(scaled), [0.5, 1. / 6., 0., 0.]) && near(bounds.map(scaled), [0., 1.]))
-        .then_some(HardSwish)
+    let (scaled, dtype) = (|term: f64| term * coefficient, site.dtype(x));
+    let matches = near(line.map(scaled), [0.5, 1. / 6., 0., 0.], dtype)
+        && near(bounds.map(scaled), [0., 1.], dtype);
+    matches.then_some(HardSwish)
 }
 
 /// `value` as a polynomial in `x`, if it is one of degree 3 or less.
@@ -97,22 +104,28 @@ fn cubic(site: &Site, value: ValueId, x: ValueId, depth: usize) -> Option<Cubic>
         return Some([0., 1., 0., 0.]);
     }
     if let Some(number) = site.number(value) {
-        return Some([number, 0., 0., 0.]);
+        return is_moderate(number).then_some([number, 0., 0., 0.]);
     }
     let node = site.node(value).filter(|_| depth > 0)?;
     if let Some((factor, inner)) = site.scaling(node) {
+        is_moderate(factor).then_some(())?;
         return Some(cubic(site, inner, x, depth - 1)?.map(|term| term * factor));
     }
     (node.is::<Add>() || node.is::<Mul>() || node.is::<Pow>()).then_some(())?;
     let a = cubic(site, node.inputs[0], x, depth - 1)?;
     let b = cubic(site, node.inputs[1], x, depth - 1)?;
     match b {
-        _ if node.is::<Add>() => Some(std::array::from_fn(|i| a[i] + b[i])),
+        _ if node.is::<Add>() => sum(a, b),
         _ if node.is::<Mul>() => product(a, b),
         [2., 0., 0., 0.] => product(a, a),
         [3., 0., 0., 0.] => product(product(a, a)?, a),
         _ => None,
     }
+}
+
+/// The sum, unless terms cancel in it.
+fn sum(a: Cubic, b: Cubic) -> Option<Cubic> {
+    (0..4).all(|i| a[i] * b[i] >= 0.).then(|| std::array::from_fn(|i| a[i] + b[i]))
 }
 
 fn product(a: Cubic, b: Cubic) -> Option<Cubic> {
@@ -124,7 +137,12 @@ fn product(a: Cubic, b: Cubic) -> Option<Cubic> {
     high.iter().all(|&term| term == 0.).then_some(*low)
 }
 
-/// Exporters round their constants to six or seven digits. Anything further off is another function.
-fn near<const N: usize>(found: [f64; N], expected: [f64; N]) -> bool {
-    found.iter().zip(expected).all(|(found, exact)| (found - exact).abs() <= 5e-6 * exact.abs())
+/// Exporters round their constants to six or seven digits. Anything further off is another
+/// function, and in f64 so is that.
+fn near<const N: usize>(found: [f64; N], expected: [f64; N], dtype: DType) -> bool {
+    let tolerance = if dtype == DType::F64 { 1e-14 } else { 5e-6 };
+    found
+        .iter()
+        .zip(expected)
+        .all(|(found, exact)| (found - exact).abs() <= tolerance * exact.abs())
 }

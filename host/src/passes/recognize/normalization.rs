@@ -6,6 +6,7 @@ use tenon_plugin_api::Result;
 use tenon_plugin_api::ops::{Add, Div, LayerNormalization, Mul, Pow, RMSNormalization};
 use tenon_plugin_api::ops::{Reciprocal, ReduceMean, Sqrt, Sub};
 
+use crate::passes::magnitude::fits_attribute;
 use crate::passes::rewrite::Replacement;
 use crate::passes::site::{Site, either_order, replace_by};
 
@@ -43,7 +44,8 @@ impl Deviation {
                 [_, power] => node.is::<Pow>() && site.number(power) == Some(2.),
                 _ => false,
             };
-            let epsilon = site.number(epsilon)? as f32;
+            let epsilon =
+                site.number(epsilon).filter(|&it| fits_attribute(it, site.dtype(sum)))? as f32;
             is_square.then(|| Self { of: node.inputs[0], axis, epsilon })
         })
     }
@@ -107,6 +109,8 @@ pub fn keras_layer_norm(site: &mut Site, node: &Node) -> Replacement {
 pub fn absorb_scale(site: &mut Site, node: &Node) -> Replacement {
     either_order::<Mul>(node).into_iter().find_map(|[normalized, factor]| {
         let norm = unbiased(site, normalized)?;
+        let (own, more) = (site.magnitudes(norm.inputs[1])?, site.magnitudes(factor)?);
+        own.multiply_in_range(more, site.dtype(factor)).then_some(())?;
         let factor = like_scale(site, factor, &norm)?;
         let scale = site.apply(Mul, &[norm.inputs[1], factor]).ok()?;
         site.apply_named(&norm.op, norm.attrs, &[norm.inputs[0], scale]).ok()

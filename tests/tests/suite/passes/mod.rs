@@ -1,6 +1,7 @@
 //! The passes that simplify: what each leaves of a small graph, and that the results stay.
 
 mod algebra;
+mod extremes;
 mod folding;
 mod recognition;
 
