@@ -1,7 +1,8 @@
 """What TensorRT's layers compute, as the comments in NvInfer.h state it.
 
 A layer's fields are named after its getters. An enumeration arrives as its number, and the lists
-here are in the header's order.
+here are in the header's order. The header does not say what a maximum, a minimum or TopK does with
+NaN, or how TopK orders equal elements, so those layers here do what would be wrong for ONNX.
 """
 
 import math
@@ -93,7 +94,7 @@ def unary(layer: Layer, x: Array) -> Array:
 @meaning
 def elementwise(layer: Layer, a: Array, b: Array) -> Array:
     functions = [
-        *(np.add, np.multiply, np.maximum, np.minimum, np.subtract, divide, np.power),
+        *(np.add, np.multiply, np.fmax, np.fmin, np.subtract, divide, np.power),
         *(np.floor_divide, np.logical_and, np.logical_or, np.logical_xor),
         *(np.equal, np.greater, np.less),
     ]
@@ -196,7 +197,7 @@ def scatter(layer: Layer, x: Array, indices: Array, updates: Array) -> Array:
 
 @meaning
 def reduce(layer: Layer, x: Array) -> Array:
-    function = [np.sum, np.prod, np.max, np.min, np.mean][layer.Operation]
+    function = [np.sum, np.prod, np.fmax.reduce, np.fmin.reduce, np.mean][layer.Operation]
     return function(x, axes_of(layer.ReduceAxes), keepdims=bool(layer.KeepDimensions))
 
 
@@ -214,7 +215,8 @@ def cumulative(layer: Layer, x: Array, axis: Array) -> Array:
 def topk(layer: Layer, x: Array) -> tuple[Array, Array]:
     (axis,) = axes_of(layer.ReduceAxes)
     descending = -x if x.dtype.kind == "f" else ~x
-    order = np.argsort(x if layer.Operation == 1 else descending, axis, kind="stable")
+    backwards = np.flip(x if layer.Operation == 1 else descending, axis)
+    order = x.shape[axis] - 1 - np.argsort(backwards, axis, kind="stable")
     indices = order.take(range(layer.K), axis)
     return np.take_along_axis(x, indices, axis), indices
 

@@ -144,3 +144,22 @@ fn sixteen_bits_lose_digits_but_not_range() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
+fn nan_wins_and_equal_elements_keep_their_order() {
+    let (nan, inf) = (f32::NAN, f32::INFINITY);
+    let rows = [
+        [1.0, 2.0, 1.0, 2.0, 1.0, 0.0, 1.0],
+        [inf, 0.0, nan, inf, nan, -inf, 0.0],
+        [nan, nan, inf, nan, -0.0, 0.0, nan],
+    ];
+    let case = Case::new(
+        "x[3,7] z[3,7]",
+        "k: i64[1] = 4; axis: i64[1] = 1; low: f32[] = 0.5; a = Max(x, z); b = Min(z, x)
+         c = ReduceMax(x, axis); d = ReduceMin(x, axis); e = ArgMax(x, axis=1); f = Clip(x, low)
+         g, h = TopK(x, k); i, j = TopK(x, k, largest=0); flags = Greater(z, low)
+         whole = Cast(flags, to=6); l, m = TopK(whole, k); return a, b, c, d, e, f, g, h, i, j, l, m",
+    );
+    Gpu::new().run(&case.starting_with(0, rows.as_flattened()), &["--strict"], &[]);
+}

@@ -75,7 +75,8 @@ fn clip(net: &Builder, op: &ops::Clip, node: Node) -> Result<Tensor> {
     }
     let limits = bounds.into_iter().zip([f32::NEG_INFINITY, f32::INFINITY]);
     let limits = limits.filter(|&((_, bound), open)| bound != open);
-    Ok(limits.fold(x, |x, ((operation, bound), _)| net.with_scalar(operation, x, bound)))
+    let clipped = limits.fold(x, |x, ((operation, bound), _)| net.with_scalar(operation, x, bound));
+    Ok(net.passing_nan(x, clipped))
 }
 
 fn parametric_relu(net: &Builder, _: &ops::PRelu, node: Node) -> Result<Tensor> {

@@ -19,7 +19,8 @@ fn attention(net: &Builder, op: &ops::Attention, node: Node) -> Result<Tensor> {
     let dtype = net.product_type(node);
     let [query, key, value] = [0, 1, 2].map(|index| net.operand(node.input(index), dtype, 4));
     net.require(format_args!("Attention"), query, FLOATS);
-    let query = net.scaled(query, op.scale);
+    let (before, after) = ops::MaskedAttention::from(op).scale_factors();
+    let query = net.scaled(query, before);
     let mask = node.optional_input(3).map(|mask| (mask_in(net, mask, dtype), mask.shape()));
     let without_nan = |x| match op.nan_to_zero {
         true => net.select(net.unary(Unary::IsNan, x), net.scalar(0.0, x), x),
@@ -29,7 +30,8 @@ fn attention(net: &Builder, op: &ops::Attention, node: Node) -> Result<Tensor> {
     // The layer hides its probabilities, so `nan_to_zero` can only clear its result, and with that
     // any NaN that came from the values. That is the price of 16 bits, and not of the model's type.
     let is_reduced = dtype != node.output(0).dtype();
-    if node.output(0).shape() == node.input(0).shape() && (is_reduced || !op.nan_to_zero) {
+    let suits_layer = node.output(0).shape() == node.input(0).shape() && after == 1.0;
+    if suits_layer && (is_reduced || !op.nan_to_zero) {
         let mask = mask.map(|(mask, shape)| {
             let from = with_rank(shape, 4);
             let (queries, keys) = (node.input(0).shape()[2], node.input(1).shape()[2]);
@@ -37,7 +39,7 @@ fn attention(net: &Builder, op: &ops::Attention, node: Node) -> Result<Tensor> {
         });
         return Ok(without_nan(net.layer("attention", arguments![query, key, value, mask], query)));
     }
-    let scores = net.matmul([query, key], [false, true]);
+    let scores = net.scaled(net.matmul([query, key], [false, true]), after);
     let scores = mask.map_or(scores, |(mask, _)| net.binary(Binary::Sum, scores, mask));
     Ok(net.matmul([without_nan(net.softmax(scores, 3)), value], [false; 2]))
 }
@@ -49,5 +51,6 @@ fn mask_in(net: &Builder, mask: Value, dtype: DType) -> Tensor {
         return full;
     }
     let is_infinite = net.with_scalar(Binary::Equal, full, f32::NEG_INFINITY);
-    net.cast(net.select(is_infinite, full, net.with_scalar(Binary::Max, full, LOWEST_MASK)), dtype)
+    let raised = net.passing_nan(full, net.with_scalar(Binary::Max, full, LOWEST_MASK));
+    net.cast(net.select(is_infinite, full, raised), dtype)
 }

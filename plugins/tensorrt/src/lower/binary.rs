@@ -15,8 +15,8 @@ register!(
     arithmetic::<ops::Mul>(Binary::Prod),
     arithmetic::<ops::Div>(Binary::Div),
     arithmetic::<ops::Pow>(Binary::Pow),
-    binary::<ops::Min>(Binary::Min),
-    binary::<ops::Max>(Binary::Max),
+    extreme::<ops::Min>(Binary::Min),
+    extreme::<ops::Max>(Binary::Max),
     binary::<ops::Less>(Binary::Less),
     binary::<ops::Greater>(Binary::Greater),
     binary::<ops::And>(Binary::And),
@@ -51,6 +51,14 @@ fn binary<O: Operator>(operation: Binary) -> OpRule<Builder, O> {
     rule(move |net, _, node| {
         let [a, b] = operands(net, node, net.common_type(node.inputs()));
         Ok(net.binary(operation, a, b))
+    })
+}
+
+/// TensorRT does not promise that a maximum or a minimum passes NaN on.
+fn extreme<O: Operator>(operation: Binary) -> OpRule<Builder, O> {
+    rule(move |net, _, node| {
+        let [a, b] = operands(net, node, net.common_type(node.inputs()));
+        Ok(net.passing_nan(a, net.passing_nan(b, net.binary(operation, a, b))))
     })
 }
 

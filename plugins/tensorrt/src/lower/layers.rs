@@ -69,6 +69,14 @@ impl Builder {
         self.layer("select", arguments![condition, a, b], a)
     }
 
+    /// `result`, with NaN wherever `source` has one.
+    pub fn passing_nan(&self, source: Tensor, result: Tensor) -> Tensor {
+        if !source.dtype.is_float() {
+            return result;
+        }
+        self.select(self.unary(Unary::IsNan, source), source, result)
+    }
+
     pub fn activation(&self, kind: ActivationType, x: Tensor) -> Tensor {
         self.require(kind, x, if kind == ActivationType::Relu { NUMBERS } else { FLOATS });
         self.layer("activation", arguments![kind, x], x)

@@ -15,6 +15,7 @@ mod movement;
 mod normalization;
 mod pooling;
 mod quantization;
+mod ranking;
 mod reduction;
 mod sampling;
 mod unary;
