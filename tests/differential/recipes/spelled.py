@@ -1,10 +1,12 @@
 """Compound operators as exporters spell them out, and near misses of them."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from builder import Builder, Recipe
-from values import BOOL, F32, FLOATS, Value
+from oracle import Array
+from values import BOOL, F32, FLOATS, DType, Value
 
 from recipes.elementwise import either_order
 
@@ -99,8 +101,37 @@ def mask(g: Builder, scores: Value) -> Value:
     if g.chance():
         return either_order(g, "Add", scores, g.broadcastable(scores, grow=missed(g)))
     hidden = g.given(g.data(BOOL, scores.shape[-g.between(1, 2) :]))
-    fill = g.constant(g.one_of(-np.inf, np.finfo(F32).min, -1e4, -1), scores.dtype)
-    return g.op("Where", hidden, *g.rng.sample([fill, scores], 2))
+    return g.op("Where", hidden, *g.rng.sample([fill(g, scores), scores], 2))
+
+
+def fill(g: Builder, scores: Value) -> Value:
+    return g.constant(g.one_of(-np.inf, np.finfo(F32).min, -1e4, -1), scores.dtype)
+
+
+def padded_keys(g: Builder, dtype: DType, shape: list[int], padding: Array) -> Value:
+    """Keys whose scores are NaN or infinite where `padding` is true."""
+    array = g.data(dtype, shape)
+    if g.chance(0.7):
+        array[..., padding, g.rng.randrange(shape[-1])] = g.one_of(np.nan, np.inf, -np.inf)
+        return g.given(array)
+    # Cosine attention divides zero by zero.
+    array[..., padding, :] = 0
+    keys = g.given(array)
+    return g.op("Div", keys, g.with_ints("ReduceL2", keys, "axes", [len(shape) - 1], 18))
+
+
+def hide(g: Builder, scores: Value, padding: Array) -> Value:
+    """Selects the padding away, and perhaps more, with a mask of any shape that covers the keys."""
+    outer = [g.one_of(1, size) for size in scores.shape[g.rng.randrange(scores.rank) : -1]]
+    hidden = padding | (g.arrays.random([*outer, len(padding)]) < g.one_of(0, 0.3))
+    if g.chance():
+        return g.op("Where", g.given(hidden), fill(g, scores), scores)
+    return g.op("Where", g.given(~hidden), scores, fill(g, scores))
+
+
+def shrunk(g: Builder, x: Value) -> Value:
+    """Numbers of ordinary size, made from ones whose products overflow f32."""
+    return times(g, g.input(g.data(F32, x.shape) * np.float32(2.0**65)), 2.0**-63)
 
 
 def attention(g: Builder) -> Value:
@@ -111,11 +142,21 @@ def attention(g: Builder) -> Value:
         batch = [1 if missed(g) else size for size in query.shape[:-2]]
         return g.like(query.dtype, [*batch, keys, width])
 
-    key = g.op("Transpose", operand(query.shape[-1]), perm=[*range(rank - 2), rank - 1, rank - 2])
-    scores = g.op("MatMul", *(times(g, x, 0.6) if g.chance(0.3) else x for x in (query, key)))
-    scores = times(g, scores, 0.35) if g.chance(0.7) else scores
-    for _ in range(g.between(0, 2)):
-        scores = mask(g, scores)
+    padding = g.arrays.random(keys) < g.one_of(0, 0.4)
+    key = operand(query.shape[-1])
+    if padding.any():
+        key = padded_keys(g, key.dtype, key.shape, padding)
+    key = g.op("Transpose", key, perm=[*range(rank - 2), rank - 1, rank - 2])
+    if query.dtype == F32 and not padding.any() and g.chance(0.15):
+        scores = g.op("MatMul", shrunk(g, query), shrunk(g, key))
+    else:
+        scores = g.op("MatMul", *(times(g, x, 0.6) if g.chance(0.3) else x for x in (query, key)))
+        scores = times(g, scores, 0.35) if g.chance(0.7) else scores
+    masks: list[Callable[[Builder, Value], Value]] = [mask] * g.between(0, 2 - int(padding.any()))
+    if padding.any():
+        masks.insert(g.between(0, len(masks)), lambda g, scores: hide(g, scores, padding))
+    for apply in masks:
+        scores = apply(g, scores)
     scores = times(g, scores, 0.5) if missed(g) else scores
     weights = g.op("Softmax", scores, axis=g.axis(scores.rank) if missed(g) else scores.rank - 1)
     if g.chance(0.3):
@@ -129,4 +170,19 @@ def feed_forward(g: Builder) -> Value:
     return gelu(g, either_order(g, "Add", product, g.weight(x.dtype, [width])))
 
 
-RECIPES: list[Recipe] = [*[normalization, attention] * 3, *[gelu, swish] * 2, feed_forward]
+def rescaled_layer(g: Builder) -> Value:
+    """A layer with weights so large that the factor after it would make them overflow."""
+    rows, depth, width = g.size(), g.size(), g.size()
+    x = g.input(g.data(F32, [rows, depth]) * np.float32(2.0**-120))
+    weights = g.constant(g.data(F32, [depth, width]) * np.float32(2.0**120))
+    y = g.op("Gemm", x, weights, g.weight(F32, [width]))
+    factor = g.one_of(1, -1) * 2.0 ** g.between(8, 30)
+    return g.op("Div", times(g, y, factor), g.constant(factor, F32))
+
+
+RECIPES: list[Recipe] = [
+    *[normalization, attention] * 3,
+    *[gelu, swish] * 2,
+    feed_forward,
+    rescaled_layer,
+]
