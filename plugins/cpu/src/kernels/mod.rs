@@ -23,6 +23,7 @@ pub mod recurrent;
 pub mod reduce;
 pub mod rounding;
 mod tile;
+mod total;
 pub mod winograd;
 mod workspace;
 

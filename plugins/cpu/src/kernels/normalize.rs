@@ -4,6 +4,8 @@ use std::f32::consts::LOG2_E;
 
 use tenon_plugin_api::Result;
 
+use super::function::Binary;
+use super::total::{STRETCH, Total};
 use super::{Kernel, Machine, Memory};
 use crate::simd::{Isa, Simd, Vector, dispatch, math};
 use crate::walk::{pieces, share};
@@ -77,17 +79,21 @@ pub unsafe fn exponentiate<S: Simd>(
     len: usize,
     largest: f32,
 ) -> f32 {
-    let mut sum = simd.splat(0.0);
-    for_vectors!(at, count in 0..len, {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let x = simd.load_some(from.add(at), count) - simd.splat(largest);
-            let power = math::exp2(simd, x * simd.splat(LOG2_E));
-            simd.store_some(to.add(at), count, power);
-            sum = sum + masked(simd, count, power, 0.0);
-        }
-    });
-    sum.sum()
+    let mut total = Total::new(simd, Binary::Add, 0.0);
+    for stretch in pieces(0..len, STRETCH * S::LANES) {
+        let mut sum = simd.splat(0.0);
+        for_vectors!(at, count in stretch, {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let x = simd.load_some(from.add(at), count) - simd.splat(largest);
+                let power = math::exp2(simd, x * simd.splat(LOG2_E));
+                simd.store_some(to.add(at), count, power);
+                sum = sum + masked(simd, count, power, 0.0);
+            }
+        });
+        total.push(sum);
+    }
+    total.result().sum()
 }
 
 /// The mean of `x - center` over `len` floats, or of its square.
@@ -101,7 +107,7 @@ unsafe fn moment<S: Simd>(
 ) -> f32 {
     let mut total = 0.0;
     // Two levels keep the rounding error of a long sum small.
-    for stretch in pieces(0..len, 4096) {
+    for stretch in pieces(0..len, STRETCH * S::LANES) {
         let mut sum = simd.splat(0.0);
         for_vectors!(at, count in stretch, {
             // SAFETY: the caller vouches for `len` floats.

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use tenon_plugin_api::Result;
 
+use super::function::Binary;
+use super::total::{STRETCH, Total};
 use super::{Kernel, Machine, Memory};
 use crate::simd::{Isa, Simd, Vector, dispatch};
 use crate::tensor::Tensor;
@@ -152,13 +154,17 @@ impl Pool {
                 let from = input.add(channel);
                 let mut result;
                 if let Pooling::Average { count_padding } = self.pooling {
-                    result = simd.splat(0.0);
-                    for &tap in taps {
-                        result = result + simd.load_some(from.offset(tap), count);
+                    let mut total = Total::new(simd, Binary::Add, 0.0);
+                    for stretch in taps.chunks(STRETCH) {
+                        let mut sum = simd.splat(0.0);
+                        for &tap in stretch {
+                            sum = sum + simd.load_some(from.offset(tap), count);
+                        }
+                        total.push(sum);
                     }
                     let whole = self.slides.iter().map(|slide| slide.taps as f32).product();
-                    result =
-                        result / simd.splat(if count_padding { whole } else { taps.len() as f32 });
+                    let divisor = if count_padding { whole } else { taps.len() as f32 };
+                    result = total.result() / simd.splat(divisor);
                 } else {
                     result = simd.splat(f32::NEG_INFINITY);
                     for &tap in taps {

@@ -3,13 +3,11 @@
 use tenon_plugin_api::Result;
 
 use super::function::Binary;
+use super::total::{STRETCH, Total};
 use super::{Kernel, Machine, Memory};
 use crate::simd::{Isa, MAX_LANES, Simd, Vector, dispatch};
 use crate::walk::{pieces, share};
 
-/// How many elements are combined before their result joins the total. Two levels keep the
-/// rounding error of a long sum small.
-const STRETCH: usize = 256;
 /// How many vectors of results are worked on at once.
 const COLUMNS: usize = 4;
 
@@ -67,7 +65,7 @@ impl Reduce {
         width: usize,
     ) {
         let [_, size, inner] = self.shape;
-        let mut totals = [simd.splat(neutral); COLUMNS];
+        let mut totals = [Total::new(simd, function, neutral); COLUMNS];
         for rows in pieces(0..size, STRETCH) {
             let mut partials = [simd.splat(neutral); COLUMNS];
             for row in rows {
@@ -80,12 +78,13 @@ impl Reduce {
                 }
             }
             for (total, partial) in totals.iter_mut().zip(partials) {
-                *total = function.of(simd, *total, partial);
+                total.push(partial);
             }
         }
         for (at, total) in (0..width).step_by(S::LANES).zip(totals) {
+            let result = total.result() / simd.splat(self.divisor);
             // SAFETY: these columns are inside the result.
-            unsafe { simd.store_some(to.add(at), width - at, total / simd.splat(self.divisor)) };
+            unsafe { simd.store_some(to.add(at), width - at, result) };
         }
     }
 }
@@ -99,7 +98,7 @@ unsafe fn along<S: Simd>(
     from: *const f32,
     len: usize,
 ) -> f32 {
-    let mut total = simd.splat(neutral);
+    let mut total = Total::new(simd, function, neutral);
     for stretch in pieces(0..len, STRETCH * S::LANES) {
         let mut partial = simd.splat(neutral);
         for at in stretch.step_by(S::LANES) {
@@ -108,8 +107,9 @@ unsafe fn along<S: Simd>(
             let x = if len - at < S::LANES { simd.keep_first(len - at, x, neutral) } else { x };
             partial = function.of(simd, partial, x);
         }
-        total = function.of(simd, total, partial);
+        total.push(partial);
     }
+    let mut total = total.result();
     for _ in 0..S::LANES.ilog2() {
         let (low, high) = total.interleave(total);
         total = function.of(simd, low, high);

@@ -8,12 +8,13 @@ use tenon_plugin_api::{DType, Layout, Result, ops, register};
 use super::normalization::along_channels;
 use super::window::{Window, grouped, widen, windows};
 use super::{Builder, float_rule};
+use crate::kernels::Kernel;
 use crate::kernels::depthwise::{Depthwise, Source};
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::function::Binary;
 use crate::kernels::pool::Slide;
 use crate::kernels::product::{Geometry, Left, Product};
-use crate::kernels::winograd::Winograd;
+use crate::kernels::winograd::{Gains, Winograd};
 use crate::tensor::Tensor;
 
 fn convolve(
@@ -35,14 +36,24 @@ fn convolve(
         }
         Some((image, flat)) if *group == 1 && Winograd::pays(flat, images, channels, shape[1]) => {
             let image = builder.contiguous(&image, 1);
+            let gains = gains(builder, weights)?;
             let (packed, panels) = builder.pack(&weights.permuted(&[1, 2, 3, 0]), 0)?;
             let kernel = Winograd::new(&builder.machine, &image, flat, panels, epilogue);
-            builder.produce(kernel, &[image, packed], output)
+            builder.produce(kernel, &[image, packed, gains], output)
         }
         _ => direct(builder, (x, Left::Floats), weights, &slides, epilogue, output)?,
     };
     let Some(bias) = operands.get(2) else { return Ok(result) };
     Ok(builder.binary(Binary::Add, &result, &along_channels(bias, shape.len())))
+}
+
+/// Measures the filters for Winograd's method. Doing so before they are packed lets the host give
+/// back the model's own copy of them afterwards.
+fn gains(builder: &mut Builder, weights: &Tensor) -> Result<Tensor> {
+    let (plain, filters) = (builder.dense(weights, &Layout::plain()), weights.shape[0]);
+    let kernel = Gains::new(&builder.machine, filters, weights.elements() / filters);
+    let (format, words) = (kernel.name(), kernel.words());
+    builder.derive(kernel, &format, &plain, words)
 }
 
 /// Any convolution, as a product for each group.

@@ -169,6 +169,9 @@ impl Vector for F32x8 {
         fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
             Self(_mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)))
         }
+        fn any_less(self, other: Self) -> bool {
+            _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)) != 0
+        }
         fn if_nan(self, then: Self, otherwise: Self) -> Self {
             let nan = _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0);
             Self(_mm256_blendv_ps(otherwise.0, then.0, nan))

@@ -155,6 +155,9 @@ impl Vector for F32x16 {
             let less = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
             Self(_mm512_mask_blend_ps(less, otherwise.0, then.0))
         }
+        fn any_less(self, other: Self) -> bool {
+            _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) != 0
+        }
         fn if_nan(self, then: Self, otherwise: Self) -> Self {
             let nan = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
             Self(_mm512_mask_blend_ps(nan, otherwise.0, then.0))

@@ -144,6 +144,8 @@ pub trait Vector:
     fn scale(self, exponent: Self) -> Self;
     /// `if self < other { then } else { otherwise }`.
     fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
+    /// Whether `self < other` in any lane.
+    fn any_less(self, other: Self) -> bool;
     /// `if self.is_nan() { then } else { otherwise }`.
     fn if_nan(self, then: Self, otherwise: Self) -> Self;
     /// Takes lanes from the two in turn: those of their low halves, and those of their high.

@@ -179,6 +179,11 @@ impl Vector for F32x4 {
     }
 
     #[inline(always)]
+    fn any_less(self, other: Self) -> bool {
+        self.0.iter().zip(other.0).fold(false, |any, (&own, other)| any | (own < other))
+    }
+
+    #[inline(always)]
     fn if_nan(self, then: Self, otherwise: Self) -> Self {
         lanes!(i => if self.0[i].is_nan() { then.0[i] } else { otherwise.0[i] })
     }
