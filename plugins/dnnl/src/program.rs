@@ -243,6 +243,7 @@ algorithms! {
     EXP = eltwise_exp 0x2a,
     GELU_TANH = eltwise_gelu_tanh 0x2b,
     SWISH = eltwise_swish 0x2c,
+    LOG = eltwise_log 0x2d,
     CLIP = eltwise_clip 0x2e,
     POW = eltwise_pow 0x30,
     GELU_ERF = eltwise_gelu_erf 0x31,

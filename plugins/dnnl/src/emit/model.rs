@@ -120,7 +120,8 @@ impl<'a> Model<'a> {
         let Home::Constant(data) = program.buffers.home(buffer) else { bail!("not a constant") };
         let stored_shape = constant.desc.layout().permute(constant.shape());
         let stored = weights::Tensor::new(DType::F32, &stored_shape, data.clone())?;
-        let key = self.weights.push(&program.names[&buffer], stored)?;
+        let name = program.names.get(&buffer).map_or("numbers", String::as_str);
+        let key = self.weights.push(name, stored)?;
         let load =
             format!("net.weight({}, {})", Cpp.literal(&key), expression::desc(&constant.desc));
         self.declare(constant, &key, &load);

@@ -57,29 +57,51 @@ register!(
     inaccurate::<ops::Softplus>("oneDNN's softplus is negative for some negative inputs"),
 );
 
-/// The post-ops that compute an activation, unless they would drop NaN.
+/// The post-ops that compute an activation, unless they would be wrong for NaN or an infinity.
 pub fn post_ops(out: &Builder, node: Node) -> Result<Option<Vec<PostOp>>> {
     let function = function(node)?;
     let functions = match function.algorithm {
         _ if out.finite_math => &[function][..],
-        Algorithm::RELU if function.alpha.0 == 0.0 => &EXACT_RELU,
-        Algorithm::CLIP | Algorithm::HARD_SIGMOID | Algorithm::EXP => return Ok(None),
+        Algorithm::RELU if node.is::<ops::Relu>() => &EXACT_RELU,
+        Algorithm::RELU if function.alpha.0 == 0.0 => return Ok(None),
+        Algorithm::CLIP | Algorithm::HARD_SIGMOID | Algorithm::EXP | Algorithm::GELU_ERF => {
+            return Ok(None);
+        }
         _ => &[function],
     };
     Ok(Some(functions.iter().copied().map(PostOp::Eltwise).collect()))
 }
 
 fn lower(out: &mut Builder, node: Node) -> Result<()> {
-    let x = out.get(node.input(0))?;
-    let y = match post_ops(out, node)? {
-        Some(post_ops) => out.map(&x, post_ops),
-        None => {
-            let y = out.eltwise(function(node)?, &x);
+    let (x, function) = (out.get(node.input(0))?, function(node)?);
+    let at_most = |bound| Eltwise::new(Algorithm::CLIP, f32::NEG_INFINITY, bound);
+    let y = match (post_ops(out, node)?, function.algorithm) {
+        (Some(post_ops), _) => out.map(&x, post_ops),
+        // oneDNN's Gelu overflows for the largest numbers, where the function is the identity.
+        (None, Algorithm::GELU_ERF) => {
+            const LINEAR_FROM: f32 = 16.0;
+            let excess = [Eltwise::new(Algorithm::LINEAR, 1.0, -LINEAR_FROM), EXACT_RELU[0]];
+            sum_of(out, &x, [&excess, &[at_most(LINEAR_FROM), function]])
+        }
+        // oneDNN takes a slope of zero for a Relu, but zero times minus infinity is NaN.
+        (None, Algorithm::RELU) => {
+            sum_of(out, &x, [&EXACT_RELU, &[at_most(0.0), Eltwise::scale(0.0)]])
+        }
+        (None, _) => {
+            let y = out.eltwise(function, &x);
             out.restore_nan(y, &x)
         }
     };
     out.set(node.output(0), y);
     Ok(())
+}
+
+/// Applies each of two chains of functions to `x`, and adds their results.
+fn sum_of(out: &mut Builder, x: &Tensor, chains: [&[Eltwise]; 2]) -> Tensor {
+    let [first, mut second]: [Vec<_>; 2] =
+        chains.map(|chain| chain.iter().copied().map(PostOp::Eltwise).collect());
+    second.push(PostOp::Binary(Algorithm::ADD, out.map(x, first)));
+    out.map(x, second)
 }
 
 fn lower_pow(out: &mut Builder, _: &ops::Pow, node: Node) -> Result<()> {

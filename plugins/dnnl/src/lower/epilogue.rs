@@ -112,7 +112,8 @@ impl Head {
             ops::Div::NAME => node.decode::<ops::Div>().map(|_| Algorithm::DIV)?,
             op => {
                 let post_ops = activation::post_ops(out, node)?;
-                let reason = || error!("a fused {op} drops NaN, which needs `finite_math`");
+                let reason =
+                    || error!("a fused {op} mishandles NaN or infinity, which needs `finite_math`");
                 self.post_ops.extend(post_ops.ok_or_else(reason)?);
                 return Ok(());
             }

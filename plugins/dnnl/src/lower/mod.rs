@@ -16,6 +16,7 @@ mod normalization;
 mod pooling;
 mod quantize;
 mod reduction;
+mod summation;
 mod window;
 
 use tenon_plugin_api::sdk::{Group, Layouts, Node, Pattern, Region, Rules};

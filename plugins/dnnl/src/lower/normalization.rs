@@ -5,24 +5,18 @@ use tenon_plugin_api::{Layout, Result, ops, register};
 
 use super::Builder;
 use super::nan::NAN_OR_ZERO;
-use crate::program::{Algorithm, PostOp, Primitive, Real};
-use crate::tensor::Desc;
+use super::summation::{LONGEST_CHAIN, LONGEST_ROW};
+use crate::program::{Algorithm, Eltwise, PostOp, Primitive, Real};
+use crate::tensor::{Desc, Tensor};
 
 register!(
     Builder,
     OpRule::new(|out, op: &ops::BatchNormalization, node| {
         by_channel(out, Primitive::BatchNormalization { epsilon: Real(op.epsilon) }, node)
     }),
-    OpRule::new(|out, op: &ops::GroupNormalization, node| {
-        let (groups, epsilon) = (op.num_groups, Real(op.epsilon));
-        by_channel(out, Primitive::GroupNormalization { groups, epsilon }, node)
-    }),
-    OpRule::new(|out, op: &ops::LayerNormalization, node| {
-        by_row(out, Primitive::LayerNormalization { epsilon: Real(op.epsilon), rms: false }, node)
-    }),
-    OpRule::new(|out, op: &ops::RMSNormalization, node| {
-        by_row(out, Primitive::LayerNormalization { epsilon: Real(op.epsilon), rms: true }, node)
-    }),
+    OpRule::new(by_group),
+    OpRule::new(|out, op: &ops::LayerNormalization, node| by_row(out, op.epsilon, false, node)),
+    OpRule::new(|out, op: &ops::RMSNormalization, node| by_row(out, op.epsilon, true, node)),
     OpRule::new(|out, op: &ops::Softmax, node| softmax(out, Algorithm::SOFTMAX, op.axis, node)),
     OpRule::new(|out, op: &ops::LogSoftmax, node| {
         softmax(out, Algorithm::LOG_SOFTMAX, op.axis, node)
@@ -40,16 +34,68 @@ fn by_channel(out: &mut Builder, primitive: Primitive, node: Node) -> Result<()>
     Ok(())
 }
 
+fn by_group(out: &mut Builder, op: &ops::GroupNormalization, node: Node) -> Result<()> {
+    let (groups, shape) = (op.num_groups, node.output(0).shape());
+    let pixels: usize = shape[2..].iter().product();
+    let len = shape[1] / groups * pixels;
+    if pixels <= LONGEST_CHAIN && len <= LONGEST_ROW {
+        let primitive = Primitive::GroupNormalization { groups, epsilon: Real(op.epsilon) };
+        return by_channel(out, primitive, node);
+    }
+    let operands = out.operands(node)?;
+    let x = out.flatten(&operands[0], &[shape[0] * groups, len]);
+    let y =
+        standardize(out, &x, op.epsilon, false).view(Desc::plain(&[shape[0], shape[1], pixels]));
+    let y = scale_and_shift(out, y, &operands[1..], &[shape[1], 1]);
+    out.set(node.output(0), y.view(Desc::plain(shape)));
+    Ok(())
+}
+
 /// Normalises the trailing axes, which are those that the scale has.
-fn by_row(out: &mut Builder, primitive: Primitive, node: Node) -> Result<()> {
+fn by_row(out: &mut Builder, epsilon: f32, rms: bool, node: Node) -> Result<()> {
     let operands = out.operands(node)?;
     let columns = node.input(1).elements();
     let matrix = [node.input(0).elements() / columns, columns];
-    let mut sources = vec![out.flatten(&operands[0], &matrix)];
-    sources.extend(operands[1..].iter().map(|parameter| out.flatten(parameter, &[columns])));
-    let y = out.call(primitive, sources, Desc::plain(&matrix));
+    let x = out.flatten(&operands[0], &matrix);
+    let y = if columns > LONGEST_ROW {
+        let y = standardize(out, &x, epsilon, rms);
+        scale_and_shift(out, y, &operands[1..], &[columns])
+    } else {
+        let mut sources = vec![x];
+        sources.extend(operands[1..].iter().map(|parameter| out.flatten(parameter, &[columns])));
+        let primitive = Primitive::LayerNormalization { epsilon: Real(epsilon), rms };
+        out.call(primitive, sources, Desc::plain(&matrix))
+    };
     out.set(node.output(0), y.view(Desc::plain(node.output(0).shape())));
     Ok(())
+}
+
+/// Normalises rows that are too long for oneDNN's own sums. With `rms` it subtracts no mean.
+fn standardize(out: &mut Builder, matrix: &Tensor, epsilon: f32, rms: bool) -> Tensor {
+    let mut x = matrix.clone();
+    if !rms {
+        let means = out.row_means(&x);
+        x = out.binary(Algorithm::SUB, &x, &means);
+    }
+    let squares = out.eltwise(Eltwise::of(Algorithm::SQUARE), &x);
+    let variances = out.row_means(&squares);
+    let root = [Eltwise::new(Algorithm::LINEAR, 1.0, epsilon), Eltwise::of(Algorithm::SQRT)];
+    let deviations = out.map(&variances, root.map(PostOp::Eltwise).into());
+    out.binary(Algorithm::DIV, &x, &deviations)
+}
+
+/// Multiplies by the first parameter and adds the second, if there is one. Both get this `shape`.
+fn scale_and_shift(
+    out: &mut Builder,
+    mut x: Tensor,
+    parameters: &[Tensor],
+    shape: &[usize],
+) -> Tensor {
+    for (algorithm, parameter) in [Algorithm::MUL, Algorithm::ADD].into_iter().zip(parameters) {
+        let parameter = out.flatten(parameter, shape);
+        x = out.binary(algorithm, &x, &parameter);
+    }
+    x
 }
 
 fn softmax(out: &mut Builder, algorithm: Algorithm, axis: usize, node: Node) -> Result<()> {
@@ -61,6 +107,9 @@ fn softmax(out: &mut Builder, algorithm: Algorithm, axis: usize, node: Node) -> 
     let rows = x.desc.elements() / x.shape()[axis];
     let matrix = Desc::plain(&[rows, x.shape()[axis]]);
     let mut y = out.call(Primitive::Softmax(algorithm), vec![x.view(matrix.clone())], matrix);
+    if x.shape()[axis] > LONGEST_ROW {
+        y = renormalize(out, algorithm, &y);
+    }
     if !out.finite_math && x.shape()[axis] > 1 {
         // Where a whole row should be NaN, oneDNN makes only some of it so.
         let (sum, marks) =
@@ -70,4 +119,16 @@ fn softmax(out: &mut Builder, algorithm: Algorithm, axis: usize, node: Node) -> 
     }
     out.set(node.output(0), y.view(x.desc));
     Ok(())
+}
+
+/// Makes each row's probabilities sum to one, which removes the error of oneDNN's own long sum.
+fn renormalize(out: &mut Builder, algorithm: Algorithm, y: &Tensor) -> Tensor {
+    if algorithm == Algorithm::SOFTMAX {
+        let sums = out.row_sums(y);
+        return out.binary(Algorithm::DIV, y, &sums);
+    }
+    let probabilities = out.eltwise(Eltwise::of(Algorithm::EXP), y);
+    let sums = out.row_sums(&probabilities);
+    let excess = out.eltwise(Eltwise::of(Algorithm::LOG), &sums);
+    out.binary(Algorithm::SUB, y, &excess)
 }

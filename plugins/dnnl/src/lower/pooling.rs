@@ -1,43 +1,114 @@
 //! Pooling.
 
 use tenon_plugin_api::sdk::{Node, OpRule};
-use tenon_plugin_api::{Result, ensure, ops, register};
+use tenon_plugin_api::{DType, Result, ensure, ops, register};
 
 use super::Builder;
+use super::nan::EXACT_RELU;
+use super::summation::{LONGEST_CHAIN, Windows};
 use super::window::Sliding;
-use crate::program::{Algorithm, Primitive};
-use crate::tensor::Desc;
+use crate::program::{Algorithm, Eltwise, PostOp, Primitive};
+use crate::tensor::{Desc, Tensor};
 
-register!(
-    Builder,
-    OpRule::new(|out, op: &ops::MaxPool, node| {
-        let ops::MaxPool { kernel_shape: kernel, strides, dilations, pads } = op;
-        lower(out, Algorithm::POOL_MAX, &Sliding { kernel, strides, dilations, pads }, node)
-    }),
-    OpRule::new(|out, op: &ops::AveragePool, node| {
-        let ops::AveragePool { kernel_shape: kernel, strides, dilations, pads, .. } = op;
-        let algorithm = match op.count_include_pad {
-            true => Algorithm::POOL_MEAN_WITH_PADDING,
-            false => Algorithm::POOL_MEAN,
-        };
-        lower(out, algorithm, &Sliding { kernel, strides, dilations, pads }, node)
-    }),
-);
+register!(Builder, OpRule::new(max), OpRule::new(average));
 
-fn lower(out: &mut Builder, algorithm: Algorithm, sliding: &Sliding, node: Node) -> Result<()> {
-    let window = sliding.over_input(node)?;
-    for (&dilation, &size) in sliding.dilations.iter().zip(&node.input(0).shape()[2..]) {
-        let refused = algorithm == Algorithm::POOL_MEAN && dilation > size;
-        ensure!(!refused, "oneDNN refuses a dilation of {dilation} on an axis of {size}");
-    }
-    let pooling = Primitive::Pooling { algorithm, kernel: sliding.kernel.into(), window };
+fn max(out: &mut Builder, op: &ops::MaxPool, node: Node) -> Result<()> {
+    let ops::MaxPool { kernel_shape: kernel, strides, dilations, pads } = op;
+    let sliding = Sliding { kernel, strides, dilations, pads };
     let x = out.get(node.input(0))?;
     let x = out.channels_last(&x);
-    let y = out.call(
-        pooling,
-        vec![x],
-        Desc::channels_last(node.output(0).shape()).of(node.output(0).dtype()),
-    );
+    let mut y = pool(out, Algorithm::POOL_MAX, &sliding, &x, node)?;
+    if !out.finite_math && x.desc.dtype == DType::F32 {
+        // oneDNN skips NaN, and starts from the lowest finite number. A mark is NaN for NaN, zero
+        // for minus infinity and huge otherwise, so the tanh of a window's mean mark is NaN, 0 or
+        // 1. Dividing by that gives NaN, minus infinity or the maximum as it was.
+        let raise = Eltwise::new(Algorithm::LINEAR, 0.5, f32::MAX);
+        let marks =
+            out.map(&x, [raise].into_iter().chain(EXACT_RELU).map(PostOp::Eltwise).collect());
+        let marks = pool(out, Algorithm::POOL_MEAN_WITH_PADDING, &sliding, &marks, node)?;
+        let divisors = out.eltwise(Eltwise::of(Algorithm::TANH), &marks);
+        y = out.binary(Algorithm::DIV, &y, &divisors);
+    }
     out.set(node.output(0), y);
     Ok(())
+}
+
+fn average(out: &mut Builder, op: &ops::AveragePool, node: Node) -> Result<()> {
+    let ops::AveragePool { kernel_shape: kernel, strides, dilations, pads, .. } = op;
+    let sliding = Sliding { kernel, strides, dilations, pads };
+    let x = out.get(node.input(0))?;
+    let mut y = out.channels_last(&x);
+    if kernel.iter().fold(1, |taps: usize, &more| taps.saturating_mul(more)) > LONGEST_CHAIN {
+        // The mean over a box is the mean along each of its axes in turn.
+        sliding.over_input(node)?;
+        for (axis, &count) in node.output(0).shape()[2..].iter().enumerate() {
+            y = average_along(out, op, &y, axis, count)?;
+        }
+    } else if op.count_include_pad {
+        y = pool(out, Algorithm::POOL_MEAN_WITH_PADDING, &sliding, &y, node)?;
+    } else {
+        for (&dilation, &size) in dilations.iter().zip(&x.shape()[2..]) {
+            ensure!(
+                dilation <= size,
+                "oneDNN refuses a dilation of {dilation} on an axis of {size}"
+            );
+        }
+        y = pool(out, Algorithm::POOL_MEAN, &sliding, &y, node)?;
+    }
+    out.set(node.output(0), y);
+    Ok(())
+}
+
+/// Slides the node's window over an image that is shaped as its input, with the channels last.
+fn pool(
+    out: &mut Builder,
+    algorithm: Algorithm,
+    sliding: &Sliding,
+    image: &Tensor,
+    node: Node,
+) -> Result<Tensor> {
+    let window = sliding.over_input(node)?;
+    let pooling = Primitive::Pooling { algorithm, kernel: sliding.kernel.into(), window };
+    let result = Desc::channels_last(node.output(0).shape()).of(image.desc.dtype);
+    Ok(out.call(pooling, vec![image.clone()], result))
+}
+
+/// Averages `count` windows along one spatial axis of an image that has its channels last.
+fn average_along(
+    out: &mut Builder,
+    op: &ops::AveragePool,
+    image: &Tensor,
+    axis: usize,
+    count: usize,
+) -> Result<Tensor> {
+    let (taps, stride, dilation) = (op.kernel_shape[axis], op.strides[axis], op.dilations[axis]);
+    let windows = Windows { count, stride, taps, dilation };
+    let mut shape = image.shape().to_vec();
+    let size = std::mem::replace(&mut shape[2 + axis], count);
+    let outer = shape[0] * shape[2..2 + axis].iter().product::<usize>();
+    let inner = shape[1] * shape[3 + axis..].iter().product::<usize>();
+    let before = op.pads[axis];
+    let after = windows.reach().saturating_sub(before + size);
+    ensure!((before + after) / 64 <= size, "the padding is much larger than the input");
+
+    let mut x = image.view(Desc::plain(&[outer, size * inner]));
+    let padded = before + size + after;
+    if padded > size {
+        let mut zeros = |len: usize| {
+            let matrix = Desc::plain(&[outer, len * inner]);
+            (len > 0).then(|| out.numbers(&vec![0.0; matrix.elements()]).view(matrix))
+        };
+        let parts = [zeros(before), Some(x), zeros(after)].into_iter().flatten().collect();
+        x = out.call(Primitive::Concat, parts, Desc::plain(&[outer, padded * inner]));
+    }
+    let sums = out.window_sums(&x.view(Desc::plain(&[outer, padded, inner])), windows);
+
+    let divisor = |position: usize| {
+        let taps_before = |end: usize| end.saturating_sub(position * stride).div_ceil(dilation);
+        let inside = taps_before(before + size).min(taps) - taps_before(before);
+        (if op.count_include_pad { taps } else { inside }) as f32
+    };
+    let divisors = out.numbers(&(0..count).map(divisor).collect::<Vec<_>>());
+    let means = out.binary(Algorithm::DIV, &sums, &divisors.view(Desc::plain(&[count, 1])));
+    Ok(means.view(Desc::channels_last(&shape)))
 }

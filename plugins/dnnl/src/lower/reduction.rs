@@ -4,6 +4,7 @@ use tenon_plugin_api::sdk::{Node, OpRule};
 use tenon_plugin_api::{Layout, Result, ensure, ops, register};
 
 use super::Builder;
+use super::summation::{LONGEST_CHAIN, LONGEST_ROW, Windows};
 use crate::program::{Algorithm, Primitive, Window};
 use crate::tensor::{Desc, Tensor};
 
@@ -44,8 +45,13 @@ fn lower(out: &mut Builder, algorithm: Algorithm, axes: &[usize], node: Node) ->
         // The fast kernels reduce only the innermost axes.
         let kept = (0..rank).filter(|axis| !axes.contains(axis));
         let x = x.transposed(&kept.chain(axes.iter().copied()).collect::<Vec<_>>());
-        let x = out.flatten(&x, &[rows, x.desc.elements() / rows]);
-        out.call(Primitive::Reduction(algorithm), vec![x], Desc::plain(&[rows, 1]))
+        let len = x.desc.elements() / rows;
+        let x = out.flatten(&x, &[rows, len]);
+        match algorithm {
+            Algorithm::REDUCE_SUM => out.row_sums(&x),
+            Algorithm::REDUCE_MEAN if len > LONGEST_ROW => out.row_means(&x),
+            _ => out.call(Primitive::Reduction(algorithm), vec![x], Desc::plain(&[rows, 1])),
+        }
     };
     let y = out.reshape(&y, shape);
     out.set(node.output(0), y);
@@ -53,13 +59,20 @@ fn lower(out: &mut Builder, algorithm: Algorithm, axes: &[usize], node: Node) ->
 }
 
 fn global_average_pool(out: &mut Builder, x: &Tensor) -> Tensor {
+    let x = out.channels_last(x);
     let (leading, kernel) = x.shape().split_at(2);
+    let pixels = kernel.iter().product();
+    if pixels > LONGEST_CHAIN {
+        let image = x.view(Desc::plain(&[leading[0], pixels, leading[1]]));
+        let sums = out.window_sums(&image, Windows::whole(pixels));
+        let count = out.numbers(&[pixels as f32]);
+        return out.binary(Algorithm::DIV, &sums, &count);
+    }
     let all = |value| vec![value; kernel.len()];
     let window =
         Window { strides: all(1), dilations: all(0), pads_before: all(0), pads_after: all(0) };
     let pooling =
         Primitive::Pooling { algorithm: Algorithm::POOL_MEAN, kernel: kernel.into(), window };
     let result = Desc::channels_last(&[leading, &vec![1; kernel.len()]].concat());
-    let x = out.channels_last(x);
     out.call(pooling, vec![x], result)
 }
