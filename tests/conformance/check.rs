@@ -68,6 +68,7 @@ struct Case {
     graph: Graph,
     inputs: Vec<(String, Tensor)>,
     expected: Vec<(String, Tensor)>,
+    bounds: Vec<(String, Tensor)>,
     counter: Arc<Counter>,
 }
 
@@ -111,10 +112,12 @@ impl<'a> Checker<'a> {
     }
 
     fn check_all(&self, folder: &Path) -> Result<Tally, Outcome> {
+        let bounds = Some(folder.join("bounds.npz")).filter(|path| path.exists());
         let case = Case {
             graph: open_model(folder.join("model.onnx")).map_err(|error| refused(error.reason))?,
             inputs: read_npz(folder.join("inputs.npz")).map_err(refused)?,
             expected: read_npz(folder.join("expected.npz")).map_err(refused)?,
+            bounds: bounds.map(read_npz).transpose().map_err(refused)?.unwrap_or_default(),
             counter: Arc::default(),
         };
         let mut rng =
@@ -133,6 +136,9 @@ impl<'a> Checker<'a> {
                     case.counter.add(format!("nodes on {}", region.backend), region.ops.len());
                 }
             }
+        }
+        if !case.bounds.is_empty() {
+            case.counter.add("outputs with bounds".into(), case.bounds.len());
         }
         if self.settings.export {
             export(&case, folder).map_err(refused)?;
@@ -159,7 +165,8 @@ impl<'a> Checker<'a> {
         if let Some(declined) = report.declined.iter().find(|it| is_panic(&it.reason)) {
             return Err(refused(&declined.reason));
         }
-        let compare = |outputs: &[_]| self.settings.tolerance.compare(outputs, &case.expected);
+        let compare =
+            |outputs: &[_]| self.settings.tolerance.compare(outputs, &case.expected, &case.bounds);
         compare(&first).map_err(|how| Outcome::failure(Verdict::Wrong, how))?;
         // The second run finds its memory as the first left it.
         drop(first);

@@ -13,11 +13,13 @@ pub enum Tolerance {
 }
 
 impl Tolerance {
-    /// Says how the first output that is wrong differs.
+    /// Says how the first output that is wrong differs. An output that has `bounds` must be within
+    /// those instead of near the expected one.
     pub fn compare(
         self,
         outputs: &[(String, Tensor)],
         expected: &[(String, Tensor)],
+        bounds: &[(String, Tensor)],
     ) -> Result<(), String> {
         if let Some((name, _)) =
             expected.iter().find(|(name, _)| outputs.iter().all(|(own, _)| own != name))
@@ -28,14 +30,18 @@ impl Tolerance {
             let expected = expected.iter().find(|(own, _)| own == name);
             let (_, expected) =
                 expected.ok_or_else(|| format!("output `{name}` is not expected"))?;
-            self.compare_tensor(output, expected).map_err(|how| format!("output `{name}` {how}"))
+            let compared = match bounds.iter().find(|(own, _)| own == name) {
+                _ if output.ty() != expected.ty() => {
+                    Err(format!("is {}, not {}", output.ty(), expected.ty()))
+                }
+                Some((_, bounds)) => require_within(output, bounds),
+                None => self.compare_tensor(output, expected),
+            };
+            compared.map_err(|how| format!("output `{name}` {how}"))
         })
     }
 
     fn compare_tensor(self, output: &Tensor, expected: &Tensor) -> Result<(), String> {
-        if output.ty() != expected.ty() {
-            return Err(format!("is {}, not {}", output.ty(), expected.ty()));
-        }
         let [got, wanted] = [output, expected].map(elements::<f64>);
         let (relative, absolute) = self.bounds(expected.dtype(), &wanted);
         let size = expected.dtype().size();
@@ -65,4 +71,23 @@ impl Tolerance {
             (Self::Tensor, true) => (0., 2e-2 * scale),
         }
     }
+}
+
+/// `bounds` holds the lowest right value of each element, and then the highest of each.
+fn require_within(output: &Tensor, bounds: &Tensor) -> Result<(), String> {
+    let [got, limits] = [output, bounds].map(elements::<f64>);
+    if limits.len() != 2 * got.len() {
+        return Err(format!("is {}, but its bounds are {}", output.ty(), bounds.ty()));
+    }
+    let (lowest, highest) = limits.split_at(got.len());
+    let mut wrong = (0..got.len()).filter(|&i| !(lowest[i]..=highest[i]).contains(&got[i]));
+    let Some(first) = wrong.next() else { return Ok(()) };
+    Err(format!(
+        "is out of bounds in {} elements of {}: element {first} is {:?}, not from {:?} to {:?}",
+        1 + wrong.count(),
+        output.ty(),
+        got[first],
+        lowest[first],
+        highest[first]
+    ))
 }

@@ -1,7 +1,8 @@
 //! `check-cases` runs case folders through Tenon, and gives each a verdict.
 //!
-//! A case is a folder with `model.onnx`, `inputs.npz` and `expected.npz`. One worker process runs
-//! them all, and is replaced when it crashes or hangs.
+//! A case is a folder with `model.onnx`, `inputs.npz` and `expected.npz`. It may also have
+//! `bounds.npz`, with the lowest and the highest right value for each element of some outputs. One
+//! worker process runs all cases, and is replaced when it crashes or hangs.
 
 mod check;
 mod compare;

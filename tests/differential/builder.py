@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import bounds
 import numpy as np
 import onnx
 import oracle
@@ -48,6 +49,8 @@ class Builder:
         self.nodes: list[onnx.NodeProto] = []
         self.inputs: list[Value] = []
         self.initializers: list[Value] = []
+        # The results that are compared element by element, whatever their size and range.
+        self.sums: list[Value] = []
 
     def body(self) -> "Builder":
         return Builder(self.rng.getrandbits(32), self.opset, self)
@@ -200,6 +203,12 @@ class Builder:
         outputs = [f"v{next(self.numbers)}" for _ in range(count)]
         node = helper.make_node(op, inputs, outputs, self.maybe(f"n{outputs[0]}"), **attributes)
         return self.append([node], outputs)
+
+    def bounded(self, op: str, *operands: Value | None, **attributes: Any) -> Value:
+        """Appends a sum of inputs and constants, which becomes an output with `bounds`."""
+        self.sums.append(self.op(op, *operands, **attributes))
+        self.nodes[-1].doc_string = bounds.MARK
+        return self.sums[-1]
 
     def append(self, nodes: list[onnx.NodeProto], outputs: list[str]) -> list[Value]:
         """Appends nodes that are run together, and offers these of their outputs."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import oracle
+from bounds import bounds
 from builder import Builder, free_names, require
 from onnx import helper, numpy_helper
 from oracle import Feed
@@ -34,6 +35,8 @@ class Case:
         onnx.save(self.model, folder / "model.onnx")
         np.savez(folder / "inputs.npz", allow_pickle=False, **self.inputs)
         np.savez(folder / "expected.npz", allow_pickle=False, **expected)
+        if intervals := bounds(self.model, self.inputs):
+            np.savez(folder / "bounds.npz", allow_pickle=False, **intervals)
 
     @staticmethod
     def read(folder: Path) -> "Case":
@@ -62,6 +65,7 @@ def choose_outputs(g: Builder) -> Sequence[Value]:
     results = {name for node in g.nodes if node.op_type != "Constant" for name in node.output}
     leaves = results - {name for node in g.nodes for name in node.input}
     outputs = [v for v in g.pool if g.chance(0.95 if v.name in leaves else 0.06)]
+    outputs += [value for value in g.sums if value not in outputs]
     require(any(output.name in results for output in outputs))
     return outputs
 

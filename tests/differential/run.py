@@ -19,6 +19,8 @@ from generate import Case, random_case
 from shrink import shrink
 from values import F16, scale
 
+DEFAULT_BACKENDS = ["reference", "cpu"]
+
 
 @dataclass
 class Outcome:
@@ -77,6 +79,7 @@ def write_random_case(seed: int, folder: Path) -> None:
 def check_exports(folder: Path) -> str | None:
     """Says what is wrong with the models that Tenon exported, as ONNX's own tools see them."""
     inputs, expected = (dict(np.load(folder / name)) for name in ("inputs.npz", "expected.npz"))
+    bounded = {name for path in folder.glob("bounds.npz") for name in np.load(path)}
     for path in sorted({folder / "general.onnx", *folder.glob("normal.onnx")}):
         model = onnx.load(path)
         try:
@@ -92,7 +95,8 @@ def check_exports(folder: Path) -> str | None:
         for (name, wanted), port, got in zip(
             expected.items(), model.graph.output, results, strict=True
         ):
-            bound = (2e-2 if wanted.dtype == F16 else 1e-4) * scale(wanted)
+            # ONNX Runtime's long sums drift, and differently for each operator.
+            bound = (2e-2 if wanted.dtype == F16 or name in bounded else 1e-4) * scale(wanted)
             is_alike = (port.name, got.dtype, got.shape) == (name, wanted.dtype, wanted.shape)
             if not is_alike or not np.allclose(got, wanted, rtol=0, atol=bound):
                 return f"{path.name}: output `{name}` differs"
@@ -122,14 +126,18 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--failures", type=Path, required=True, help="where shrunk cases are kept")
     parser.add_argument("--count", type=int, default=1000, help="how many graphs to compare")
     parser.add_argument("--first-seed", type=int, default=0, help="each graph takes the next seed")
-    parser.add_argument("--backends", action="append", help="a priority list; may be repeated")
+    parser.add_argument(
+        "--backends",
+        action="append",
+        help="a priority list; may be repeated [default: reference, and then cpu]",
+    )
     return parser.parse_known_args()
 
 
 def main(scratch: Path) -> int:
     arguments, options = parse_arguments()
     tenons = [
-        Tenon(arguments.runner, names, options) for names in arguments.backends or ["reference"]
+        Tenon(arguments.runner, names, options) for names in arguments.backends or DEFAULT_BACKENDS
     ]
     seed, compared, failed = arguments.first_seed - 1, 0, 0
     tally = Counter[str]()

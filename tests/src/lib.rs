@@ -4,6 +4,7 @@ mod built;
 mod interpreter;
 mod models;
 mod mutation;
+mod processor;
 mod region;
 mod sandbox;
 
@@ -13,5 +14,6 @@ pub use built::{libraries, library, repository, tenon_binary, test_python};
 pub use interpreter::Interpreter;
 pub use models::{model, operator_cases, zoo_model};
 pub use mutation::mutate;
+pub use processor::processor_has;
 pub use region::RegionBuilder;
 pub use sandbox::{Sandbox, bundled_registry, failure, printed, tenon, with_cargo};

@@ -12,6 +12,7 @@ from recipes import (
     reduction,
     special,
     spelled,
+    sums,
 )
 
 # A recipe is listed as often as it should be drawn.
@@ -25,4 +26,5 @@ STRAIGHT: list[Recipe] = [
     *special.RECIPES,
     *spelled.RECIPES,
 ]
-RECIPES = STRAIGHT + control.recipes(STRAIGHT)
+# Only the outputs of the whole graph can have bounds, so no body holds a sum that needs them.
+RECIPES = STRAIGHT + control.recipes(STRAIGHT) + sums.RECIPES

@@ -21,7 +21,8 @@ def grow(g: Builder, recipes: list[Recipe], steps: int) -> None:
     """Adds up to `steps` recipes, trying others where one does not apply."""
     for _ in range(4 * steps):
         with g.attempt():
-            require(g.rng.choice(recipes)(g).is_comparable())
+            result = g.rng.choice(recipes)(g)
+            require(result in g.sums or result.is_comparable())
             steps -= 1
         if steps == 0:
             return

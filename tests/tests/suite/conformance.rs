@@ -54,6 +54,41 @@ fn the_runner_gives_each_verdict_and_outlives_a_hang() {
 }
 
 #[test]
+fn bounds_find_an_error_that_a_large_element_hides() {
+    let sandbox = Sandbox::default();
+    let model = "tenon 1 graph(x: f32[2]) opset 17 { y = Abs(x); return y }";
+    let path = sandbox.write("case/model.onnx", model);
+    let write = |file: &str, port: &str, tensor| {
+        write_npz(path.with_file_name(file), &[(port.into(), tensor)]).unwrap();
+    };
+    write("inputs.npz", "x", Tensor::new([2], &[1e9f32, 95.]).unwrap());
+    write("expected.npz", "y", Tensor::new([2], &[1e9f32, 1.]).unwrap());
+    let run = || {
+        let arguments = ["case", "--tolerance=tensor", "--backends=cpu"];
+        sandbox.command(Path::new(RUNNER)).args(arguments).assert()
+    };
+    run().success();
+    write("bounds.npz", "y", Tensor::new([2, 2], &[1e9f64, 0.5, 1e9, 1.5]).unwrap());
+    assert!(stdout(run().code(1)).contains("element 1 is 95.0, not from 0.5 to 1.5"));
+}
+
+/// How many nodes a report of the runner says that a backend ran.
+pub fn nodes_on(backend: &str, report: &str) -> usize {
+    let ending = format!(" nodes on {backend}");
+    let count = report.lines().find_map(|line| line.trim().strip_suffix(&ending));
+    count.map_or(0, |count| count.parse().unwrap())
+}
+
+#[test]
+#[ignore = "needs Python: run scripts/test"]
+fn all_the_operator_tests_pass_on_cpu() {
+    let mut runner = with_bundled_plugins(RUNNER);
+    runner.arg(operator_cases()).args(["--backends=cpu", "--at-least=1851"]);
+    let report = stdout(runner.assert().success());
+    assert!(nodes_on("cpu", &report) > 8000, "{report}");
+}
+
+#[test]
 #[ignore = "needs Python and oneDNN: run scripts/test"]
 fn a_sample_of_the_operator_tests_passes_with_the_default_backends() {
     let sample = ["--sample=400", "--seed=1", "--at-least=390"];
@@ -66,10 +101,10 @@ fn random_graphs_and_their_exports_agree_with_onnx_runtime() {
     let failures = Path::new(env!("CARGO_TARGET_TMPDIR")).join("differential");
     let mut run = python("differential/run.py");
     run.args(["--runner", RUNNER, "--count=200", "--export", "--backends=reference"]);
-    let report =
-        stdout(run.arg("--backends=dnnl").arg("--failures").arg(failures).assert().success());
-    let on_dnnl = report.lines().find_map(|line| line.trim().strip_suffix(" nodes on dnnl"));
-    assert!(on_dnnl.unwrap().parse::<usize>().unwrap() > 1000, "{report}");
+    run.args(["--backends=cpu", "--backends=dnnl", "--failures"]).arg(failures);
+    let report = stdout(run.assert().success());
+    assert!(nodes_on("cpu", &report) > 1000 && nodes_on("dnnl", &report) > 1000, "{report}");
+    assert!(report.contains(" outputs with bounds"), "{report}");
 }
 
 #[test]

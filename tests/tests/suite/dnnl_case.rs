@@ -51,6 +51,12 @@ impl Case {
         self
     }
 
+    /// Replaces all elements of an input, each by a function of its index.
+    pub fn filled(self, input: usize, element: impl Fn(usize) -> f32) -> Self {
+        let count = self.inputs[input].1.shape().iter().product();
+        self.starting_with(input, &(0..count).map(element).collect::<Vec<_>>())
+    }
+
     pub fn session(&self, options: SessionOptions) -> Session {
         let graph = tenon_ir::text::parse(&self.text).unwrap_or_else(|error| self.fail(error));
         Session::new(graph, options).unwrap_or_else(|error| self.fail(error))
@@ -66,9 +72,7 @@ impl Case {
 
     /// Checks that `dnnl` takes every node and is right.
     pub fn check(&self) -> Report {
-        let mut options = dnnl(&[], &Services::new(2));
-        options.policy.strict = true;
-        self.run(options)
+        self.run(strictly_dnnl())
     }
 
     /// The primitive of each kernel that `dnnl` runs, in order.
@@ -98,6 +102,13 @@ impl Case {
     fn fail(&self, error: impl std::fmt::Display) -> ! {
         panic!("{error}\n{}", self.label)
     }
+}
+
+/// A session's options under which `dnnl` must take every node.
+pub fn strictly_dnnl() -> SessionOptions {
+    let mut options = dnnl(&[], &Services::new(2));
+    options.policy.strict = true;
+    options
 }
 
 /// A session's options for `dnnl`, with `reference` behind it.

@@ -7,7 +7,7 @@ use tenon::files::{read_npz, write_npz};
 use tenon_tests::{Sandbox, tenon};
 
 use crate::dnnl_case::Case;
-use crate::dnnl_operators::OPERATORS;
+use crate::dnnl_operators::{IN_BLOCKS, OPERATORS};
 
 const BLOCK: &str = "a = Conv(x, Weight, Bias, strides=[2,2], pads=[1,1,1,1]) from stem/conv
     b = Relu(a); c = Conv(b, Mix) from block/conv; sum = Add(c, b)
@@ -35,7 +35,7 @@ fn source_is_written_without_the_library() {
 /// Every operator's case side by side in one model, so that the compiler runs once.
 fn every_operator() -> Case {
     let (mut tensors, mut body, mut outputs) = (String::new(), String::new(), Vec::new());
-    for (index, (own_tensors, own_body)) in OPERATORS.iter().enumerate() {
+    for (index, (own_tensors, own_body)) in OPERATORS.iter().chain(IN_BLOCKS).enumerate() {
         // The names in those cases are the words of one letter.
         let rename = |text: &str| -> String {
             let pieces = text.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -51,8 +51,18 @@ fn every_operator() -> Case {
         body += &rename(&format!("{own_body}\n"));
         outputs.push(format!("y{index}"));
     }
-    let tensors = tensors + "x[1,3,8,8] Weight[4,3,3,3] Bias[4] Mix[4,4,1,1] Head[5,4]";
-    Case::new(&tensors, &format!("{body}{BLOCK}, {}", outputs.join(", ")))
+    let tensors = format!(
+        "{tensors} x[1,3,8,8] Weight[4,3,3,3] Bias[4] Mix[4,4,1,1] Head[5,4]
+         tenths[1,1,1024,1024] odd[1,1,6]"
+    );
+    let extremes = "mean = GlobalAveragePool(tenths); gelu = Gelu(odd)
+                    maxima = MaxPool(odd, kernel_shape=[2], strides=[2])";
+    let outputs = outputs.join(", ");
+    let case =
+        Case::new(&tensors, &format!("{body}{extremes}; {BLOCK}, mean, gelu, maxima, {outputs}"));
+    let (last, infinity) = (case.inputs.len() - 1, f32::INFINITY);
+    let odd = [f32::NAN, 1.0, -infinity, -infinity, infinity, 2.0];
+    case.filled(last - 1, |_| 0.1).starting_with(last, &odd)
 }
 
 #[test]

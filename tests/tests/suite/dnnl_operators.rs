@@ -42,6 +42,26 @@ pub const OPERATORS: &[(&str, &str)] = &[
     ("x[2,3,4]", "t = Transpose(x, perm=[2,0,1]); s: i64[2] = [8, 3]; y = Reshape(t, s)"),
 ];
 
+/// Sums that are long enough to be taken in blocks, with and without a partial block at the end.
+pub const IN_BLOCKS: &[(&str, &str)] = &[
+    ("x[3,4099]", "a: i64[1] = [1]; y = ReduceSum(x, a)"),
+    ("x[4096,2]", "a: i64[1] = [0]; y = ReduceMean(x, a)"),
+    ("x[2,2,19,27] W[3,2,1,1]", "c = Conv(x, W); y = GlobalAveragePool(c)"),
+    ("x[2,3,21,40]", "y = AveragePool(x, kernel_shape=[17,19], strides=[2,5], pads=[3,0,8,9])"),
+    ("x[2,3,2000]", "y = AveragePool(x, kernel_shape=[600], strides=[600])"),
+    ("x[1,1,7000]", "y = AveragePool(x, kernel_shape=[2049], strides=[2049])"),
+    ("x[2,1,1500]", "y = AveragePool(x, kernel_shape=[513], strides=[96], dilations=[2])"),
+    (
+        "x[1,2,700,2]",
+        "y = AveragePool(x, kernel_shape=[520,1], strides=[7,1], pads=[300,0,5,0], count_include_pad=1)",
+    ),
+    ("x[2,6,15,19] S[6] B[6]", "y = GroupNormalization(x, S, B, num_groups=3)"),
+    ("x[3,2,1100] s[2,1100] b[2,1100]", "y = LayerNormalization(x, s, b, axis=1)"),
+    ("x[2,2050] s[2050]", "y = RMSNormalization(x, s)"),
+    ("x[2100,2]", "y = Softmax(x, axis=0)"),
+    ("x[2,2100]", "y = LogSoftmax(x)"),
+];
+
 fn case(tensors: &str, body: &str) -> Case {
     Case::new(tensors, &format!("{body}; return y"))
 }
@@ -49,7 +69,7 @@ fn case(tensors: &str, body: &str) -> Case {
 #[test]
 #[ignore = "needs oneDNN: run scripts/test"]
 fn operators_agree_with_reference() {
-    for (tensors, body) in OPERATORS {
+    for (tensors, body) in OPERATORS.iter().chain(IN_BLOCKS) {
         case(tensors, body).check();
     }
 }
@@ -81,9 +101,7 @@ fn activations_keep_nan_alone_and_after_a_product() {
     ];
     for activation in activations {
         let body = format!("low: f32[] = -0.5; high: f32[] = 0.25; y = {activation}");
-        let has_odd_infinity = ["Gelu(x)", "LeakyRelu(x, alpha=0.0)"].contains(&activation);
-        let special = if has_odd_infinity { &SPECIAL[..1] } else { &SPECIAL };
-        case("x[37]", &body).starting_with(0, special).check();
+        case("x[37]", &body).starting_with(0, &SPECIAL).check();
         let fused = format!("x = MatMul(a, W); {body}");
         case("a[4,3] W[3,20]", &fused).starting_with(0, &[f32::NAN]).check();
     }
@@ -100,7 +118,9 @@ fn a_relu_gives_no_negative_zero() {
 fn a_softmax_spreads_nan_over_its_row() {
     for op in ["Softmax", "LogSoftmax"] {
         for start in SPECIAL {
-            case("x[3,5]", &format!("y = {op}(x)")).starting_with(0, &[start]).check();
+            for x in ["x[3,5]", "x[2,2100]"] {
+                case(x, &format!("y = {op}(x)")).starting_with(0, &[start]).check();
+            }
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::fs;
 
 use serde_json::Value;
-use tenon_tests::{Sandbox, failure, printed, repository, tenon};
+use tenon::Tensor;
+use tenon::files::{read_npz, write_npz};
+use tenon_tests::{Sandbox, failure, printed, processor_has, repository, tenon};
 
 const ELEMENTWISE: &str = "tenon 1 graph(x: f32[64, 1024]) opset 17 {
     a = Relu(x); b = Add(a, x); c = Tanh(b); d = Mul(c, a); y = Relu(d); return y }";
@@ -79,19 +81,34 @@ fn a_precision_that_no_backend_offers_is_refused() {
     assert!(said.contains("none of the backends in use computes in bf16; `dnnl` does"), "{said}");
 }
 
+/// A command that runs [`PRODUCT`] on `dnnl`, with inputs that bf16 cannot hold.
+fn product_on_dnnl(sandbox: &Sandbox, precision: &str) -> assert_cmd::Command {
+    let x = Tensor::new([32, 64], &[0.1f32; 32 * 64]).unwrap();
+    write_npz(sandbox.path("in.npz"), &[("x".into(), x)]).unwrap();
+    let mut run = tenon();
+    run.arg("run").arg(sandbox.write("m.txt", PRODUCT)).arg("--backends=dnnl");
+    run.arg("--inputs").arg(sandbox.path("in.npz")).arg("--outputs").arg(sandbox.path("out.npz"));
+    run.args((precision != "f32").then(|| format!("--precision={precision}")));
+    run
+}
+
 #[test]
 #[ignore = "needs oneDNN: run scripts/test"]
-fn bf16_rounds_only_on_request() {
+fn bf16_rounds_only_on_request_and_is_refused_without_avx512() {
     let sandbox = Sandbox::default();
-    let model = sandbox.write("m.txt", PRODUCT);
-    let verify = |rest: &[&str]| {
-        let mut verify = tenon();
-        verify.arg("verify").arg(&model).arg("--backends=dnnl").args(rest).output().unwrap()
+    let assert_gives = |precision: &str, expected: f32| {
+        product_on_dnnl(&sandbox, precision).assert().success();
+        let y = read_npz(sandbox.path("out.npz")).unwrap()[0].1.to_vec::<f32>().unwrap();
+        assert!(y.iter().all(|got| (got - expected).abs() < 1e-5), "{precision}: {}", y[0]);
     };
-    assert!(verify(&[]).status.success());
-    let loose = verify(&["--precision=bf16", "--tolerance=0.02"]);
-    // oneDNN takes bf16 as a permission, which it uses where the processor has the instructions.
-    let has_bf16 = fs::read_to_string("/proc/cpuinfo").unwrap().contains("avx512_bf16");
-    assert!(loose.status.success() || !has_bf16, "{loose:?}");
-    assert!(!verify(&["--precision=bf16"]).status.success() || !has_bf16);
+    assert_gives("f32", 64.0 * 0.1 * 0.3);
+
+    let mut bf16 = product_on_dnnl(&sandbox, "bf16");
+    if processor_has(&["avx512f", "avx512bw", "avx512dq", "avx512vl"]) {
+        // These are the numbers of eight significant bits that are nearest to 0.1 and 0.3.
+        assert_gives("bf16", 64.0 * (205.0 / 2048.0) * (154.0 / 512.0));
+        bf16.env("ONEDNN_MAX_CPU_ISA", "AVX2");
+    }
+    let said = failure(&mut bf16);
+    assert!(said.contains("oneDNN needs AVX-512 for bf16"), "{said}");
 }

@@ -40,6 +40,19 @@ fn the_f32_models_are_right_on_reference() {
 }
 
 #[test]
+#[ignore = "needs the zoo: run scripts/test"]
+fn cpu_takes_the_whole_of_the_f32_models() {
+    for name in VISION.into_iter().chain(TRANSFORMERS) {
+        let report = run(name, backends(&["cpu"]), Vec::new());
+        assert!(
+            report.regions.iter().all(|it| it.backend == "cpu"),
+            "{name}: {}",
+            report.summary()
+        );
+    }
+}
+
+#[test]
 #[ignore = "needs the zoo and oneDNN: run scripts/test"]
 fn dnnl_takes_all_the_heavy_work_of_the_f32_models() {
     for name in VISION.into_iter().chain(TRANSFORMERS) {
@@ -47,6 +60,8 @@ fn dnnl_takes_all_the_heavy_work_of_the_f32_models() {
         let elsewhere = report.regions.iter().filter(|region| region.backend != "dnnl");
         let heavy = |op: &&String| ["Conv", "MatMul", "Gemm", "Attention"].contains(&op.as_str());
         assert_eq!(elsewhere.flat_map(|region| &region.ops).find(heavy), None, "{name}");
+        let is_whole = report.regions.iter().all(|region| region.backend == "dnnl");
+        assert!(is_whole || !VISION.contains(&name), "{name}: {}", report.summary());
     }
 }
 
@@ -57,13 +72,16 @@ fn the_vision_models_stay_right_when_scattered() {
     for name in VISION {
         let model = open_model(zoo_model(name).join("model.onnx")).unwrap();
         let rule = |node: &tenon_ir::Node| {
-            let choices = if matches!(&*node.op, "Relu" | "Add") { 3 } else { 2 };
-            let backend = ["dnnl", "reference", "example"][random.usize(..choices)];
+            let choices = if matches!(&*node.op, "Relu" | "Add") { 4 } else { 3 };
+            let backend = ["cpu", "dnnl", "reference", "example"][random.usize(..choices)];
             format!("{}={backend}", node.name()).parse().unwrap()
         };
         let rules = model.nodes().iter().map(rule).collect();
-        let report = run(name, backends(&["dnnl", "example"]), rules);
-        assert!(report.regions.len() > 10, "{name}: {}", report.summary());
+        let report = run(name, backends(&["cpu", "dnnl", "example"]), rules);
+        for backend in ["cpu", "dnnl", "reference"] {
+            let regions = report.regions.iter().filter(|region| region.backend == backend);
+            assert!(regions.count() > 3, "{name}: {}", report.summary());
+        }
     }
 }
 
