@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use tenon::plugins::Backend;
 use tenon_ir::{Node, Tensor, TensorType};
-use tenon_ops::{evaluate_node, permute};
-use tenon_plugin_api::ops::Reorder;
+use tenon_ops::{elements, evaluate_node, permute};
+use tenon_plugin_api::ops::{Cast, Reorder};
 use tenon_plugin_api::sdk::{self, Compiled, Group, Layouts, Pattern, Region, Run, Value, ValueId};
-use tenon_plugin_api::{DType, Layout, Result, ensure, error};
+use tenon_plugin_api::{DType, Layout, Operator, Result, ensure, error};
 
 type Wish = dyn Fn(Group, Value) -> Layout + Send + Sync;
+type Spoil = dyn Fn(&[Tensor], &mut [f64]) + Send + Sync;
 
 /// The settings of a test backend.
 #[derive(Clone, Default)]
@@ -20,7 +21,15 @@ pub struct Interpreter {
     dtypes: Option<Vec<DType>>,
     wish: Option<Arc<Wish>>,
     uncompilable: Vec<String>,
-    wrong: Option<String>,
+    fault: Option<Fault>,
+    accomplice: Option<String>,
+}
+
+/// What is done to the results of the model's node with this name.
+#[derive(Clone)]
+struct Fault {
+    node: String,
+    spoil: Arc<Spoil>,
 }
 
 impl Interpreter {
@@ -57,9 +66,23 @@ impl Interpreter {
         self
     }
 
-    /// Adds 1 to every f32 result of the model's node with this name.
+    /// Adds 1 to every result of the model's node with this name.
     pub fn wrong_at(self, node: &str) -> Self {
-        Self { wrong: Some(node.into()), ..self }
+        self.spoiling(node, |_, result| result.iter_mut().for_each(|element| *element += 1.))
+    }
+
+    /// Lets `spoil` change each result of the model's node with this name, given its operands.
+    pub fn spoiling(
+        self,
+        node: &str,
+        spoil: impl Fn(&[Tensor], &mut [f64]) + Send + Sync + 'static,
+    ) -> Self {
+        Self { fault: Some(Fault { node: node.into(), spoil: Arc::new(spoil) }), ..self }
+    }
+
+    /// Is wrong only in a region that also holds the node with this name, as a fused kernel is.
+    pub fn only_beside(self, node: &str) -> Self {
+        Self { accomplice: Some(node.into()), ..self }
     }
 
     /// The backend, under this name.
@@ -108,16 +131,23 @@ impl sdk::Backend for Interpreter {
     fn compile(&self, region: Region) -> Result<Compiled> {
         let all_plain = region.values().all(|value| value.layout().is_plain());
         region.groups().try_for_each(|group| self.require_promises(group, all_plain))?;
+        let holds = |wanted: &str| {
+            let mut nodes = region.groups().flat_map(Group::nodes);
+            nodes.any(|node| !node.is::<Reorder>() && node.origins().any(|name| name == wanted))
+        };
+        let fault = self.fault.as_ref().filter(|_| self.accomplice.as_deref().is_none_or(holds));
         let mut steps = Vec::new();
         for node in region.groups().flat_map(Group::nodes) {
             let op = node.op();
             ensure!(!self.uncompilable.iter().any(|it| it == op), "{op} does not compile");
+            let is_here = |fault: &&Fault| {
+                !node.is::<Reorder>() && node.origins().any(|name| name == fault.node)
+            };
             steps.push(Step {
                 node: Node { attrs: node.attrs()?, ..Node::new(op, [], []) },
                 inputs: node.inputs().map(Value::id).collect(),
                 outputs: node.outputs().map(Value::id).collect(),
-                is_wrong: !node.is::<Reorder>()
-                    && node.origins().any(|name| Some(name) == self.wrong.as_deref()),
+                spoil: fault.filter(is_here).map(|fault| fault.spoil.clone()),
             });
         }
         let constant = |value: Value| value.data().ok().map(|data| Port::of(value).read(data));
@@ -143,7 +173,7 @@ struct Step {
     node: Node,
     inputs: Vec<ValueId>,
     outputs: Vec<ValueId>,
-    is_wrong: bool,
+    spoil: Option<Arc<Spoil>>,
 }
 
 /// A value whose bytes cross the boundary, in its layout.
@@ -188,9 +218,13 @@ impl sdk::Executable for Program {
         }
         for step in &self.steps {
             let operands = step.inputs.iter().map(|&id| get(&values, id));
-            let results = evaluate_node(&step.node, &operands.collect::<Result<Vec<_>>>()?)?;
+            let operands = operands.collect::<Result<Vec<_>>>()?;
+            let results = evaluate_node(&step.node, &operands)?;
             for (&id, result) in step.outputs.iter().zip(results) {
-                values[id] = Some(if step.is_wrong { spoil(result)? } else { result });
+                values[id] = Some(match &step.spoil {
+                    Some(spoil) => spoiled(&result, &operands, &**spoil)?,
+                    None => result,
+                });
             }
         }
         for (port, mut output) in self.outputs.iter().zip(run.outputs) {
@@ -200,7 +234,10 @@ impl sdk::Executable for Program {
     }
 }
 
-fn spoil(tensor: Tensor) -> Result<Tensor> {
-    let Ok(elements) = tensor.to_vec::<f32>() else { return Ok(tensor) };
-    Tensor::new(tensor.shape(), &elements.iter().map(|element| element + 1.0).collect::<Vec<_>>())
+fn spoiled(result: &Tensor, operands: &[Tensor], spoil: &Spoil) -> Result<Tensor> {
+    let mut numbers = elements::<f64>(result);
+    spoil(operands, &mut numbers);
+    let attrs = Cast { to: result.dtype() }.to_attrs();
+    let cast = Node { attrs, ..Node::new(Cast::NAME, [], []) };
+    Ok(evaluate_node(&cast, &[Tensor::new(result.shape(), &numbers)?])?.remove(0))
 }

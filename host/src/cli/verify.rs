@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tenon::files::read_npz;
 use tenon::plugins::{Need, Registry};
-use tenon::tools::verify;
+use tenon::tools::{OutputVerdict, verify};
 
 use crate::Result;
 use crate::options::{Model, Planning};
@@ -19,8 +19,8 @@ pub struct Args {
     #[arg(long, value_name = "OUT.npz")]
     expected: Option<PathBuf>,
 
-    /// The largest relative error of a float output [default: 1e-4; 1e-2 for f16, 5e-2 for bf16]
-    #[arg(long, value_name = "ERROR")]
+    /// The largest relative error of a float output [default: what rounding allows in each element]
+    #[arg(long, value_name = "ERROR", value_parser = parse_tolerance)]
     tolerance: Option<f64>,
 
     #[command(flatten)]
@@ -34,12 +34,19 @@ impl Args {
         let expected = self.expected.as_ref().map(read_npz).transpose()?;
         let (options, _) = self.planning.load(&model, registry, Need::Run)?;
         let verdict = verify(&model.graph, &inputs, expected.as_deref(), self.tolerance, options)?;
-        for (name, difference) in &verdict.outputs {
-            let judgement = if difference.is_within(self.tolerance) { "right" } else { "WRONG" };
-            writeln!(out, "output `{name}`: {judgement}, {difference}")?;
+        for output in &verdict.outputs {
+            writeln!(out, "{output}")?;
         }
         let Some(culprit) = verdict.culprit else { return Ok(()) };
         writeln!(out, "{culprit}")?;
+        if verdict.outputs.iter().all(OutputVerdict::is_right) {
+            return Err("a node is wrong, although these outputs do not show it".into());
+        }
         Err("the outputs are not the expected ones".into())
     }
+}
+
+fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|&number: &f64| number >= 0.);
+    number.ok_or("expected a number that is not negative, such as 1e-3")
 }

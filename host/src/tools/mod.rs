@@ -22,4 +22,4 @@ pub use emit::{build_project, emit, with_metadata, write_project};
 pub use explain::{explain, explain_html};
 pub(crate) use page::page;
 pub use samples::random_inputs;
-pub use verify::{Culprit, Verdict, verify};
+pub use verify::{Culprit, Judgement, Mismatch, OutputVerdict, Verdict, verify};

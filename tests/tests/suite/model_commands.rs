@@ -122,7 +122,8 @@ fn bench_reports_percentiles_and_kernels() {
 #[test]
 fn verify_fails_on_a_mismatch() {
     let folder = Folder::new();
-    assert_eq!(folder.tenon(0, "verify m.txt --inputs in.npz"), "output `y`: right, equal\n");
+    let said = folder.tenon(0, "verify m.txt --inputs in.npz");
+    assert!(said.starts_with("output `y`: right, equal\n"), "{said}");
     folder.save("expected.npz", "y", &[0., 4.]);
     folder.fails(
         "verify m.txt --inputs in.npz --expected expected.npz",

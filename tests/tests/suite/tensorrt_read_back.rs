@@ -190,10 +190,9 @@ fn a_project_builds_with_no_gpu_whatever_its_names() {
 #[ignore = "needs the zoo, TensorRT, g++ and Python: run scripts/test"]
 fn a_vision_model_and_a_transformer_are_right_as_one_region() {
     for model in ["mobilenetv2", "minilm"].map(zoo_model) {
-        let mut verify = tenon("verify", &model);
-        verify
-            .args(["--backends=tensorrt", "--strict", "--expected"])
-            .arg(model.join("expected.npz"));
-        assert_eq!(stderr(&verify.assert().success()).matches("building an engine").count(), 1);
+        let (sandbox, mut run) = (Sandbox::default(), tenon("run", &model));
+        run.args(["--backends=tensorrt", "--strict", "--outputs"]).arg(sandbox.path("outputs.npz"));
+        assert_eq!(stderr(&run.assert().success()).matches("building an engine").count(), 1);
+        assert!(is_right(&sandbox.path(""), &model), "{model:?}");
     }
 }

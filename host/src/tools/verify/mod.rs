@@ -1,128 +1,105 @@
-//! Checks a model's results, and on a mismatch finds the backend's node or the rewrite to blame.
+//! Checks a model's outputs, each of its nodes and its custom kernels, and finds what is to blame.
+//!
+//! Everything is judged by one rule. [`noise`] simulates rounding on `reference`, and
+//! [`allowance`] holds each element to how far that moves it. `docs/verify.md` explains it to users.
 
+mod allowance;
+mod baseline;
 mod nodes;
+mod noise;
+mod outputs;
+mod piece;
 mod rewrites;
+mod tolerance;
+mod values;
+mod verdict;
 
-use std::fmt;
+use tenon_ir::{Graph, Tensor};
 
-use tenon_ir::{Graph, Origin, Tensor};
-use tenon_plugin_api::error;
-
-use super::{Difference, compare};
-use crate::passes::PassContext;
-use crate::runtime::{Result, Session, SessionOptions};
+pub use self::allowance::Mismatch;
+use self::baseline::Baseline;
+use self::nodes::Reach;
+use self::outputs::Expected;
+use self::tolerance::{Given, Tolerance};
+pub use self::verdict::{Culprit, Judgement, OutputVerdict, Verdict};
+use crate::runtime::{Result, Session, SessionOptions, order_inputs};
 
 type Named = [(String, Tensor)];
 
-/// What [`verify`] found.
-#[derive(Debug)]
-pub struct Verdict {
-    /// How far each expected output is from what the model gave.
-    pub outputs: Vec<(String, Difference)>,
-    /// What is to blame, if they do not agree.
-    pub culprit: Option<Culprit>,
-}
+/// The trials that judge the outputs once a wrong node has settled the verdict.
+const TRIALS_AFTER_BLAME: usize = 4;
 
-/// The cause of a mismatch.
-#[derive(Debug)]
-pub enum Culprit {
-    /// A backend computes a node wrongly from right operands.
-    Node {
-        /// The backend.
-        backend: String,
-        /// The node, and any that the backend takes together with it.
-        nodes: Vec<Origin>,
-        /// Whether it is wrong only when compiled with the nodes before it in its region.
-        in_company: bool,
-        /// How wrong it is.
-        difference: Difference,
-    },
-    /// The results are right until this rewrite is made.
-    Rewrite {
-        /// How many rewrites come before it.
-        position: usize,
-        /// Its name.
-        name: String,
-        /// The node that it replaces.
-        node: Origin,
-    },
-    /// Each region is within the tolerance, but their errors add up to more.
-    Accumulation,
-    /// `reference` misses the expected outputs too, with no rewrite made.
-    Expectation,
-}
-
-/// Runs a model and compares its outputs with `expected`, or else with those of `reference` on the
-/// graph as it was imported. See [`Difference::is_within`] for the `tolerance`.
+/// Runs a model, and compares its outputs with `expected`, or else with those of `reference` on the
+/// graph as it was imported. Each node is also checked by itself, however the outputs turn out.
+///
+/// Without a `tolerance`, each element may be as far off as rounding can take it. With one, float
+/// outputs must have at most that [relative error](super::Difference::Relative).
 pub fn verify(
     model: &Graph,
     inputs: &Named,
     expected: Option<&Named>,
     tolerance: Option<f64>,
-    options: SessionOptions,
+    mut options: SessionOptions,
 ) -> Result<Verdict> {
-    let got = Session::new(model.clone(), options.clone())?.run(inputs)?;
-    let untouched =
-        || on_reference(model, inputs, PassContext { opt_level: 0, ..Default::default() });
-    let expected = expected.map_or_else(untouched, |expected| Ok(expected.to_vec()))?;
-    let agree =
-        |outputs: &[(String, Difference)]| outputs.iter().all(|it| it.1.is_within(tolerance));
-    let outputs = differences(&got, &expected)?;
-    if agree(&outputs) {
-        return Ok(Verdict { outputs, culprit: None });
-    }
-    let is_right =
-        |passes| Ok(agree(&differences(&on_reference(model, inputs, passes)?, &expected)?));
-    let culprit = match rewrites::first_wrong(&options.passes, is_right)? {
-        Some(culprit) => culprit,
-        None => nodes::first_wrong(model, inputs, tolerance, options)?,
-    };
-    Ok(Verdict { outputs, culprit: Some(culprit) })
-}
+    let expected = expected.map(|tensors| Expected::find_all(model, tensors)).transpose()?;
+    let session = Session::new(model.clone(), options.clone())?;
+    let (got, report) = session.run_reporting(inputs)?;
+    let (model, got) = (&session.graph().clone(), tensors(got));
+    drop(session);
+    // The nodes are checked where tuning has put them.
+    options.policy.preferences.extend(report.tuning.into_iter().flat_map(|it| it.preferences));
+    let ordered = order_inputs(model, inputs)?;
 
-fn on_reference(
-    model: &Graph,
-    inputs: &Named,
-    passes: PassContext,
-) -> Result<Vec<(String, Tensor)>> {
-    Session::new(model.clone(), SessionOptions { passes, ..Default::default() })?.run(inputs)
-}
-
-fn differences(got: &Named, expected: &Named) -> Result<Vec<(String, Difference)>> {
-    let names = || got.iter().map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>().join(", ");
-    if expected.is_empty() {
-        return Err(error!("no output is expected; the model gives {}", names()).into());
-    }
-    let difference = |(name, expected): &(String, Tensor)| match got.iter().find(|it| it.0 == *name)
-    {
-        Some((_, got)) => Ok((name.clone(), compare(got, expected))),
-        None => Err(error!("`{name}` is expected, but the model gives {}", names()).into()),
-    };
-    expected.iter().map(difference).collect()
-}
-
-impl fmt::Display for Culprit {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Node { backend, nodes, in_company, difference } => {
-                let nodes: Vec<_> = nodes.iter().map(Origin::to_string).collect();
-                write!(
-                    f,
-                    "the first wrong node is {} on `{backend}`: {difference}",
-                    nodes.join(" with ")
-                )?;
-                f.write_str(if *in_company { "; it is right when compiled alone" } else { "" })
-            }
-            Self::Rewrite { position, name, node } => {
-                write!(f, "the first wrong rewrite is `{name}` at {node}, after {position} others")
-            }
-            Self::Accumulation => f.write_str(
-                "no node is wrong by itself, but small errors add up to more than the tolerance",
-            ),
-            Self::Expectation => f.write_str(
-                "`reference` misses the expected outputs too, with no rewrite made: \
-                 check that they belong to this model and these inputs",
-            ),
+    // A tolerance that is tighter than rounding must not fail a model whose outputs meet it.
+    let loose = tolerance.map_or(Given::Nothing, Given::AtLeast);
+    tracing::info!("running the model on `reference`");
+    let baseline = Baseline::new(model, &ordered);
+    let (plain, wrong_kernel) = baseline.run(Tolerance::default().with(loose))?;
+    let expected = match expected {
+        Some(expected) => expected,
+        None => {
+            let names = model.output_names.iter().map(|name| name.to_string());
+            Expected::find_all(model, &names.zip(plain.clone()).collect::<Vec<_>>())?
         }
+    };
+    let culprit = match wrong_kernel {
+        None => nodes::first_wrong(model, &ordered, loose, &options, Reach::Neighbours)?,
+        found => found,
+    };
+
+    let mut allowance = baseline.allowance(plain.clone(), Tolerance::of(&options.policy.backends));
+    match culprit {
+        // Trials run the decomposition, so they would pass off the kernel's fault as rounding.
+        Some(Culprit::Kernel { .. }) => allowance.trial_limit = 0,
+        Some(_) => allowance.trial_limit = TRIALS_AFTER_BLAME,
+        None => {}
     }
+    let outputs: Vec<_> =
+        expected.iter().map(|output| output.judge(&got, tolerance, &mut allowance)).collect();
+    if culprit.is_some() || outputs.iter().all(OutputVerdict::is_right) {
+        return Ok(Verdict { outputs, culprit });
+    }
+
+    let mut is_explained = |outputs: &[Tensor]| {
+        expected.iter().all(|output| output.is_explained(outputs, tolerance, &mut allowance))
+    };
+    if !is_explained(&plain) {
+        return Ok(Verdict { outputs, culprit: Some(Culprit::Expectation) });
+    }
+    let mut culprit = rewrites::first_wrong(&options.passes, |passes| {
+        let session = Session::new(model.clone(), SessionOptions { passes, ..Default::default() })?;
+        Ok(is_explained(&tensors(session.run(inputs)?)))
+    })?;
+    let exact = tolerance.map_or(Given::Nothing, Given::Exactly);
+    if culprit.is_none() && tolerance.is_some() {
+        culprit = nodes::first_wrong(model, &ordered, exact, &options, Reach::Neighbours)?;
+    }
+    if culprit.is_none() {
+        culprit = nodes::first_wrong(model, &ordered, loose, &options, Reach::Regions)?;
+    }
+    Ok(Verdict { outputs, culprit: culprit.or(Some(Culprit::Accumulation)) })
+}
+
+fn tensors(named: Vec<(String, Tensor)>) -> Vec<Tensor> {
+    named.into_iter().map(|(_, tensor)| tensor).collect()
 }

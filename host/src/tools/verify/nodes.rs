@@ -1,181 +1,199 @@
-//! Finds the first node that a backend gets wrong, by giving it `reference`'s operands.
+//! Finds the first node that a backend gets wrong, alone or together with its neighbours.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
-use tenon_ir::{Body, Def, Graph, Layout, Node, Origin, Table, Tensor, ValueId};
-use tenon_ops::{evaluate_graph, evaluate_node, permute};
+use tenon_ir::{Graph, Node, Origin, Tensor};
+use tenon_ops::{Kind, evaluate_graph, operator};
 
-use super::{Culprit, Named};
-use crate::plugins::REFERENCE;
-use crate::runtime::{Engine, Planner, Program, Result, SessionOptions, order_inputs};
-use crate::tools::{Difference, compare};
+use super::allowance::Mismatch;
+use super::piece;
+use super::tolerance::{Given, Tolerance};
+use super::values::Values;
+use super::verdict::Culprit;
+use crate::plugins::Backend;
+use crate::runtime::{Engine, Planner, Program, Progress, Result, SessionOptions};
 
-/// The first wrong node of a model whose results are wrong.
+/// Which nodes are compiled together to be checked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Each node alone, and then with those that a backend might fuse it with. Rounding has little
+    /// room to grow in so few nodes, so a small fault stands out.
+    Neighbours,
+    /// Each whole region, for a fault between distant nodes such as one in a memory plan.
+    Regions,
+}
+
+/// The first wrong node of a model. The inputs are in the model's order.
 pub fn first_wrong(
     model: &Graph,
-    inputs: &Named,
-    tolerance: Option<f64>,
-    options: SessionOptions,
-) -> Result<Culprit> {
-    let planner = Planner::new(model, options);
-    let checker = Checker { planner: &planner, tolerance, culprit: OnceCell::new() };
-    Program::new(model.clone()).run_model(&checker, &order_inputs(model, inputs)?)?;
-    Ok(checker.culprit.into_inner().unwrap_or(Culprit::Accumulation))
+    inputs: &[Tensor],
+    given: Given,
+    options: &SessionOptions,
+    reach: Reach,
+) -> Result<Option<Culprit>> {
+    if options.policy.backends.is_empty() {
+        return Ok(None);
+    }
+    tracing::info!(
+        "checking each {} on the operands that `reference` gives it",
+        if reach == Reach::Neighbours { "node" } else { "region" }
+    );
+    let planner = Planner::new(model, options.clone());
+    let checker = Checker { planner: &planner, given, reach, culprit: OnceCell::new() };
+    Program::new(model.clone()).run_model(&checker, inputs)?;
+    Ok(checker.culprit.into_inner())
 }
 
 /// Runs each stage on `reference`, and checks its regions along the way.
 struct Checker<'a> {
     planner: &'a Planner,
-    tolerance: Option<f64>,
+    given: Given,
+    reach: Reach,
     culprit: OnceCell<Culprit>,
 }
 
+/// A graph of regions, and how often it has run.
+struct Stage {
+    graph: Graph,
+    runs: Cell<usize>,
+}
+
 impl Engine for Checker<'_> {
-    type Plan = Graph;
+    type Plan = Stage;
 
     fn planner(&self) -> &Planner {
         self.planner
     }
 
-    fn plan(&self, graph: Graph, _: &[Tensor]) -> Result<Graph> {
-        Ok(self.planner.compile(&graph, &self.planner.policy)?.1.graph)
+    fn plan(&self, graph: Graph, _: &[Tensor]) -> Result<Stage> {
+        let (_, partitioned) = self.planner.compile(&graph, &self.planner.policy)?;
+        Ok(Stage { graph: partitioned.graph, runs: Cell::new(0) })
     }
 
-    fn run(&self, graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        if self.culprit.get().is_some() {
-            return Ok(evaluate_graph(graph, inputs)?);
+    fn run(&self, Stage { graph, runs }: &Stage, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        runs.set(runs.get() + 1);
+        // A loop's body has the same nodes on each turn, so a few turns stand for all.
+        let is_sampled = self.reach == Reach::Regions || runs.get().is_power_of_two();
+        let bodies = graph.nodes().iter().filter(|region| self.backend(region).is_some());
+        let total = bodies.map(|region| region.bodies[0].graph.nodes().len()).sum();
+        let mut progress = Progress::new("nodes checked", total);
+        let mut values = Values::new(graph, inputs);
+        for (position, region) in graph.nodes().iter().enumerate() {
+            let operands = values.get(&region.inputs);
+            values.release_before(position + 1);
+            let results = match self.backend(region) {
+                Some(backend) if is_sampled && self.culprit.get().is_none() => {
+                    self.check(backend, region, &operands, &mut progress)?
+                }
+                _ => evaluate_graph(&region.bodies[0].graph, &operands)?,
+            };
+            values.set(&region.outputs, results);
         }
-        let truth = Truth::of(graph, inputs)?;
-        for region in graph.nodes() {
-            let is_plugins = region.region_backend().is_some_and(|name| name != REFERENCE);
-            if is_plugins && let Some(culprit) = self.check(region, &truth.get(&region.inputs))? {
-                self.culprit.get_or_init(|| culprit);
-                break;
-            }
-        }
-        Ok(truth.get(&graph.outputs))
+        Ok(values.get(&graph.outputs))
     }
 }
 
 impl Checker<'_> {
-    /// Tries each of a region's nodes alone. A fault that shows only in company, as one in a memory
-    /// plan would, is found by bisecting for the shortest wrong beginning.
-    fn check(&self, region: &Node, inputs: &[Tensor]) -> Result<Option<Culprit>> {
-        let body = &region.bodies[0].graph;
-        let (truth, len) = (Truth::of(body, inputs)?, body.nodes().len());
-        let blame = |position: usize, in_company, difference| {
-            let (backend, nodes) = (region.region_backend()?, origins(&body.nodes()[position]));
-            Some(Culprit::Node { backend, nodes, in_company, difference })
-        };
-        for position in 0..len {
-            if let Some(difference) = self.try_part(region, position..position + 1, &truth)? {
-                return Ok(blame(position, false, difference));
-            }
-        }
-        let Some(mut difference) = self.try_part(region, 0..len, &truth)? else { return Ok(None) };
-        let (mut right, mut wrong) = (1, len);
-        while wrong > right + 1 {
-            let middle = right.midpoint(wrong);
-            match self.try_part(region, 0..middle, &truth)? {
-                Some(found) => (wrong, difference) = (middle, found),
-                None => right = middle,
-            }
-        }
-        Ok(blame(wrong - 1, true, difference))
+    /// A region's backend, unless that is `reference`.
+    fn backend(&self, region: &Node) -> Option<&Backend> {
+        let name = region.region_backend()?;
+        self.planner.policy.backends.iter().find(|backend| backend.name() == name)
     }
 
-    /// Runs some of a region's nodes on its backend, and says how they are wrong if they are.
-    fn try_part(
+    /// Looks for a culprit in a region, and gives the region's outputs on `reference`.
+    fn check(
         &self,
+        backend: &Backend,
         region: &Node,
-        nodes: Range<usize>,
-        truth: &Truth,
-    ) -> Result<Option<Difference>> {
-        let part = cut_out(&region.bodies[0].graph, nodes);
-        let stored = |values: &[ValueId]| -> Result<Vec<_>> {
-            let pairs = truth.get(values).into_iter().zip(values);
-            pairs.map(|(tensor, &value)| in_layout(&tensor, &part[value].layout)).collect()
+        operands: &[Tensor],
+        progress: &mut Progress,
+    ) -> Result<Vec<Tensor>> {
+        let body = &region.bodies[0].graph;
+        let len = body.nodes().len();
+        let tolerance = Tolerance::of([backend]).with(self.given);
+        let pieces = match self.reach {
+            Reach::Neighbours => neighbourhoods(body),
+            Reach::Regions => std::iter::once(0..len).collect(),
         };
-        let (inputs, expected) = (stored(&part.inputs)?, stored(&part.outputs)?);
-        let graph = wrap(region, part);
-        let executable = self.planner.compile_region(&graph.nodes()[0])?;
-        let got = self.planner.link(&graph, vec![executable])?.run(&inputs, None)?;
-        let mut differences =
-            got.iter().zip(&expected).map(|(got, expected)| compare(got, expected));
-        Ok(differences.find(|difference| !difference.is_within(self.tolerance)))
-    }
-}
-
-/// What `reference` computes for every value of a graph.
-struct Truth(Table<ValueId, Option<Tensor>>);
-
-impl Truth {
-    fn of(graph: &Graph, inputs: &[Tensor]) -> Result<Self> {
-        let mut truth = Self(Table::default());
-        graph.value_ids().for_each(|value| truth.0[value] = graph.constant(value).cloned());
-        truth.set(&graph.inputs, inputs.to_vec());
-        for node in graph.nodes() {
-            truth.set(&node.outputs, evaluate_node(node, &truth.get(&node.inputs))?);
-        }
-        Ok(truth)
-    }
-
-    fn set(&mut self, values: &[ValueId], tensors: Vec<Tensor>) {
-        values.iter().zip(tensors).for_each(|(&value, tensor)| self.0[value] = Some(tensor));
-    }
-
-    fn get(&self, values: &[ValueId]) -> Vec<Tensor> {
-        values.iter().map(|&value| self.0[value].clone().expect("producers come first")).collect()
-    }
-}
-
-/// Some consecutive nodes as a graph of their own, with the same value ids.
-fn cut_out(graph: &Graph, nodes: Range<usize>) -> Graph {
-    let mut part = graph.clone();
-    let mut needed = Table::<ValueId, bool>::default();
-    let later = graph.nodes()[nodes.end..].iter().flat_map(|node| &node.inputs);
-    later.chain(&graph.outputs).for_each(|&value| needed[value] = true);
-    part.take_nodes(0);
-    for input in std::mem::take(&mut part.inputs) {
-        part[input].def = Def::Absent;
-    }
-    (part.outputs, part.output_names) = Default::default();
-    for node in &graph.nodes()[nodes] {
-        for &input in &node.inputs {
-            if part.is_absent(input) {
-                part[input].def = Def::Input;
-                part.inputs.push(input);
+        let mut values = Values::new(body, operands);
+        for (index, nodes) in pieces.iter().enumerate() {
+            values.compute_until(nodes.end)?;
+            let judge = |nodes| piece::judge(self.planner, region, nodes, &values, tolerance);
+            if let Some(mismatch) = judge(nodes.clone())? {
+                let (nodes, mismatch) = narrow(nodes.clone(), mismatch, judge)?;
+                self.culprit.get_or_init(|| blame(backend, &body.nodes()[nodes], mismatch));
+                return Ok(evaluate_graph(body, operands)?);
+            }
+            let next_start = pieces[index + 1..].iter().map(|nodes| nodes.start).min();
+            values.release_before(next_start.unwrap_or(0));
+            if nodes.len() == 1 {
+                progress.step();
             }
         }
-        part.push(node.clone());
-        node.outputs.iter().filter(|&&v| needed[v]).for_each(|&v| part.add_output("", v));
+        Ok(values.get(&body.outputs))
     }
-    part
 }
 
-/// A graph of one region like `region`, with `body` as its body.
-fn wrap(region: &Node, mut body: Graph) -> Graph {
-    body.remove_unused_values();
-    let mut graph = Graph::normal();
-    let inputs: Vec<_> =
-        body.inputs.iter().map(|&v| graph.add_input("", body.ty(v).clone())).collect();
-    let outputs: Vec<_> =
-        body.outputs.iter().map(|&v| graph.add_value("", body.ty(v).clone())).collect();
-    outputs.iter().for_each(|&output| graph.add_output("", output));
-    let bodies =
-        vec![Body { name: region.bodies[0].name.clone(), captures: inputs.len(), graph: body }];
-    graph.push(Node {
-        attrs: region.attrs.clone(),
-        bodies,
-        ..Node::new(Node::REGION, inputs, outputs)
-    });
-    graph
+/// Each node alone, and each heavy node with all that follows up to the next but one. A longer range
+/// comes after its own nodes.
+fn neighbourhoods(body: &Graph) -> Vec<Range<usize>> {
+    let len = body.nodes().len();
+    let heavy = (1..len).filter(|&position| is_heavy(&body.nodes()[position]));
+    let bounds: Vec<_> = std::iter::once(0).chain(heavy).chain([len]).collect();
+    let mut pieces = Vec::new();
+    for index in 1..bounds.len() {
+        pieces.extend((bounds[index - 1]..bounds[index]).map(|position| position..position + 1));
+        let together = bounds[index.saturating_sub(2)]..bounds[index];
+        if together.len() > 1 && (index > 1 || bounds.len() == 2) {
+            pieces.push(together);
+        }
+    }
+    pieces
 }
 
-/// A tensor of the same shape whose bytes are in `layout`'s order.
-fn in_layout(tensor: &Tensor, layout: &Layout) -> Result<Tensor> {
-    Ok(permute(tensor, &layout.order(tensor.ty().rank()))?.reshaped(tensor.shape())?)
+/// Whether other nodes are fused into this one's kernel.
+fn is_heavy(node: &Node) -> bool {
+    match node.bodies.first() {
+        Some(body) => body.graph.nodes().iter().any(is_heavy),
+        None => operator(node).is_ok_and(|op| op.kind() == Kind::Anchor),
+    }
+}
+
+/// Bisects a wrong range of nodes for its earliest wrong end, and then for its latest wrong start.
+fn narrow(
+    mut wrong: Range<usize>,
+    mut mismatch: Mismatch,
+    judge: impl Fn(Range<usize>) -> Result<Option<Mismatch>>,
+) -> Result<(Range<usize>, Mismatch)> {
+    let mut right_end = wrong.start;
+    while wrong.end - right_end > 1 {
+        let middle = right_end.midpoint(wrong.end);
+        match judge(wrong.start..middle)? {
+            Some(found) => (wrong.end, mismatch) = (middle, found),
+            None => right_end = middle,
+        }
+    }
+    let mut right_start = wrong.end;
+    while right_start - wrong.start > 1 {
+        let middle = wrong.start.midpoint(right_start);
+        match judge(middle..wrong.end)? {
+            Some(found) => (wrong.start, mismatch) = (middle, found),
+            None => right_start = middle,
+        }
+    }
+    Ok((wrong, mismatch))
+}
+
+/// Blames the last of the fewest nodes that are wrong together.
+fn blame(backend: &Backend, nodes: &[Node], mismatch: Mismatch) -> Culprit {
+    let (last, earlier) = nodes.split_last().expect("a piece has a node");
+    Culprit::Node {
+        backend: backend.name().into(),
+        nodes: origins(last),
+        together_with: earlier.first().and_then(|first| origins(first).into_iter().next()),
+        mismatch,
+    }
 }
 
 fn origins(node: &Node) -> Vec<Origin> {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon_ir::Origin;
 
-use super::Culprit;
+use super::verdict::Culprit;
 use crate::passes::{Instrument, PassContext};
 use crate::runtime::Result;
 
@@ -25,12 +25,13 @@ impl Instrument for Limit {
     }
 }
 
-/// What to blame if `is_right` fails under `passes`; `None` if it does not.
+/// The rewrite to blame if `is_right`, which holds with no rewrite made, fails under `passes`.
 pub fn first_wrong(
     passes: &PassContext,
-    is_right: impl Fn(PassContext) -> Result<bool>,
+    mut is_right: impl FnMut(PassContext) -> Result<bool>,
 ) -> Result<Option<Culprit>> {
-    let try_first = |limit| -> Result<_> {
+    tracing::info!("checking the rewrites");
+    let mut try_first = |limit| -> Result<_> {
         let (mut passes, limit) =
             (passes.clone(), Arc::new(Limit { limit, made: Mutex::default() }));
         passes.instruments.push(limit.clone());
@@ -38,8 +39,8 @@ pub fn first_wrong(
     };
     let (false, all) = try_first(usize::MAX)? else { return Ok(None) };
     let mut made = std::mem::take(&mut *all.made.lock().unwrap_or_else(PoisonError::into_inner));
-    if made.is_empty() || !try_first(0)?.0 {
-        return Ok(Some(Culprit::Expectation));
+    if made.is_empty() {
+        return Ok(None);
     }
     let (mut right, mut wrong) = (0, made.len());
     while wrong - right > 1 {

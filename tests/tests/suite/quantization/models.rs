@@ -7,23 +7,34 @@ use std::path::Path;
 use assert_cmd::Command;
 use tenon::files::{open_model, read_npz};
 use tenon::partition::Report;
-use tenon::plugins::Services;
-use tenon::tools::compare;
+use tenon::plugins::{Need, Services};
+use tenon::tools::{compare, verify};
 use tenon::{Session, SessionOptions, Tensor};
 use tenon_ops::elements;
-use tenon_tests::{Sandbox, repository, tenon_binary, test_python, zoo_model};
+use tenon_tests::{Sandbox, bundled_registry, repository, tenon_binary, test_python, zoo_model};
 
 use super::steps_apart;
 use super::wrapped::operators;
 use crate::dnnl_case::dnnl;
 use crate::tensorrt_simulator::{HOME, in_home, on_case, stderr};
 
-const ZOO: [(&str, f64); 4] = [
-    ("resnet18_qdq", 0.08),
-    ("resnet50_qdq", 0.08),
-    ("mobilenetv2_qdq", 0.25),
-    ("minilm_int8", 0.08),
+/// Each model with the largest relative error that it may have, or `None` if `verify` judges it.
+/// One number that rounds the other way can grow to a tenth of MiniLM's output, so no fixed bound
+/// tells right from wrong there.
+const ZOO: [(&str, Option<f64>); 4] = [
+    ("resnet18_qdq", Some(0.08)),
+    ("resnet50_qdq", Some(0.08)),
+    ("mobilenetv2_qdq", Some(0.25)),
+    ("minilm_int8", None),
 ];
+
+fn cpu() -> SessionOptions {
+    let backends =
+        bundled_registry().backends(Some(&["cpu".into()]), &[], &Services::new(2), Need::Run);
+    let mut options = SessionOptions::default();
+    options.policy.backends = backends.unwrap();
+    options
+}
 
 fn make(command: &str, folders: &[&Path]) {
     let script = repository().join("tests/quantization/make_cases.py");
@@ -54,6 +65,14 @@ fn assert_within_a_step(case: &Path, options: SessionOptions) -> Report {
     report
 }
 
+fn assert_verified(case: &Path, options: SessionOptions) {
+    let model = open_model(case.join("model.onnx")).unwrap();
+    let [inputs, expected] =
+        ["inputs.npz", "expected.npz"].map(|it| read_npz(case.join(it)).unwrap());
+    let verdict = verify(&model, &inputs, Some(&expected), None, options).unwrap();
+    assert!(verdict.culprit.is_none(), "{case:?}: {verdict:?}");
+}
+
 fn top_class(scores: &Tensor) -> Option<usize> {
     let scores = elements::<f32>(scores);
     (0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b]))
@@ -62,24 +81,20 @@ fn top_class(scores: &Tensor) -> Option<usize> {
 fn check_zoo(options: impl Fn() -> SessionOptions) {
     let sandbox = Sandbox::default();
     for (name, tolerance) in ZOO {
-        let mut whole = options();
-        // Before AVX-512, oneDNN's Gelu moves one number of the first layer by a step, and that grows
-        // to 0.10. See docs/quantization.md.
-        let is_old = std::env::var_os("ONEDNN_MAX_CPU_ISA").is_some()
-            || !fs::read_to_string("/proc/cpuinfo").unwrap().contains("avx512f");
-        if is_old && name == "minilm_int8" {
-            whole.policy.rules.push("op:Gelu=reference".parse().unwrap());
-        }
-        let (pairs, report) = run(&zoo_model(name), whole);
+        let case = zoo_model(name);
+        let (pairs, report) = run(&case, options());
         let (got, expected) = &pairs[0];
         let difference = compare(got, expected);
         println!("{name}: {difference}; {}", report.summary());
-        assert!(difference.is_within(Some(tolerance)), "{name}: {difference}");
+        match tolerance {
+            Some(_) => assert!(difference.is_within(tolerance), "{name}: {difference}"),
+            None => assert_verified(&case, options()),
+        }
         assert!(!name.starts_with("resnet") || top_class(got) == top_class(expected), "{name}");
         let floats = ["Conv", "Gemm", "MatMul", "MatMulInteger"];
         assert!(!operators(&report).split(' ').any(|op| floats.contains(&op)), "{report}");
 
-        make("layers", &[&zoo_model(name), &sandbox.path(name)]);
+        make("layers", &[&case, &sandbox.path(name)]);
         assert_within_a_step(&sandbox.path(name), options());
     }
 }
@@ -88,6 +103,18 @@ fn check_zoo(options: impl Fn() -> SessionOptions) {
 #[ignore = "needs the zoo and Python: run scripts/test"]
 fn reference_is_right_on_the_zoo_and_on_each_layer() {
     check_zoo(SessionOptions::default);
+}
+
+#[test]
+#[ignore = "needs the zoo and Python: run scripts/test"]
+fn cpu_is_right_on_the_zoo_and_on_each_layer() {
+    check_zoo(cpu);
+}
+
+#[test]
+#[ignore = "needs the zoo: run scripts/test"]
+fn verify_calls_a_quantised_network_right() {
+    assert_verified(&zoo_model("mobilenetv2_qdq"), cpu());
 }
 
 #[test]
@@ -118,9 +145,11 @@ fn a_symmetric_resnet50_passes_the_read_back_check_as_one_engine() {
     let sandbox = Sandbox::default();
     let case = sandbox.path("case");
     make("symmetric", &[&zoo_model("resnet50"), &case]);
-    let mut verify = on_case(in_home(tenon_binary(), &HOME), "verify", &case);
-    verify.args(["--backends=tensorrt", "--strict", "--tolerance=0.08", "--expected"]);
-    let verified = verify.arg(case.join("expected.npz")).assert().success();
-    println!("{}", crate::tensorrt_simulator::stdout(&verified));
-    assert_eq!(stderr(&verified).matches("building an engine").count(), 1);
+    let mut run = on_case(in_home(tenon_binary(), &HOME), "run", &case);
+    run.args(["--backends=tensorrt", "--strict", "--outputs"]).arg(sandbox.path("outputs.npz"));
+    assert_eq!(stderr(&run.assert().success()).matches("building an engine").count(), 1);
+    let [got, expected] =
+        [sandbox.path("outputs.npz"), case.join("expected.npz")].map(|it| read_npz(it).unwrap());
+    let difference = compare(&got[0].1, &expected[0].1);
+    assert!(difference.is_within(Some(0.08)), "{difference}");
 }
