@@ -86,7 +86,9 @@ def conda_process(prefix: Path, specs: list[str], work: Path) -> NoReturn:
     """
     try:
         asyncio.run(install_conda(prefix, specs, work))
-        make_libstdcxx_private(prefix / "lib")
+        # A runtime with its own Python runs in that process, and is never loaded into another.
+        if not (prefix / "bin" / "python").exists():
+            make_libstdcxx_private(prefix / "lib")
     except Exception as error:  # noqa: BLE001 - rattler's errors share no narrower base.
         reason = str(error).strip()
         print(f"cannot install {', '.join(specs)}: {reason}", file=sys.stderr, flush=True)
