@@ -16,35 +16,13 @@
 //! The library names no backend. To link the built-in one, depend on `tenon-cpu` and write
 //! `use tenon_cpu as _;`.
 //!
-//! What this page lists keeps working in later releases. The hidden modules serve the command, the
-//! Python package and the tests, and may change.
+//! What this page lists keeps working in later releases.
 
-// Each layer uses only those before it: `onnx` and `files`, `passes`, `plugins`, `partition`,
-// `runtime`, `tools`, `pipeline`.
-#[doc(hidden)]
-pub mod files;
-#[doc(hidden)]
-pub mod onnx;
-#[doc(hidden)]
-pub mod partition;
-#[doc(hidden)]
-pub mod passes;
-#[doc(hidden)]
-pub mod pipeline;
-#[doc(hidden)]
-pub mod plugins;
-#[doc(hidden)]
-pub mod runtime;
-#[doc(hidden)]
-pub mod tools;
+mod session;
 
-#[doc(inline)]
-pub use self::{
-    files::{FileError, Metadata, Notes, read_npz, write_npz},
-    partition::Rule,
-    plugins::Device,
-    runtime::{Choices, Error, Result, Session},
-};
+pub use session::Session;
+pub use tenon_formats::{FileError, Metadata, Notes, read_npz, write_npz};
 pub use tenon_ir::{DType, Dim, Element, Tensor, TensorType, Type};
-#[doc(hidden)]
-pub use {runtime::SessionOptions, tenon_ir::Graph};
+pub use tenon_manager::Device;
+pub use tenon_partition::Rule;
+pub use tenon_runtime::{Choices, Error, Result};

@@ -6,11 +6,12 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tenon::files::read_npz;
-use tenon::partition::Policy;
-use tenon::plugins::{Need, Registry, Services};
-use tenon::tools::measure;
-use tenon::{Session, SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_formats::read_npz;
+use tenon_manager::{Need, Registry, Services};
+use tenon_partition::Policy;
+use tenon_runtime::{Session, SessionOptions};
+use tenon_tools::measure;
 
 const LENGTHS: [usize; 7] = [127, 120, 111, 96, 77, 64, 32];
 const THREADS: usize = 2;

@@ -4,13 +4,12 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use tenon::files::{open_model, read_npz};
-use tenon::partition::{Policy, Report, Rule};
-use tenon::passes::{self, Folder, Instrument, PassContext, simplify, specialize};
-use tenon::plugins::{Backend, Need, REFERENCE, Registry, Services};
-use tenon::runtime::order_inputs;
-use tenon::{Session, SessionOptions};
+use tenon_formats::{open_model, read_npz};
 use tenon_ir::{Graph, Origin, Tensor};
+use tenon_manager::{Backend, Need, REFERENCE, Registry, Services};
+use tenon_partition::{Policy, Report, Rule};
+use tenon_passes::{Folder, Instrument, PassContext, simplify, specialize};
+use tenon_runtime::{Session, SessionOptions, order_inputs};
 
 use crate::compare::Tolerance;
 use crate::decoy::decoys;
@@ -194,13 +193,13 @@ fn scatter(graph: &Graph, rng: &mut fastrand::Rng) -> Vec<Rule> {
 
 /// A model with several stages has no normal form.
 fn export(case: &Case, folder: &Path) -> Result {
-    tenon::onnx::export(&case.graph, &Default::default(), folder.join("general.onnx"))?;
+    tenon_formats::onnx::export(&case.graph, &Default::default(), folder.join("general.onnx"))?;
     match specialize(&case.graph, &order_inputs(&case.graph, &case.inputs)?) {
-        Err(passes::Error::DataDependent(_)) => {}
+        Err(tenon_passes::Error::DataDependent(_)) => {}
         normal => {
             let mut normal = normal?;
             simplify(&mut normal, &PassContext::default(), &Folder::default())?;
-            tenon::onnx::export(&normal, &Default::default(), folder.join("normal.onnx"))?;
+            tenon_formats::onnx::export(&normal, &Default::default(), folder.join("normal.onnx"))?;
         }
     }
     Ok(())

@@ -9,11 +9,12 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use fastrand::Rng;
-use tenon::files::open_model_with;
-use tenon::plugins::{Isolate, Need, Registry, Services};
-use tenon::tools::random_inputs;
-use tenon::{Graph, Session, SessionOptions};
+use tenon_formats::open_model_with;
+use tenon_ir::Graph;
+use tenon_manager::{Isolate, Need, Registry, Services};
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{bundled_registry, model, mutate, tenon_binary};
+use tenon_tools::random_inputs;
 
 /// The file in which the relay says that the real child crashed, which the host survives.
 const CRASH: &str = "crash";

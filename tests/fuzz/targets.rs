@@ -6,9 +6,10 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
-use tenon::files::{Model, open_model, read_npz};
-use tenon::plugins::{Home, Need, Registry, Services};
-use tenon::{Choices, Session, SessionOptions};
+use tenon::Choices;
+use tenon_formats::{Model, open_model, read_npz};
+use tenon_manager::{Home, Need, Registry, Services};
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{bundled_registry, mutate, repository, tenon_binary};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -46,7 +47,7 @@ impl Target {
             Self::Worker => vec![vec![]],
         };
         seeds.retain(|seed| seed.len() < MAX_SEED_BYTES);
-        tenon::plugins::set_program(match self {
+        tenon_manager::set_program(match self {
             Self::Worker => std::env::current_exe().unwrap(),
             _ => tenon_binary().into(),
         });
@@ -73,7 +74,13 @@ impl Target {
                 let model = Model::from_bytes(input.into(), &*REGISTRY).map_err(text)?;
                 let (places, passes) = ((&*REGISTRY, &Services::new(1)), Default::default());
                 let options = match self {
-                    Self::Bundle => Choices::default().for_model(&model, passes, places, Need::Run),
+                    Self::Bundle => SessionOptions::for_model(
+                        &Choices::default(),
+                        &model,
+                        passes,
+                        places,
+                        Need::Run,
+                    ),
                     _ => Ok(SessionOptions::default()),
                 };
                 Session::new(model.graph, options.map_err(text)?).map(drop).map_err(text)
@@ -91,8 +98,8 @@ fn text(error: impl ToString) -> String {
 fn normal_forms(cases: &[std::path::PathBuf]) -> impl Iterator<Item = Vec<u8>> {
     cases.iter().filter_map(|case| {
         let graph = open_model(case.join("model.onnx")).ok()?;
-        let inputs = tenon::runtime::order_inputs(&graph, &read_npz(case.join("inputs.npz")).ok()?);
-        Some(tenon::passes::specialize(&graph, &inputs.ok()?).ok()?.to_string().into_bytes())
+        let inputs = tenon_runtime::order_inputs(&graph, &read_npz(case.join("inputs.npz")).ok()?);
+        Some(tenon_passes::specialize(&graph, &inputs.ok()?).ok()?.to_string().into_bytes())
     })
 }
 
@@ -102,7 +109,7 @@ fn bundle(case: &Path) -> Option<Vec<u8>> {
     let mut options = SessionOptions::default();
     options.policy.backends = REGISTRY.backends(None, &[], &services, Need::Run).unwrap();
     let inputs = read_npz(case.join("inputs.npz")).ok()?;
-    tenon::tools::compile(&model, &inputs, options, (&services, None), "seed".as_ref()).ok()?;
+    tenon_tools::compile(&model, &inputs, options, (&services, None), "seed".as_ref()).ok()?;
     fs::read("seed").ok()
 }
 

@@ -1,19 +1,23 @@
-//! Small models for the tests of `dnnl` and `cpu`, and their comparison with `reference`.
+//! Small models for the tests of backends, and their comparison with `reference`.
 
 use std::fmt::Write;
-use std::sync::Arc;
 
-use tenon::partition::{Policy, Report};
-use tenon::plugins::{Need, Services};
-use tenon::tools::compare;
-use tenon::{Session, SessionOptions, Tensor};
-use tenon_tests::bundled_registry;
+use tenon::Tensor;
+use tenon_manager::Services;
+use tenon_partition::Report;
+use tenon_runtime::{Session, SessionOptions};
+use tenon_tools::compare;
 
+use crate::{dnnl, strictly_dnnl};
+
+/// Tensors under a model's own names.
 pub type Named = Vec<(String, Tensor)>;
 
 /// A text graph and its inputs.
 pub struct Case {
+    /// The graph.
     pub text: String,
+    /// Its inputs.
     pub inputs: Named,
     /// The arguments that it was made from, for messages.
     label: String,
@@ -57,6 +61,7 @@ impl Case {
         self.starting_with(input, &(0..count).map(element).collect::<Vec<_>>())
     }
 
+    /// A session of its graph.
     pub fn session(&self, options: SessionOptions) -> Session {
         let graph = tenon_ir::text::parse(&self.text).unwrap_or_else(|error| self.fail(error));
         Session::new(graph, options).unwrap_or_else(|error| self.fail(error))
@@ -81,6 +86,7 @@ impl Case {
         timings.iter().map(|timing| timing.kernel.split(' ').next().unwrap().into()).collect()
     }
 
+    /// Checks the outputs of a run against those of `reference`.
     pub fn assert_right(&self, outputs: &Named) {
         self.assert_all_right(std::slice::from_ref(outputs));
     }
@@ -102,20 +108,4 @@ impl Case {
     fn fail(&self, error: impl std::fmt::Display) -> ! {
         panic!("{error}\n{}", self.label)
     }
-}
-
-/// A session's options under which `dnnl` must take every node.
-pub fn strictly_dnnl() -> SessionOptions {
-    let mut options = dnnl(&[], &Services::new(2));
-    options.policy.strict = true;
-    options
-}
-
-/// A session's options for `dnnl`, with `reference` behind it.
-pub fn dnnl(options: &[&str], services: &Arc<Services>) -> SessionOptions {
-    let options: Vec<_> = options.iter().map(|option| format!("dnnl.{option}")).collect();
-    let backends =
-        bundled_registry().backends(Some(&["dnnl".into()]), &options, services, Need::Run);
-    let policy = Policy { backends: backends.unwrap(), ..Policy::default() };
-    SessionOptions { policy, ..SessionOptions::default() }
 }

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use tenon::plugins::Backend;
 use tenon_ir::{Node, Tensor, TensorType};
+use tenon_manager::Backend;
 use tenon_ops::{elements, evaluate_node, permute};
 use tenon_plugin_api::ops::{Cast, Reorder};
 use tenon_plugin_api::sdk::{self, Compiled, Group, Layouts, Pattern, Region, Run, Value, ValueId};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use assert_cmd::Command;
-use tenon::Graph;
+use tenon_ir::Graph;
 
 use crate::{repository, tenon_binary, test_python};
 
@@ -36,6 +36,14 @@ pub fn operator_cases() -> &'static Path {
     &CASES
 }
 
-fn in_target(name: &str) -> PathBuf {
+/// How many nodes a report of `check-cases` says that a backend ran.
+pub fn nodes_on(backend: &str, report: &str) -> usize {
+    let ending = format!(" nodes on {backend}");
+    let count = report.lines().find_map(|line| line.trim().strip_suffix(&ending));
+    count.map_or(0, |count| count.parse().unwrap())
+}
+
+/// A path in Cargo's target folder.
+pub fn in_target(name: &str) -> PathBuf {
     tenon_binary().ancestors().nth(2).unwrap().join(name)
 }

@@ -1,7 +1,7 @@
 //! Small f32 regions in the ABI's own types, to talk to a backend with no host passes between.
 #![allow(unsafe_code)]
 
-use tenon::plugins::{Executable, Result};
+use tenon_manager::{Executable, Result};
 use tenon_plugin_api::abi::{self, Blob, DLDevice, DLTensor, KernelTime, RunArgs};
 use tenon_plugin_api::memory::Buffer;
 use tenon_plugin_api::{Attrs, DType, Layout, Operator};

@@ -1,11 +1,12 @@
 //! Ways to reach plugins: the bundled ones with the installed runtimes, or chosen ones with none.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use assert_cmd::Command;
 use tempfile::TempDir;
-use tenon::plugins::{Home, Registry};
+use tenon_manager::{Home, Registry};
 
 use crate::{libraries, library, repository, tenon_binary};
 
@@ -33,6 +34,11 @@ pub fn printed(command: &mut Command) -> String {
 pub fn failure(command: &mut Command) -> String {
     let output = command.assert().code(1).get_output().clone();
     String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into()
+}
+
+/// Says what this machine cannot test. Unlike `eprintln!`, it is shown for a test that passes.
+pub fn note(text: &str) {
+    io::stderr().write_all(format!("note: {text}\n").as_bytes()).unwrap();
 }
 
 /// The bundled plugins for use in this process, with the runtimes that `tenon setup` has installed.

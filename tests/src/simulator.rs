@@ -9,10 +9,9 @@ use std::sync::LazyLock;
 use assert_cmd::Command;
 use assert_cmd::assert::Assert;
 use serde_json::Value;
-use tenon::files::{read_npz, write_npz};
-use tenon_tests::{Sandbox, bundled_registry, repository, tenon_binary, test_python};
+use tenon_formats::{read_npz, write_npz};
 
-use crate::dnnl_case::Case;
+use crate::{Case, Sandbox, bundled_registry, in_target, repository, tenon_binary, test_python};
 
 /// What `tenon setup tensorrt` installed.
 pub fn real_runtime() -> PathBuf {
@@ -21,7 +20,7 @@ pub fn real_runtime() -> PathBuf {
 
 /// A `TENON_HOME` whose runtime is the simulator, with its bridge compiled and no engines.
 pub static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
-    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("simulated-gpu");
+    let home = in_target("tmp/simulated-gpu");
     if home.exists() {
         fs::remove_dir_all(&home).unwrap();
     }
@@ -39,10 +38,12 @@ pub fn in_home(program: impl AsRef<Path>, home: &Path) -> Command {
     command
 }
 
+/// What a command printed.
 pub fn stdout(assert: &Assert) -> String {
     String::from_utf8_lossy(&assert.get_output().stdout).into()
 }
 
+/// What it said on standard error.
 pub fn stderr(assert: &Assert) -> String {
     String::from_utf8_lossy(&assert.get_output().stderr).into()
 }
@@ -83,8 +84,8 @@ pub fn assert_covered(heading: &str, used: &BTreeSet<String>) {
 /// The simulator with an engine cache and a trace of its own.
 pub struct Gpu(pub Sandbox);
 
-impl Gpu {
-    pub fn new() -> Self {
+impl Default for Gpu {
+    fn default() -> Self {
         let sandbox = Sandbox::default();
         fs::create_dir_all(sandbox.path("cache/tensorrt")).unwrap();
         for entry in fs::read_dir(HOME.join("cache/tensorrt")).unwrap().map(Result::unwrap) {
@@ -95,7 +96,9 @@ impl Gpu {
         }
         Self(sandbox)
     }
+}
 
+impl Gpu {
     /// A command on a case, with `tensorrt` as its only backend.
     pub fn command(&self, verb: &str, case: &Case) -> Command {
         let folder = write_case(&self.0, "case", case);

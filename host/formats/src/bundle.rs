@@ -12,8 +12,8 @@ use tenon_plugin_api::abi::Blob;
 use tenon_plugin_api::memory::ALIGNMENT;
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::disk::{FileError, release_mapped_pages, write_atomically};
-use super::metadata::Metadata;
+use crate::disk::{FileError, release_mapped_pages, write_atomically};
+use crate::metadata::Metadata;
 
 const MAGIC: &[u8; 8] = b"TENON\x1a\r\n";
 const FORMAT: u64 = 1;
@@ -82,7 +82,7 @@ struct Header {
     metadata: Metadata,
 }
 
-pub(super) fn is_bundle(bytes: &[u8]) -> bool {
+pub(crate) fn is_bundle(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
 }
 
@@ -164,7 +164,7 @@ pub fn write_bundle(path: &Path, bundle: &Bundle) -> Result<(), FileError> {
 }
 
 /// Reads a bundle, whose weights are then views of `bytes`.
-pub(super) fn read(bytes: &Bytes) -> Result<Bundle> {
+pub(crate) fn read(bytes: &Bytes) -> Result<Bundle> {
     let prefix = bytes.get(..PREFIX_BYTES).ok_or_else(|| error!("the bundle is cut short"))?;
     let [_, format, length, header_length]: [u64; 4] = bytemuck::pod_read_unaligned(prefix);
     ensure!(

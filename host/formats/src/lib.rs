@@ -2,10 +2,11 @@
 
 mod bundle;
 pub mod disk;
-pub(crate) mod metadata;
+mod metadata;
 mod model;
 mod npy;
 mod npz;
+pub mod onnx;
 mod spelling;
 mod toml;
 
@@ -14,5 +15,5 @@ pub use disk::{Access, FileError, in_file, write_atomically};
 pub use metadata::{Metadata, Notes};
 pub use model::{Format, Model, open_model, open_model_with, write_text};
 pub use npz::{NamedTensors, read_npz, write_npz};
-pub(crate) use spelling::suggest;
-pub(crate) use toml::{TomlFault, parse_toml, read_toml};
+pub use spelling::suggest;
+pub use toml::{TomlFault, parse_toml, read_toml};

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use tenon_ir::{Graph, text};
 use tenon_plugin_api::Result;
 
-use super::bundle::{self, Recipe};
-use super::disk::{Access, FileError, in_file, map_file, open_regular, write_atomically};
-use super::metadata::{self, Metadata};
+use crate::bundle::{self, Recipe};
+use crate::disk::{Access, FileError, in_file, map_file, open_regular, write_atomically};
+use crate::metadata::{self, Metadata};
 use crate::onnx::{self, Catalog, NoPlugins};
 
 /// How much of a file is enough to tell its format.

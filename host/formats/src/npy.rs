@@ -34,7 +34,7 @@ struct Header {
 }
 
 /// Reads an array that takes `size` bytes with its header.
-pub(super) fn read(reader: &mut dyn Read, size: u64) -> Result<Tensor> {
+pub(crate) fn read(reader: &mut dyn Read, size: u64) -> Result<Tensor> {
     let mut reader = reader.take(size);
     let Header { mut ty, big_endian, fortran_order } = read_header(&mut reader)?;
     ty.check_limits()?;
@@ -99,7 +99,7 @@ fn parse_header(text: &str) -> Result<Header> {
     Ok(Header { ty, big_endian: descr.starts_with('>'), fortran_order })
 }
 
-pub(super) fn write(writer: &mut dyn Write, tensor: &Tensor) -> Result<()> {
+pub(crate) fn write(writer: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     let code = CODES.iter().find(|(dtype, _)| *dtype == tensor.dtype());
     let (_, code) = code.ok_or_else(|| error!("NumPy has no {}", tensor.dtype()))?;
     let sizes: String = tensor.shape().iter().map(|size| format!("{size}, ")).collect();

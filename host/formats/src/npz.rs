@@ -8,8 +8,8 @@ use tenon_plugin_api::{Result, ensure, error};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::disk::{FileError, in_file, open_regular, write_atomically};
-use super::npy;
+use crate::disk::{FileError, in_file, open_regular, write_atomically};
+use crate::npy;
 
 /// Tensors under a model's own names.
 pub type NamedTensors = Vec<(String, Tensor)>;

@@ -1,7 +1,7 @@
 //! Suggestions for a misspelt name.
 
 /// Says which of the `known` names was probably meant, or else lists them.
-pub(crate) fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let given = given.to_lowercase();
     let likeness = known.iter().map(|name| (strsim::jaro_winkler(&given, name), name));

@@ -8,19 +8,21 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::suggest;
+use crate::suggest;
 
 /// The largest such file that is read.
 const MAX_BYTES: u64 = 1 << 20;
 
 /// What is wrong with a TOML text.
-pub(crate) struct TomlFault {
+pub struct TomlFault {
+    /// The line, counted from 1, if the fault is in one.
     pub line: Option<usize>,
+    /// What is wrong.
     pub reason: String,
 }
 
 /// The text of a file, unless it is too long to have been written by hand.
-pub(crate) fn read_toml(path: &Path) -> io::Result<String> {
+pub fn read_toml(path: &Path) -> io::Result<String> {
     let mut text = String::new();
     if File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_BYTES {
         return Err(io::Error::other(format!("it is over {MAX_BYTES} bytes long")));
@@ -29,7 +31,7 @@ pub(crate) fn read_toml(path: &Path) -> io::Result<String> {
 }
 
 /// Parses a text whose key `format`, if it has one, must be `format`.
-pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, format: i64) -> Result<T, TomlFault> {
+pub fn parse_toml<T: DeserializeOwned>(text: &str, format: i64) -> Result<T, TomlFault> {
     #[derive(Deserialize)]
     struct Header {
         format: Option<toml::Spanned<i64>>,

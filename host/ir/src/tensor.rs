@@ -102,7 +102,6 @@ impl Tensor {
     }
 
     /// This tensor if its bytes are aligned for its elements, or else an aligned copy.
-    #[doc(hidden)]
     pub fn aligned(&self) -> Result<Self> {
         if self.bytes().as_ptr().addr().is_multiple_of(self.dtype().size()) {
             return Ok(self.clone());
@@ -111,7 +110,6 @@ impl Tensor {
     }
 
     /// This tensor if it owns its bytes, or else a copy, which is safe from whoever lent them.
-    #[doc(hidden)]
     pub fn detached(&self) -> Result<Self> {
         match *self.storage {
             Storage::Owned(_) => Ok(self.clone()),
@@ -127,20 +125,17 @@ impl Tensor {
     }
 
     /// The bytes in the form that crosses the plugin ABI.
-    #[doc(hidden)]
     pub fn blob(&self) -> Blob {
         Blob::shared(self.storage.clone())
     }
 
     /// Names the bytes within this process, without reading a large tensor: equal keys mean
     /// equal bytes.
-    #[doc(hidden)]
     pub fn key(&self) -> Key {
         if self.bytes().len() <= SMALL { Self::digest(self.bytes()) } else { self.history }
     }
 
     /// The key of whatever `recipe` makes. A recipe must name all that its result depends on.
-    #[doc(hidden)]
     pub fn derive_key(recipe: impl Hash) -> Key {
         let mut bytes = Transcript(b"recipe".to_vec());
         recipe.hash(&mut bytes);
@@ -149,7 +144,6 @@ impl Tensor {
 
     /// Gives the tensor a [derived key](Self::derive_key), so that making it again finds what
     /// was cached for it.
-    #[doc(hidden)]
     pub fn with_key(self, history: Key) -> Self {
         Self { history, ..self }
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use tenon_plugin_api::abi::{self, Graph, Group, Outcome, Pattern, Project, ValueLayout};
 use tenon_plugin_api::sdk;
 
-use super::manifest::{Device, Placement};
-use super::{Error, Executable, Result};
+use crate::manifest::{Device, Placement};
+use crate::{Error, Executable, Result};
 
 /// A live instance of a backend. Clones share it.
 #[derive(Clone)]
@@ -32,11 +32,11 @@ macro_rules! call {
 }
 
 impl Backend {
-    pub(super) fn new(name: &str, table: abi::Backend, placement: Placement) -> Self {
+    pub(crate) fn new(name: &str, table: abi::Backend, placement: Placement) -> Self {
         Self::described(name, table, placement, String::new(), 1)
     }
 
-    pub(super) fn described(
+    pub(crate) fn described(
         name: &str,
         table: abi::Backend,
         placement: Placement,
@@ -47,12 +47,12 @@ impl Backend {
     }
 
     /// Its version and its options. With the processor, they decide how it packs weights.
-    pub(crate) fn build(&self) -> &str {
+    pub fn build(&self) -> &str {
         &self.0.build
     }
 
     /// How many threads it computes on.
-    pub(crate) fn threads(&self) -> usize {
+    pub fn threads(&self) -> usize {
         self.0.threads
     }
 
@@ -139,11 +139,11 @@ impl Backend {
         Ok(Executable::new(self.clone(), self.answer("compile", call!(self.compile(region)))?))
     }
 
-    pub(super) fn answer<T>(&self, call: &'static str, outcome: Outcome<T>) -> Result<T> {
+    pub(crate) fn answer<T>(&self, call: &'static str, outcome: Outcome<T>) -> Result<T> {
         outcome.into_result().map_err(|reason| self.failure(call, reason.into()))
     }
 
-    pub(super) fn failure(&self, call: &'static str, reason: String) -> Error {
+    pub(crate) fn failure(&self, call: &'static str, reason: String) -> Error {
         Error::Call { plugin: self.name().into(), call, reason }
     }
 }

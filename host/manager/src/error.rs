@@ -39,7 +39,7 @@ pub enum Error {
     Call { plugin: String, call: &'static str, reason: String },
     /// A pack cannot be written, read or installed.
     #[error(transparent)]
-    Pack(#[from] crate::files::FileError),
+    Pack(#[from] tenon_formats::FileError),
     /// The plugin cannot be removed.
     #[error("cannot remove `{plugin}`: {reason}")]
     Remove { plugin: String, reason: String },
@@ -76,7 +76,7 @@ pub enum CallErrorKind {
 impl CallError {
     /// Decodes an error that a plugin returned. The ABI cannot change and carries only text, in
     /// which [`guard`](tenon_plugin_api::abi::guard) marks a panic with a prefix.
-    pub(super) fn from_abi(message: String) -> Self {
+    pub(crate) fn from_abi(message: String) -> Self {
         let is_panic = message.starts_with("panicked: ");
         let kind = if is_panic { CallErrorKind::Panicked } else { CallErrorKind::Refused };
         Self { kind, message }

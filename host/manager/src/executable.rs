@@ -5,7 +5,7 @@ use std::fmt;
 
 use tenon_plugin_api::abi::{self, ExtensionTable, Handle, KernelTime, Profile, RunArgs};
 
-use super::{Backend, Result};
+use crate::{Backend, Result};
 
 /// A region that a backend has compiled. It is immutable, so runs may overlap.
 pub struct Executable {
@@ -15,7 +15,7 @@ pub struct Executable {
 }
 
 impl Executable {
-    pub(super) fn new(backend: Backend, table: abi::Executable) -> Self {
+    pub(crate) fn new(backend: Backend, table: abi::Executable) -> Self {
         Self { table, backend }
     }
 

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{self, PathBuf};
 
-use super::{Error, Result};
+use crate::{Error, Result};
 
 /// The user's data and cache folders. Neither needs to exist.
 #[derive(Clone, Debug)]

@@ -2,13 +2,13 @@
 //! the host's services.
 //!
 //! ```no_run
-//! use tenon::plugins::{Need, Registry, Services};
+//! use tenon_manager::{Need, Registry, Services};
 //!
 //! let registry = Registry::discover(&["my-plugins".into()])?;
 //! for backend in registry.backends(None, &[], &Services::new(4), Need::Run)? {
 //!     println!("{}", backend.name());
 //! }
-//! # Ok::<(), tenon::plugins::Error>(())
+//! # Ok::<(), tenon_manager::Error>(())
 //! ```
 
 mod backend;
@@ -39,9 +39,8 @@ pub use isolation::{Isolate, serve_if_child};
 pub use manifest::{Device, Identity, Isolation, Kind, Manifest, Placement, Runtime};
 pub use operators::{Example, Instance, Operator, OperatorSpec};
 pub use options::{OptionSpec, OptionType};
-pub(crate) use plugin::library_file;
-pub use plugin::{Need, Plugin, Source};
-pub(crate) use processor::processor;
+pub use plugin::{Need, Plugin, Source, library_file};
+pub use processor::processor;
 pub use program::set_program;
 pub use registry::Registry;
 pub use services::Services;

@@ -8,7 +8,7 @@ use abi_stable::library::{LibraryError, lib_header_from_path};
 use tenon_plugin_api::abi::{CreateBackend, PluginRef};
 
 /// The library's entry point, or the reason why it is not a plugin for this host.
-pub(super) fn open(path: &Path) -> Result<CreateBackend, String> {
+pub(crate) fn open(path: &Path) -> Result<CreateBackend, String> {
     let file = path.display();
     if is_cut_short(path).unwrap_or(false) {
         return Err(format!("{file} is cut short"));
@@ -33,7 +33,7 @@ pub(super) fn open(path: &Path) -> Result<CreateBackend, String> {
 
 /// Whether a 64-bit ELF file ends before its section table, as after an interrupted copy. The
 /// system's loader would map the missing part and end the process with a bus error.
-pub(super) fn is_cut_short(path: &Path) -> io::Result<bool> {
+pub(crate) fn is_cut_short(path: &Path) -> io::Result<bool> {
     let mut file = File::open(path)?;
     let mut words = [[0; 8]; 8];
     file.read_exact(words.as_flattened_mut())?;

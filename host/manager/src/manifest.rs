@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
+use tenon_formats::{TomlFault, parse_toml};
 
-use super::{Error, OperatorSpec, OptionSpec, REFERENCE, Result};
-use crate::files::{TomlFault, parse_toml};
+use crate::{Error, OperatorSpec, OptionSpec, REFERENCE, Result};
 
 /// The version of the manifest format that this host reads.
 const FORMAT: i64 = 1;
@@ -34,7 +34,7 @@ pub struct Manifest {
     #[serde(default)]
     pub runtime: Runtime,
     /// The `[[operators]]` tables.
-    #[serde(default, deserialize_with = "super::operators::operator_specs")]
+    #[serde(default, deserialize_with = "crate::operators::operator_specs")]
     pub operators: Vec<OperatorSpec>,
 }
 
@@ -68,7 +68,6 @@ pub struct Identity {
 /// What a plugin adds to the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Kind {
     /// It compiles or emits regions of a model.
     Backend,
@@ -184,7 +183,7 @@ impl Manifest {
     }
 
     /// The name that an invalid manifest gives, if that much of it can be read.
-    pub(super) fn salvage_name(text: &str) -> Option<String> {
+    pub(crate) fn salvage_name(text: &str) -> Option<String> {
         let table: toml::Table = text.parse().ok()?;
         plugin_name(table.get("plugin")?.get("name")?.clone()).ok()
     }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use tenon_formats::suggest;
 
-use super::{Error, Result};
-use crate::files::suggest;
+use crate::{Error, Result};
 
 /// An option that a manifest declares.
 #[derive(Clone, Debug, Deserialize)]
@@ -121,7 +121,7 @@ impl OptionSpec {
 }
 
 /// A user's `BACKEND.KEY=VALUE`.
-pub(super) struct Setting<'a> {
+pub(crate) struct Setting<'a> {
     text: &'a str,
     pub backend: &'a str,
     key: &'a str,

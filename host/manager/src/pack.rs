@@ -8,13 +8,13 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use tenon_formats::disk::{in_file, open_regular, refuse_input, write_atomically};
 use tenon_plugin_api::{bail, ensure, error};
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
-use super::store::Store;
-use super::{Error, Home, Kind, Manifest, Need, Plugin, Result, Services, Source};
-use crate::files::disk::{in_file, open_regular, refuse_input, write_atomically};
+use crate::store::Store;
+use crate::{Error, Home, Kind, Manifest, Need, Plugin, Result, Services, Source};
 
 /// The entry that says what a pack is.
 const LABEL: &str = "tenon-pack.json";

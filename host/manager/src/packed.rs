@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use tenon_formats::Packed;
+use tenon_formats::disk::release_mapped_pages;
 use tenon_plugin_api::Result;
 use tenon_plugin_api::abi::Blob;
 use tenon_plugin_api::memory::Buffer;
-
-use crate::files::Packed;
-use crate::files::disk::release_mapped_pages;
 
 /// A plugin's name, its own key, and the size in bytes.
 type Key = (String, Vec<u8>, usize);

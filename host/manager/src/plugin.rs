@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenon_formats::read_toml;
 use tenon_plugin_api::ABI_VERSION;
 use tenon_plugin_api::abi::{self, BuiltIn, CreateBackend};
 
-use super::isolation::{Load, isolated_backend};
-use super::options::Setting;
-use super::program::exe_dir;
-use super::{Backend, Error, Home, Isolate, Kind, Manifest, Result, Services, library};
-use crate::files::read_toml;
+use crate::isolation::{Load, isolated_backend};
+use crate::options::Setting;
+use crate::program::exe_dir;
+use crate::{Backend, Error, Home, Isolate, Kind, Manifest, Result, Services, library};
 
 /// How many seconds a call into an isolated plugin may take, unless its manifest says otherwise.
 const TIMEOUT: u32 = 300;
@@ -53,8 +53,8 @@ pub struct Plugin {
     source: Source,
     manifest: Result<Manifest>,
     home: Home,
-    pub(super) shadowed_by: Option<Source>,
-    pub(super) isolate: Option<Isolate>,
+    pub(crate) shadowed_by: Option<Source>,
+    pub(crate) isolate: Option<Isolate>,
 }
 
 impl Plugin {
@@ -85,7 +85,7 @@ impl Plugin {
         self.load(&options.iter().map(check).collect::<Result<Vec<_>>>()?, services, need)
     }
 
-    pub(super) fn read(path: PathBuf, home: &Home) -> Self {
+    pub(crate) fn read(path: PathBuf, home: &Home) -> Self {
         let origin = path.display().to_string();
         let text = read_toml(&path).map_err(|error| Error::Manifest {
             manifest: origin.clone(),
@@ -111,7 +111,7 @@ impl Plugin {
         }
     }
 
-    pub(super) fn built_in(built_in: &BuiltIn, home: &Home) -> Self {
+    pub(crate) fn built_in(built_in: &BuiltIn, home: &Home) -> Self {
         Self {
             name: Manifest::salvage_name(built_in.manifest).unwrap_or_default(),
             source: Source::BuiltIn(built_in.create_backend),
@@ -170,7 +170,7 @@ impl Plugin {
     }
 
     /// Loads the library and makes a backend. `chosen` are options that have been checked.
-    pub(super) fn load(
+    pub(crate) fn load(
         &self,
         chosen: &[(String, String)],
         services: &Arc<Services>,
@@ -197,7 +197,7 @@ impl Plugin {
         Ok(backend)
     }
 
-    pub(super) fn check_abi(&self) -> Result<()> {
+    pub(crate) fn check_abi(&self) -> Result<()> {
         let abi = &self.manifest()?.plugin.abi;
         if abi != ABI_VERSION {
             let reason = format!("it is for ABI {abi}, and this Tenon has ABI {ABI_VERSION}");
@@ -207,7 +207,7 @@ impl Plugin {
     }
 
     /// If it runs in a child process: how long a call may take, and whether memory is watched.
-    pub(super) fn isolation(&self) -> Option<(Duration, bool)> {
+    pub(crate) fn isolation(&self) -> Option<(Duration, bool)> {
         let identity = &self.manifest.as_ref().ok()?.plugin;
         let isolate = self.isolate.or(identity.isolate.then(Isolate::default))?;
         let own = Duration::from_secs(identity.timeout.map_or(TIMEOUT, u32::from).into());
@@ -259,12 +259,12 @@ impl Plugin {
         error
     }
 
-    pub(super) fn cannot_load(&self, reason: impl Into<String>) -> Error {
+    pub(crate) fn cannot_load(&self, reason: impl Into<String>) -> Error {
         Error::Load { plugin: self.name.clone(), reason: reason.into() }
     }
 }
 
 /// The name of the file that a manifest's `library` stands for.
-pub(crate) fn library_file(name: &str) -> String {
+pub fn library_file(name: &str) -> String {
     format!("{DLL_PREFIX}{name}{DLL_SUFFIX}")
 }

@@ -24,7 +24,7 @@ const JOINED: u64 = OPEN - 1;
 const OPEN: u64 = 1 << 16;
 const NEXT_LOOP: u64 = OPEN << 1;
 
-pub(super) struct Pool {
+pub(crate) struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
     /// Whether some thread is in `parallel_for`.

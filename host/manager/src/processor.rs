@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 /// A name for this processor's model and instruction sets. Measurements and packed weights hold
 /// only under the same name.
-pub(crate) fn processor() -> &'static str {
+pub fn processor() -> &'static str {
     static NAME: LazyLock<String> = LazyLock::new(|| {
         let facts = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let keys = ["model", "flags", "CPU implementer", "CPU part", "Features"];

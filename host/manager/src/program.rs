@@ -12,13 +12,13 @@ pub fn set_program(path: PathBuf) {
 }
 
 /// The folder that holds the program that was named, or else the running one.
-pub(super) fn exe_dir() -> Option<PathBuf> {
+pub(crate) fn exe_dir() -> Option<PathBuf> {
     let program = PROGRAM.get().cloned().or_else(|| env::current_exe().ok())?;
     Some(program.parent()?.into())
 }
 
 /// The program that was named, or else `TENON_PROGRAM`, or a `tenon` beside this one or on the path.
-pub(super) fn program() -> PathBuf {
+pub(crate) fn program() -> PathBuf {
     // Cargo keeps test programs in `deps`, one folder below the programs that they test.
     let beside = || {
         let dir = exe_dir()?;

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs, io};
 
+use tenon_formats::suggest;
 use tenon_plugin_api::abi::BuiltIn;
 
-use super::options::Setting;
-use super::program::exe_dir;
-use super::{Backend, Device, Error, Home, Isolate, Manifest, Need, Plugin, Result, Services};
-use crate::files::suggest;
+use crate::options::Setting;
+use crate::program::exe_dir;
+use crate::{Backend, Device, Error, Home, Isolate, Manifest, Need, Plugin, Result, Services};
 
 /// The user's checked options, by the name of their backend.
 type Chosen<'a> = BTreeMap<&'a str, Vec<(String, String)>>;

@@ -5,17 +5,19 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::{fmt, thread};
 
-use tenon_plugin_api::abi::{self, Blob, Extension, Fill, Handle, Level, Outcome, Task};
-use tenon_plugin_api::abi::{ROption, RSlice, RStr};
+use tenon_formats::Packed;
+use tenon_plugin_api::abi::{
+    self, Blob, Extension, Fill, Handle, Level, Outcome, ROption, RSlice, RStr, Task,
+};
 use tenon_plugin_api::sdk;
 
-use super::packed::PackedCache;
-use super::pool::Pool;
+use crate::packed::PackedCache;
+use crate::pool::Pool;
 
 /// The thread pool, the log and the cache of packed weights that a session's backends share.
 pub struct Services {
     pool: Pool,
-    pub(crate) packed: PackedCache,
+    packed: PackedCache,
 }
 
 impl Services {
@@ -43,7 +45,7 @@ impl Services {
     }
 
     /// Frees the cores that idle threads spin on, because another process is about to compute.
-    pub(super) fn rest(&self) {
+    pub(crate) fn rest(&self) {
         self.pool.rest();
     }
 
@@ -52,12 +54,22 @@ impl Services {
         self.packed.fills()
     }
 
+    /// Offers weights that were packed earlier, such as those in a bundle.
+    pub fn offer_packed(&self, packed: Packed) {
+        self.packed.store(packed);
+    }
+
+    /// All the packed weights that a plan still holds.
+    pub fn held_packed(&self) -> Vec<Packed> {
+        self.packed.held()
+    }
+
     /// These services as the SDK shows them to the backend `plugin`.
     pub fn host(self: &Arc<Self>, plugin: &str) -> sdk::Host {
         self.table(plugin).into()
     }
 
-    pub(super) fn table(self: &Arc<Self>, plugin: &str) -> abi::Host {
+    pub(crate) fn table(self: &Arc<Self>, plugin: &str) -> abi::Host {
         let loan = Loan { services: Arc::clone(self), plugin: plugin.into() };
         let this = Handle::new(Arc::new(loan));
         abi::Host { this, threads: self.threads(), parallel_for, log, packed, extension }

@@ -8,8 +8,8 @@ use std::{env, fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::store::Store;
-use super::{Error, Plugin, Result, Runtime};
+use crate::store::Store;
+use crate::{Error, Plugin, Result, Runtime};
 
 const INSTALLER: &str = include_str!("install_runtime.py");
 

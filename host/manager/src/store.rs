@@ -7,13 +7,13 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::files::disk::lock_folder;
+use tenon_formats::disk::lock_folder;
 
 /// How the names of the folders that it makes start.
 const VERSION: &str = "version-";
 
 /// A store that no other process is changing.
-pub(super) struct Store {
+pub(crate) struct Store {
     folder: PathBuf,
     _lock: File,
 }

@@ -1,10 +1,10 @@
 //! Puts graphs into the form that crosses the plugin ABI.
 
 use tenon_ir::{Graph, Id, Inliner, Node, NodeId, ValueId};
+use tenon_manager::Instance;
 use tenon_plugin_api::abi;
 
-use super::error::Result;
-use crate::plugins::Instance;
+use crate::error::Result;
 
 /// A region's body as its backend sees it: composites become groups, and each constant's bytes
 /// are in its value's layout.
@@ -28,7 +28,7 @@ pub fn to_abi(region_body: &Graph) -> Result<abi::Graph> {
 }
 
 /// A flat graph with no groups, for questions about any of its nodes. Ids are indices into it.
-pub(super) fn view(graph: &Graph) -> Result<abi::Graph> {
+pub(crate) fn view(graph: &Graph) -> Result<abi::Graph> {
     Ok(abi::Graph {
         values: graph.value_ids().map(|id| value(graph, id)).collect::<Result<_>>()?,
         nodes: graph.nodes().iter().map(node).collect::<Result<_>>()?,
@@ -39,7 +39,7 @@ pub(super) fn view(graph: &Graph) -> Result<abi::Graph> {
 }
 
 /// A match of a pattern, or with no pattern a single node.
-pub(super) fn group(pattern: Option<&str>, nodes: &[NodeId]) -> abi::Group {
+pub(crate) fn group(pattern: Option<&str>, nodes: &[NodeId]) -> abi::Group {
     abi::Group { pattern: pattern.unwrap_or_default().into(), nodes: indices(nodes) }
 }
 

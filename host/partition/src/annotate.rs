@@ -4,16 +4,16 @@ use serde::Serialize;
 use tenon_ir::{Graph, NodeId};
 use tenon_plugin_api::abi;
 
-use super::abi::group;
-use super::bans::Bans;
-use super::error::Result;
-use super::pin::{Cause, Pins};
-use super::policy::Policy;
-use super::unit::Unit;
+use crate::abi::group;
+use crate::bans::Bans;
+use crate::error::Result;
+use crate::pin::{Cause, Pins};
+use crate::policy::Policy;
+use crate::unit::Unit;
 
 /// The backends' answers.
 #[derive(Default)]
-pub(super) struct Annotations {
+pub(crate) struct Annotations {
     /// What was accepted. These overlap, and `place` chooses among them.
     pub candidates: Vec<Unit>,
     /// What was declined, and why.
@@ -35,7 +35,7 @@ pub struct Declined {
 
 /// The answers about `matches` and about each node. Only one question is asked about a
 /// composite from the input: whether its backend takes it whole.
-pub(super) fn annotate(
+pub(crate) fn annotate(
     graph: &Graph,
     view: &abi::Graph,
     pins: &Pins,
@@ -57,7 +57,7 @@ pub(super) fn annotate(
 }
 
 /// Why a unit's backend declines it, or `None` if it accepts.
-pub(super) fn check(
+pub(crate) fn check(
     graph: &Graph,
     view: &abi::Graph,
     unit: &Unit,

@@ -5,7 +5,7 @@ use tenon_ops::Kind;
 use tenon_plugin_api::ops::{Gemm, Reshape, Transpose};
 
 /// One letter for each axis in the model's order, for the values whose axes have a known meaning.
-pub(super) struct Axes(Table<ValueId, Option<Vec<char>>>);
+pub(crate) struct Axes(Table<ValueId, Option<Vec<char>>>);
 
 impl Axes {
     /// Starts from the operators that give axes a meaning, and follows the operators that keep

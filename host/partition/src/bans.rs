@@ -36,7 +36,7 @@ impl Bans {
     }
 
     /// Why `backend` may not have a node of `graph`, if it may not.
-    pub(super) fn reason(&self, backend: &str, graph: &Graph, node: &Node) -> Option<&str> {
+    pub(crate) fn reason(&self, backend: &str, graph: &Graph, node: &Node) -> Option<&str> {
         self.0.get(backend)?.get(&Identity::of(graph, node)).map(|reason| &**reason)
     }
 }

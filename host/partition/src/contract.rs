@@ -12,11 +12,11 @@
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use super::order::Order;
+use crate::order::Order;
 
 /// The maximal sets in a topological order, each with its vertices in ascending order.
 /// `producers[v]` are all smaller than `v`.
-pub(super) fn contract(
+pub(crate) fn contract(
     producers: &[Vec<usize>],
     alike: &dyn Fn(usize, usize) -> bool,
 ) -> Vec<Vec<usize>> {

@@ -3,29 +3,29 @@
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Id, Inliner, Node, NodeId, ValueId};
+use tenon_manager::Backend;
 use tenon_ops::Builder;
+use tenon_passes::quant::is_quantized;
+use tenon_passes::{PassContext, fold_compact};
 
-use super::abi::view;
-use super::annotate::{Annotations, annotate, check};
-use super::bans::Bans;
-use super::error::Result;
-use super::patterns::match_patterns;
-use super::pin::{Cause, Pin, Pins};
-use super::place::cover;
-use super::policy::{Policy, Target};
-use super::unit::{Unit, places};
-use crate::passes::quant::is_quantized;
-use crate::passes::{PassContext, fold_compact};
-use crate::plugins::Backend;
+use crate::abi::view;
+use crate::annotate::{Annotations, annotate, check};
+use crate::bans::Bans;
+use crate::error::Result;
+use crate::patterns::match_patterns;
+use crate::pin::{Cause, Pin, Pins};
+use crate::place::cover;
+use crate::policy::{Policy, Target};
+use crate::unit::{Unit, places};
 
 /// How often the parts of a decomposition may be decomposed in turn.
 const MAX_DEPTH: usize = 8;
 
 /// For a node that stays whole and a backend, what that backend declines in its decomposition.
-pub(super) type Obstacles = FxHashMap<(NodeId, Target), String>;
+pub(crate) type Obstacles = FxHashMap<(NodeId, Target), String>;
 
 /// The side tables that [`decompose`] takes, and returns for the nodes' new ids.
-pub(super) struct NodeTables {
+pub(crate) struct NodeTables {
     pub pins: Pins,
     pub obstacles: Obstacles,
 }
@@ -40,7 +40,7 @@ enum Offer {
 
 /// Gives each chosen compound node to the first backend that takes it whole, in a match, or in
 /// parts. The parts are pinned, so that they stay together.
-pub(super) fn decompose(
+pub(crate) fn decompose(
     graph: &mut Graph,
     chosen: &dyn Fn(&Node) -> bool,
     tables: NodeTables,
@@ -102,7 +102,7 @@ pub(super) fn decompose(
 }
 
 /// Adds to the reasons for declining a compound node what stopped its decomposition.
-pub(super) fn add_obstacles(annotations: &mut Annotations, obstacles: &Obstacles) {
+pub(crate) fn add_obstacles(annotations: &mut Annotations, obstacles: &Obstacles) {
     for (unit, reason) in annotations.refusals.iter_mut().filter(|it| it.0.pattern.is_none()) {
         if let Some(obstacle) = obstacles.get(&(unit.root(), unit.target)) {
             *reason += &format!(", and its decomposition stops at {obstacle}");

@@ -1,24 +1,24 @@
 //! Runs the placement passes in order, and hands the results of each to the next.
 
 use tenon_ir::{Graph, Node};
+use tenon_manager::Backend;
+use tenon_passes::PassContext;
+use tenon_passes::quant::{CANONICALIZE, is_quantized};
 
-use super::abi::view;
-use super::annotate::{Declined, annotate};
-use super::bans::Bans;
-use super::decompose::{NodeTables, Obstacles, add_obstacles, decompose};
-use super::error::{Error, Result};
-use super::flatten::flatten;
-use super::layout::infer_layout;
-use super::lift::{lift_matches, lift_regions};
-use super::merge::{Merged, merge_regions};
-use super::patterns::match_patterns;
-use super::place::{declined, place};
-use super::policy::Policy;
-use super::show::{earlier_targets, show_candidates, show_cover, show_matches};
-use super::unit::{Region, places};
-use crate::passes::PassContext;
-use crate::passes::quant::{CANONICALIZE, is_quantized};
-use crate::plugins::Backend;
+use crate::abi::view;
+use crate::annotate::{Declined, annotate};
+use crate::bans::Bans;
+use crate::decompose::{NodeTables, Obstacles, add_obstacles, decompose};
+use crate::error::{Error, Result};
+use crate::flatten::flatten;
+use crate::layout::infer_layout;
+use crate::lift::{lift_matches, lift_regions};
+use crate::merge::{Merged, merge_regions};
+use crate::patterns::match_patterns;
+use crate::place::{declined, place};
+use crate::policy::Policy;
+use crate::show::{earlier_targets, show_candidates, show_cover, show_matches};
+use crate::unit::{Region, places};
 
 /// The placement passes, in order. Each needs those before it.
 pub const PASSES: &[&str] = &[

@@ -1,6 +1,6 @@
 //! Why a graph cannot be partitioned.
 
-pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure to partition a graph.
 #[derive(Debug, thiserror::Error)]
@@ -8,10 +8,10 @@ pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// A call into a backend failed.
     #[error(transparent)]
-    Plugin(#[from] crate::plugins::Error),
+    Plugin(#[from] tenon_manager::Error),
     /// A pass left a graph that does not verify, or could not dump it.
     #[error(transparent)]
-    Pass(#[from] crate::passes::Error),
+    Pass(#[from] tenon_passes::Error),
     /// A decomposition or a constant could not be built.
     #[error("{0}")]
     Graph(tenon_plugin_api::Error),

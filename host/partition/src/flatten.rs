@@ -1,15 +1,15 @@
 //! Prepares a graph for placement: inlines what is nested, and pins the nodes whose place is given.
 
 use tenon_ir::{Graph, Inliner, Layout, Name, Node};
+use tenon_passes::PassContext;
 use tenon_plugin_api::ops::Reorder;
 
-use super::bans::Bans;
-use super::pin::{Cause, Pin, Pins};
-use super::policy::{Policy, Target};
-use crate::passes::PassContext;
+use crate::bans::Bans;
+use crate::pin::{Cause, Pin, Pins};
+use crate::policy::{Policy, Target};
 
 /// Leaves only live core operators on plain values.
-pub(super) fn flatten(graph: &mut Graph, policy: &Policy, bans: &Bans, cx: &PassContext) -> Pins {
+pub(crate) fn flatten(graph: &mut Graph, policy: &Policy, bans: &Bans, cx: &PassContext) -> Pins {
     graph.inline(&|node| owner(node, policy).is_none());
     drop_layouts(graph);
     graph.remove_dead_nodes();

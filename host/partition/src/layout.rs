@@ -6,18 +6,18 @@
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Id, Layout, Node, NodeId, Table, ValueId};
+use tenon_manager::Instance;
 use tenon_plugin_api::ops::Reorder;
 use tenon_plugin_api::{Operator, abi};
 
-use super::abi::group;
-use super::error::Result;
-use super::policy::Policy;
-use super::unit::{Region, Unit};
-use crate::plugins::Instance;
+use crate::abi::group;
+use crate::error::Result;
+use crate::policy::Policy;
+use crate::unit::{Region, Unit};
 
 /// Gives values their layouts, and adds `Reorder` nodes to the graph and to the regions of
 /// the backends that asked for them. Node ids change.
-pub(super) fn infer_layout(
+pub(crate) fn infer_layout(
     graph: &mut Graph,
     mut view: abi::Graph,
     regions: Vec<Region>,

@@ -4,8 +4,8 @@
 //! to the next. Only the last pass nests the graph. `docs/placement.md` says how each decides.
 //!
 //! ```
-//! use tenon::partition::{Bans, Policy, Report, partition};
-//! use tenon::passes::PassContext;
+//! use tenon_partition::{Bans, Policy, Report, partition};
+//! use tenon_passes::PassContext;
 //!
 //! let graph = tenon_ir::text::parse(
 //!     "tenon 1
@@ -48,6 +48,5 @@ pub use error::Error;
 pub use policy::{Policy, Tuning};
 pub use report::{LayoutCopy, RegionReport, Report, TensorReport};
 pub use rule::Rule;
+pub use tenon_manager::REFERENCE;
 pub use tuned::{Measurement, Tuned};
-
-pub use crate::plugins::REFERENCE;

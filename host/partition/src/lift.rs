@@ -2,12 +2,12 @@
 
 use tenon_ir::{Graph, Id, Layout, Nest, NodeId};
 
-use super::policy::Policy;
-use super::unit::{Region, Unit};
+use crate::policy::Policy;
+use crate::unit::{Region, Unit};
 
 /// Makes every node of the graph a region. An output that is an input, a constant or a repeat
 /// stays in the outer graph, so no backend sees one.
-pub(super) fn lift_regions(graph: &mut Graph, regions: &[Region], policy: &Policy) {
+pub(crate) fn lift_regions(graph: &mut Graph, regions: &[Region], policy: &Policy) {
     lift_matches(graph, regions.iter().flat_map(|region| &region.units), policy);
     let mut ids = (0..).map(NodeId::new);
     let group = |region: &Region| {
@@ -25,7 +25,7 @@ pub(super) fn lift_regions(graph: &mut Graph, regions: &[Region], policy: &Polic
 }
 
 /// Leaves one node for each unit: a match becomes a composite named `backend.pattern`.
-pub(super) fn lift_matches<'a>(
+pub(crate) fn lift_matches<'a>(
     graph: &mut Graph,
     units: impl Iterator<Item = &'a Unit>,
     policy: &Policy,

@@ -2,16 +2,16 @@
 
 use tenon_ir::{Graph, NodeId, Table, ValueId};
 
-use super::annotate::Annotations;
-use super::contract::contract;
-use super::error::Result;
-use super::pin::{Cause, Pins};
-use super::place::place;
-use super::policy::Policy;
-use super::unit::{Region, Unit};
+use crate::annotate::Annotations;
+use crate::contract::contract;
+use crate::error::Result;
+use crate::pin::{Cause, Pins};
+use crate::place::place;
+use crate::policy::Policy;
+use crate::unit::{Region, Unit};
 
 /// The result of [`merge_regions`].
-pub(super) struct Merged {
+pub(crate) struct Merged {
     /// In an order that can be run.
     pub regions: Vec<Region>,
     /// The backends' answers, with a refusal for each node of a region that was too small.
@@ -20,7 +20,7 @@ pub(super) struct Merged {
 
 /// Merges units into regions. The nodes of a region that is too small go to their next candidates,
 /// whose regions may grow by them; so backends take turns by priority.
-pub(super) fn merge_regions(
+pub(crate) fn merge_regions(
     graph: &Graph,
     units: Vec<Unit>,
     mut annotations: Annotations,

@@ -4,7 +4,7 @@
 //! move into a crowded place spreads out its neighbours. A move takes amortised logarithmic time.
 
 /// An order of the items `0..len`.
-pub(super) struct Order {
+pub(crate) struct Order {
     /// One for each item, and a last one that closes the circle.
     links: Vec<Link>,
 }

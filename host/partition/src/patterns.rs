@@ -2,15 +2,15 @@
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Node, NodeId, Table, ValueId};
+use tenon_passes::PassContext;
 use tenon_plugin_api::abi::{Operand, Pattern};
 
-use super::error::Result;
-use super::policy::Policy;
-use super::unit::Unit;
-use crate::passes::PassContext;
+use crate::error::Result;
+use crate::policy::Policy;
+use crate::unit::Unit;
 
 /// The matches, by backend and then by root. There are none if the pass is disabled.
-pub(super) fn match_patterns(
+pub(crate) fn match_patterns(
     graph: &Graph,
     policy: &Policy,
     cx: &PassContext,

@@ -2,17 +2,17 @@
 
 use tenon_ir::{Name, NodeId, Table};
 
-use super::policy::Target;
+use crate::policy::Target;
 
 /// Holds a node to one backend.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Pin {
+pub(crate) struct Pin {
     pub target: Target,
     pub cause: Cause,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     /// The policy's rule with this index.
     Rule(usize),
     /// It is one of the `len` nodes of the `index`th node of the input, a `backend.pattern`.
@@ -21,4 +21,4 @@ pub(super) enum Cause {
     Decomposition,
 }
 
-pub(super) type Pins = Table<NodeId, Option<Pin>>;
+pub(crate) type Pins = Table<NodeId, Option<Pin>>;

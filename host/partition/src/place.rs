@@ -5,15 +5,15 @@ use std::cmp::Reverse;
 
 use tenon_ir::{Graph, NodeId, Table};
 
-use super::annotate::{Annotations, Declined};
-use super::error::{Error, Result};
-use super::pin::{Cause, Pin, Pins};
-use super::policy::{Policy, Target};
-use super::unit::Unit;
+use crate::annotate::{Annotations, Declined};
+use crate::error::{Error, Result};
+use crate::pin::{Cause, Pin, Pins};
+use crate::policy::{Policy, Target};
+use crate::unit::Unit;
 
 /// Units that hold each node once, in an order that can be run. A node that no candidate covers
 /// goes to `reference`, even if it is pinned elsewhere.
-pub(super) fn cover(graph: &Graph, candidates: &[Unit], pins: &Pins, policy: &Policy) -> Vec<Unit> {
+pub(crate) fn cover(graph: &Graph, candidates: &[Unit], pins: &Pins, policy: &Policy) -> Vec<Unit> {
     let pinned = |unit: &Unit, wanted: fn(Target, Target) -> bool| {
         let mut pins = unit.nodes.iter().filter_map(|&id| pins[id].as_ref());
         pins.any(|pin| wanted(pin.target, unit.target))
@@ -45,7 +45,7 @@ pub(super) fn cover(graph: &Graph, candidates: &[Unit], pins: &Pins, policy: &Po
 }
 
 /// A cover that keeps every pin, and under `strict` leaves nothing else to `reference`.
-pub(super) fn place(
+pub(crate) fn place(
     graph: &Graph,
     annotations: &Annotations,
     pins: &Pins,
@@ -67,7 +67,7 @@ pub(super) fn place(
 }
 
 /// The reasons that explain a cover: none is about a node that its backend took after all.
-pub(super) fn declined(
+pub(crate) fn declined(
     graph: &Graph,
     annotations: Annotations,
     places: &Table<NodeId, Target>,

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tenon_ir::Node;
+use tenon_manager::{Backend, REFERENCE};
 
-use super::error::{Error, Result};
-use super::rule::Rule;
-use crate::plugins::{Backend, REFERENCE};
+use crate::error::{Error, Result};
+use crate::rule::Rule;
 
 /// The backends, and the user's wishes about them.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +37,7 @@ pub struct Tuning {
 
 /// A backend of a [`Policy`], or `reference`. A smaller one has the higher priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Target(usize);
+pub(crate) struct Target(usize);
 
 impl Target {
     pub const REFERENCE: Self = Self(usize::MAX);
@@ -45,37 +45,37 @@ impl Target {
 
 impl Policy {
     /// The backends in order of priority.
-    pub(super) fn targets(&self) -> impl Iterator<Item = (Target, &Backend)> {
+    pub(crate) fn targets(&self) -> impl Iterator<Item = (Target, &Backend)> {
         self.backends.iter().enumerate().map(|(index, backend)| (Target(index), backend))
     }
 
     /// The backend, unless it is `reference`.
-    pub(super) fn backend(&self, target: Target) -> Option<&Backend> {
+    pub(crate) fn backend(&self, target: Target) -> Option<&Backend> {
         self.backends.get(target.0)
     }
 
-    pub(super) fn name(&self, target: Target) -> &str {
+    pub(crate) fn name(&self, target: Target) -> &str {
         self.backend(target).map_or(REFERENCE, Backend::name)
     }
 
-    pub(super) fn target(&self, name: &str) -> Option<Target> {
+    pub(crate) fn target(&self, name: &str) -> Option<Target> {
         let mut all = self.targets().map(|(target, _)| target).chain([Target::REFERENCE]);
         all.find(|&target| self.name(target) == name)
     }
 
     /// The index of the rule that decides a node's place, and that place.
-    pub(super) fn rule_for(&self, node: &Node) -> Option<(usize, Target)> {
+    pub(crate) fn rule_for(&self, node: &Node) -> Option<(usize, Target)> {
         let index = self.rules.iter().rposition(|rule| rule.matches_node(node))?;
         Some((index, self.target(self.rules[index].backend())?))
     }
 
     /// Where measuring has put a node.
-    pub(super) fn preference(&self, node: &Node) -> Option<Target> {
+    pub(crate) fn preference(&self, node: &Node) -> Option<Target> {
         self.target(self.preferences.get(node.name())?)
     }
 
     /// Fails if a rule names a backend that is not in use.
-    pub(super) fn check_rules(&self) -> Result<()> {
+    pub(crate) fn check_rules(&self) -> Result<()> {
         let Some(rule) = self.rules.iter().find(|rule| self.target(rule.backend()).is_none())
         else {
             return Ok(());

@@ -5,13 +5,13 @@ use std::fmt;
 
 use serde::Serialize;
 use tenon_ir::{Graph, Inliner, Layout, Node, Table, ValueId};
+use tenon_passes::Note;
 use tenon_plugin_api::ops::Reorder;
 
-use super::annotate::Declined;
-use super::axes::Axes;
-use super::driver::Partitioned;
-use super::tuned::Tuned;
-use crate::passes::Note;
+use crate::annotate::Declined;
+use crate::axes::Axes;
+use crate::driver::Partitioned;
+use crate::tuned::Tuned;
 
 /// The version of the report's JSON.
 const VERSION: u32 = 1;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use tenon_ir::{Graph, Node, Origin};
 use wildmatch::WildMatch;
 
-use super::error::Error;
+use crate::error::Error;
 
 /// Sends nodes to a backend: `op:Conv=dnnl` by operator, or `/layer4/*=torch` by a glob over the
 /// model's node names, in which `*` is any text and `?` is any character.
@@ -38,7 +38,7 @@ impl Rule {
     }
 
     /// Whether it selects any node of a graph or of its bodies.
-    pub(crate) fn matches_graph(&self, graph: &Graph) -> bool {
+    pub fn matches_graph(&self, graph: &Graph) -> bool {
         graph.with_bodies().flat_map(Graph::nodes).any(|node| self.matches_node(node))
     }
 

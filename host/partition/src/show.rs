@@ -4,16 +4,16 @@
 use rustc_hash::FxHashMap;
 use tenon_ir::{Attrs, Graph, Name, Nest, Node, NodeId, Table};
 
-use super::lift::lift_matches;
-use super::policy::{Policy, Target};
-use super::unit::Unit;
+use crate::lift::lift_matches;
+use crate::policy::{Policy, Target};
+use crate::unit::Unit;
 
 /// The lists that an earlier `annotate-target` left in a graph, by each node's origin.
-pub(super) type Notes = FxHashMap<(Name, Vec<Name>), Vec<String>>;
+pub(crate) type Notes = FxHashMap<(Name, Vec<Name>), Vec<String>>;
 
 const TARGETS: &str = "targets";
 
-pub(super) fn earlier_targets(graph: &Graph) -> Notes {
+pub(crate) fn earlier_targets(graph: &Graph) -> Notes {
     let note = |node: &Node| {
         let inner = node.bodies.first()?.graph.nodes().first()?;
         Some((note_key(inner), node.attrs.require(TARGETS).ok()?))
@@ -26,14 +26,14 @@ fn note_key(node: &Node) -> (Name, Vec<Name>) {
 }
 
 /// Lists at each root the `matches` that end there, with their nodes.
-pub(super) fn show_matches(graph: &mut Graph, matches: &[Unit], policy: &Policy) {
+pub(crate) fn show_matches(graph: &mut Graph, matches: &[Unit], policy: &Policy) {
     let mut lists = Table::<NodeId, Vec<String>>::default();
     matches.iter().for_each(|unit| lists[unit.root()].push(describe(graph, unit, policy)));
     wrap(graph, "matches", lists);
 }
 
 /// Lists at each node the `targets` that accept it, or a match that ends there.
-pub(super) fn show_candidates(
+pub(crate) fn show_candidates(
     graph: &mut Graph,
     candidates: &[Unit],
     earlier: &Notes,
@@ -55,7 +55,7 @@ pub(super) fn show_candidates(
 }
 
 /// Lifts the chosen matches, and gives each other node that is not on `reference` its `place`.
-pub(super) fn show_cover(graph: &mut Graph, units: &[Unit], policy: &Policy) {
+pub(crate) fn show_cover(graph: &mut Graph, units: &[Unit], policy: &Policy) {
     lift_matches(graph, units.iter(), policy);
     let mut lists = Table::<NodeId, Vec<String>>::default();
     for (id, unit) in graph.node_ids().zip(units) {

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 /// What tuning found for one plan.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[non_exhaustive]
 pub struct Tuned {
     /// Each stretch of the model, with its time on each backend.
     pub parts: Vec<Measurement>,
@@ -21,7 +20,6 @@ pub struct Tuned {
 
 /// The candidates for some consecutive nodes.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[non_exhaustive]
 pub struct Measurement {
     /// The first node.
     pub first: String,

@@ -3,11 +3,11 @@
 use rustc_hash::FxHashMap;
 use tenon_ir::{Layout, Name, NodeId, Table, ValueId};
 
-use super::policy::Target;
+use crate::policy::Target;
 
 /// What a backend takes whole: a single node, or a match of one of its patterns.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Unit {
+pub(crate) struct Unit {
     pub target: Target,
     pub pattern: Option<Name>,
     /// In the pattern's order. Only the last one's results are used outside the unit.
@@ -26,7 +26,7 @@ impl Unit {
 }
 
 /// The units that one backend compiles together.
-pub(super) struct Region {
+pub(crate) struct Region {
     pub target: Target,
     /// In an order that can be run.
     pub units: Vec<Unit>,
@@ -46,7 +46,7 @@ impl Region {
 }
 
 /// Where each node is.
-pub(super) fn places<'a>(units: impl IntoIterator<Item = &'a Unit>) -> Table<NodeId, Target> {
+pub(crate) fn places<'a>(units: impl IntoIterator<Item = &'a Unit>) -> Table<NodeId, Target> {
     let mut places = Table::filled(Target::REFERENCE);
     for unit in units {
         unit.nodes.iter().for_each(|&id| places[id] = unit.target);

@@ -2,11 +2,12 @@
 
 use tenon_ir::{Layout, Node, Tensor, ValueId};
 use tenon_ops::{Kind, decode};
-use tenon_plugin_api::ops::{Cast, Concat, Expand, Identity, Mul, Pad, Pow, Reshape, Slice, Split};
-use tenon_plugin_api::ops::{Tile, Transpose, Where};
+use tenon_plugin_api::ops::{
+    Cast, Concat, Expand, Identity, Mul, Pad, Pow, Reshape, Slice, Split, Tile, Transpose, Where,
+};
 
-use super::rewrite::{Replacement, Rule};
-use super::site::{Site, replace_by};
+use crate::rewrite::{Replacement, Rule};
+use crate::site::{Site, replace_by};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("empty-result", empty_result),

@@ -9,9 +9,9 @@ use tenon_plugin_api::ops::{
     Add, BatchNormalization, Conv, ConvTranspose, Gemm, Mul, Pad, PadMode,
 };
 
-use super::magnitude::{MODERATE, Magnitudes, normal_range};
-use super::rewrite::{Replacement, Rule};
-use super::site::{Site, either_order, replace_by};
+use crate::magnitude::{MODERATE, Magnitudes, normal_range};
+use crate::rewrite::{Replacement, Rule};
+use crate::site::{Site, either_order, replace_by};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("fold-batch-norm", fold_batch_norm),

@@ -6,8 +6,8 @@
 use tenon_ir::{Graph, Id, Node, NodeId, Table, Tensor, Type, ValueId};
 use tenon_ops::{Item, Lowering, Values, check_constants, elements};
 
-use super::Result;
-use super::specialize::{chosen_branch, runs_alone, truth};
+use crate::Result;
+use crate::specialize::{chosen_branch, runs_alone, truth};
 
 /// Constant expressions on tensors up to this size are evaluated, to see whether they fail. Larger
 /// ones are weights, which planning folds once.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use tenon_ir::{Graph, Origin};
 
-use super::{Error, Result};
+use crate::{Error, Result};
 
 /// How passes run. It is passed, never global.
 #[derive(Clone)]

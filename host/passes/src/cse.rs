@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use tenon_ir::{Attrs, Def, Graph, Id, Name, Node, NodeId, TensorType, ValueId};
-use tenon_ops::{Timing, onnx_operator};
+use tenon_ops::{Determinacy, onnx_operator};
 use tenon_plugin_api::abi::Key;
 
-use super::rewrite::Rewriter;
-use super::{Folder, PassContext, Result};
+use crate::rewrite::Rewriter;
+use crate::{Folder, PassContext, Result};
 
 /// What a node's results depend on.
 #[derive(PartialEq, Eq, Hash)]
@@ -28,7 +28,8 @@ enum Operand {
 
 impl Expression {
     fn of(graph: &Graph, node: &Node) -> Option<Self> {
-        let random = onnx_operator(&node.op).is_some_and(|op| op.timing == Timing::Random);
+        let random =
+            onnx_operator(&node.op).is_some_and(|op| op.determinacy == Determinacy::Random);
         let operand = |&value: &ValueId| match &graph[value].def {
             Def::Absent => Operand::Absent,
             Def::Constant(tensor) => Operand::Constant(tensor.ty().clone(), tensor.key()),

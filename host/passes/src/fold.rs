@@ -1,12 +1,12 @@
 //! `fold-constants`: computes before the run whatever depends on constants alone.
 
 use tenon_ir::{Graph, Node, ValueId};
-use tenon_ops::{Item, Timing, evaluate_graph, lower_on_constants, onnx_operator};
+use tenon_ops::{Determinacy, Item, evaluate_graph, lower_on_constants, onnx_operator};
 use tenon_plugin_api::ops::DequantizeLinear;
 
-use super::folder::Folder;
-use super::rewrite::{Replacement, Rewriter};
-use super::{PassContext, Result};
+use crate::folder::Folder;
+use crate::rewrite::{Replacement, Rewriter};
+use crate::{PassContext, Result};
 
 /// The pass, on either form.
 pub fn fold_constants(graph: &mut Graph, cx: &PassContext, folder: &Folder) -> Result<()> {
@@ -16,7 +16,7 @@ pub fn fold_constants(graph: &mut Graph, cx: &PassContext, folder: &Folder) -> R
 }
 
 /// Folds the nodes that `chosen` picks.
-pub(super) fn fold_where(
+pub(crate) fn fold_where(
     graph: &mut Graph,
     cx: &PassContext,
     folder: &Folder,
@@ -55,7 +55,8 @@ fn fold_onnx(graph: &mut Graph, node: &Node, opset: u32, cx: &PassContext) -> Re
         None => graph.is_absent(input).then_some(Item::None),
     };
     let inputs = node.inputs.iter().map(operand).collect::<Option<Vec<_>>>();
-    let repeatable = onnx_operator(&node.op).is_some_and(|op| op.timing != Timing::Random);
+    let repeatable =
+        onnx_operator(&node.op).is_some_and(|op| op.determinacy != Determinacy::Random);
     let Some(inputs) = inputs.filter(|_| repeatable) else { return Ok(None) };
     let (lowered, results) = lower_on_constants(node, opset, &inputs)?;
     let before = inputs.iter().flat_map(Item::tensors).map(|tensor| tensor.bytes().len()).sum();

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashSet;
 use tenon_ir::{Graph, Node, ValueId};
 
-use super::fold::{Folder, fold_where};
-use super::{PassContext, Result};
+use crate::fold::fold_where;
+use crate::{Folder, PassContext, Result};
 
 /// Folds the nodes of a graph in normal form whose results have no more elements than their
 /// constant operands. So weights are transposed or dequantised, and a broadcast stays a node.

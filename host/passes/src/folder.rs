@@ -7,7 +7,7 @@ use tenon_ir::{Graph, Node, Tensor, ValueId};
 use tenon_ops::{evaluate_node, recipe};
 use tenon_plugin_api::abi::Key;
 
-use super::Result;
+use crate::Result;
 
 /// Results below this many bytes are as quick to compute as to look up.
 const WORTH_KEEPING: usize = 16 << 10;
@@ -33,7 +33,7 @@ impl Folder {
     }
 
     /// New constants for a node's outputs, if all its operands are constants.
-    pub(super) fn fold(&self, graph: &mut Graph, node: &Node) -> Result<Option<Vec<ValueId>>> {
+    pub(crate) fn fold(&self, graph: &mut Graph, node: &Node) -> Result<Option<Vec<ValueId>>> {
         let Some(inputs) = constant_operands(graph, node) else { return Ok(None) };
         let results = self.evaluate(node, &inputs)?;
         Ok(Some(results.into_iter().map(|result| graph.add_constant("", result)).collect()))

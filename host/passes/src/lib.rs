@@ -12,14 +12,14 @@ mod folder;
 mod fuse;
 mod magnitude;
 mod pipeline;
-pub(crate) mod quant;
+pub mod quant;
 mod recognize;
 mod rewrite;
-pub(crate) mod signature;
+pub mod signature;
 mod site;
-pub(crate) mod specialize;
+pub mod specialize;
 
-pub(crate) use constants::{check_model, is_declared_scalar};
+pub use constants::{check_model, is_declared_scalar};
 pub use context::{Instrument, Note, PassContext};
 pub use error::{Error, Result};
 pub use fold_compact::fold_compact;

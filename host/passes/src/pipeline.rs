@@ -2,8 +2,8 @@
 
 use tenon_ir::Graph;
 
-use super::rewrite::apply_rules;
-use super::{Folder, PassContext, Result, algebra, batch_norm, cse, fold, fuse, quant, recognize};
+use crate::rewrite::apply_rules;
+use crate::{Folder, PassContext, Result, algebra, batch_norm, cse, fold, fuse, quant, recognize};
 
 /// A pass that leaves a graph's results as they are, up to rounding.
 pub struct Pass {

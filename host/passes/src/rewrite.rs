@@ -3,9 +3,9 @@
 use tenon_ir::{Def, Graph, Node, Origin, Table, Type, ValueId};
 use tenon_ops::Builder;
 
-use super::folder::Folder;
-use super::site::Site;
-use super::{PassContext, Result};
+use crate::folder::Folder;
+use crate::site::Site;
+use crate::{PassContext, Result};
 
 /// The values that replace a node's outputs, or `None` to leave the node as it is.
 pub type Replacement = Option<Vec<ValueId>>;

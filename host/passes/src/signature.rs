@@ -45,7 +45,7 @@ impl Scope {
 }
 
 /// What a stage assumes of one tensor.
-pub(super) enum Expected {
+pub(crate) enum Expected {
     /// Its type. It is the stage's next input.
     Input(TensorType),
     /// Its contents, which are built into the stage.
@@ -53,7 +53,7 @@ pub(super) enum Expected {
 }
 
 /// Everything that specialising a stage read. The stage is right for any scope that fits this.
-pub struct Signature(pub(super) Vec<(ValueId, Item<Expected>)>);
+pub struct Signature(pub(crate) Vec<(ValueId, Item<Expected>)>);
 
 impl Signature {
     /// The stage's inputs, if the scope fits.

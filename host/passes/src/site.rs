@@ -7,7 +7,7 @@ use tenon_ops::{Builder, elements};
 use tenon_plugin_api::Operator;
 use tenon_plugin_api::ops::{Div, Mul};
 
-use super::magnitude::Magnitudes;
+use crate::magnitude::Magnitudes;
 
 /// The place of one rewrite. It dereferences to the [`Builder`] of the replacement.
 pub struct Site<'a> {

@@ -5,11 +5,11 @@
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Def, Graph, Id, Node, NodeId, Table, Tensor, ValueId};
-use tenon_ops::{Item, Lowering, Timing, Values, elements, onnx_operator};
+use tenon_ops::{Determinacy, Item, Lowering, Values, elements, onnx_operator};
 use tenon_plugin_api::{DType, ensure, error};
 
-use super::signature::{Expected, Known, Scope, Signature};
-use super::{Error, Result};
+use crate::signature::{Expected, Known, Scope, Signature};
+use crate::{Error, Result};
 
 /// A run of a general graph's nodes, as one static graph.
 pub struct Stage {
@@ -45,10 +45,10 @@ pub fn last_uses(graph: &Graph) -> Table<ValueId, usize> {
 
 /// Whether a node must run by itself, given whether its operands are all constants.
 pub fn runs_alone(node: &Node, on_constants: impl FnOnce() -> bool) -> bool {
-    match onnx_operator(&node.op).map(|op| op.timing) {
-        Some(Timing::Static | Timing::SometimesRandom) => false,
-        Some(Timing::DataDependent) => !on_constants(),
-        Some(Timing::Random) => true,
+    match onnx_operator(&node.op).map(|op| op.determinacy) {
+        Some(Determinacy::Static | Determinacy::SometimesRandom) => false,
+        Some(Determinacy::DataDependent) => !on_constants(),
+        Some(Determinacy::Random) => true,
         None => !node.bodies.is_empty() && &*node.op != "If",
     }
 }

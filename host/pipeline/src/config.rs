@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use tenon_formats::{TomlFault, parse_toml};
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::request::Request;
-use super::strategy::Strategy;
-use crate::files::{TomlFault, parse_toml};
+use crate::request::Request;
+use crate::strategy::Strategy;
 
 /// The version of the file's format.
 pub const FORMAT: i64 = 1;
@@ -216,7 +216,7 @@ pub enum Loss {
 
 impl Config {
     /// Parses the file's text, and makes every path in it absolute.
-    pub(super) fn parse(&Request { file, text, options }: &Request) -> Result<Self> {
+    pub(crate) fn parse(&Request { file, text, options }: &Request) -> Result<Self> {
         let mut config: Self = parse_toml(text, FORMAT).map_err(|TomlFault { line, reason }| {
             let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
             error!("{}{line}: {reason}", file.display())

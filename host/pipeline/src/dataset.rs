@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use tenon_formats::{NamedTensors, in_file, read_npz};
 use tenon_ir::{Dim, Graph, Tensor, Type};
 use tenon_ops::elements;
 use tenon_plugin_api::{Result, ensure, error};
+use tenon_runtime::order_inputs;
 
-use super::config;
-use super::workspace::Key;
-use crate::files::{NamedTensors, in_file, read_npz};
-use crate::runtime::order_inputs;
+use crate::config;
+use crate::workspace::Key;
 
 /// One run's worth of data.
 #[derive(Clone)]

@@ -3,19 +3,19 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use tenon_formats::disk::{OwnedFolder, files_in};
+use tenon_formats::onnx;
+use tenon_manager::{Manifest, Source};
 use tenon_plugin_api::{Result, ensure};
 use toml::{Table, Value};
 
-use super::config::{Distil, FORMAT, ROOT};
-use super::dataset;
-use super::job::Job;
-use super::plan::PlanFile;
-use super::request::Request;
-use super::tool::Tool;
-use super::workspace::{Workspace, copy};
-use crate::files::disk::{OwnedFolder, files_in};
-use crate::onnx;
-use crate::plugins::{Manifest, Source};
+use crate::config::{Distil, FORMAT, ROOT};
+use crate::dataset;
+use crate::job::Job;
+use crate::plan::PlanFile;
+use crate::request::Request;
+use crate::tool::Tool;
+use crate::workspace::{Workspace, copy};
 
 /// Each tool's table, under every spelling.
 const TABLES: [(&str, &str); 4] =

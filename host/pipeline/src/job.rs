@@ -4,23 +4,22 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tenon_formats::{Access, Metadata, NamedTensors, onnx};
 use tenon_ir::Graph;
-use tenon_plugin_api::{Result, ensure};
-
-use super::config::{Backends, Config, Limits, ToolName};
-use super::dataset::{self, Sample};
-use super::model::Model;
-use super::request::Request;
-use super::target::{Target, plugin_key};
-use super::tool::Bench;
-use super::workspace::Key;
-use crate::files::{self, Access, Metadata, NamedTensors};
-use crate::onnx;
-use crate::passes::{Folder, PassContext, simplify, specialize};
-use crate::plugins::{
+use tenon_manager::{
     Home, Manifest, Need, Operator, Plugin, REFERENCE, Registry, Services, Source,
 };
-use crate::runtime::order_inputs;
+use tenon_passes::{Folder, PassContext, simplify, specialize};
+use tenon_plugin_api::{Result, ensure};
+use tenon_runtime::order_inputs;
+
+use crate::config::{Backends, Config, Limits, ToolName};
+use crate::dataset::{self, Sample};
+use crate::model::Model;
+use crate::request::Request;
+use crate::target::{Target, plugin_key};
+use crate::tool::Bench;
+use crate::workspace::Key;
 
 pub struct Job {
     pub config: Config,
@@ -58,12 +57,12 @@ impl Job {
         let named = config.plugins.iter().map(|path| find_plugins(path, &registry));
         let mut plugins = named.collect::<Result<Vec<_>>>()?.concat();
         let registry = registry.preferring(plugins.clone());
-        let model = files::Model::open(&config.model, Access::Private, &registry)?;
+        let model = tenon_formats::Model::open(&config.model, Access::Private, &registry)?;
         let mut inputs = [vec![request.file.into()], model.files(&config.model)].concat();
         for set in [&config.dataset.path].into_iter().chain(&config.dataset.validation) {
             inputs.extend(dataset::files(set)?);
         }
-        let files::Model { graph: original, metadata, external_data, .. } = model;
+        let tenon_formats::Model { graph: original, metadata, external_data, .. } = model;
         for operator in original.with_bodies().flat_map(Graph::nodes).filter_map(Operator::of) {
             if plugins.iter().all(|plugin| plugin.name() != operator.plugin()) {
                 plugins.push(registry.find(operator.plugin())?.clone());

@@ -5,14 +5,13 @@ use std::time::Instant;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tenon_formats::{onnx, open_model_with};
 use tenon_ir::Graph;
 use tenon_plugin_api::Result;
 
-use super::job::Job;
-use super::report::{Failure, Report, Stage, Status};
-use super::workspace::{Cached, Key, Workspace};
-use crate::files::open_model_with;
-use crate::onnx;
+use crate::job::Job;
+use crate::report::{Failure, Report, Stage, Status};
+use crate::workspace::{Cached, Key, Workspace};
 
 const MODEL: &str = "model.onnx";
 

@@ -27,9 +27,8 @@ use std::path::Path;
 pub use report::{Failure, Figures, Report, Stage, Status, Tracked};
 pub use request::Options;
 use request::Request;
-
-use crate::files::{FileError, in_file, read_toml};
-use crate::plugins::Registry;
+use tenon_formats::{FileError, in_file, read_toml};
+use tenon_manager::Registry;
 
 /// Runs a pipeline file.
 ///

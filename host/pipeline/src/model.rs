@@ -3,14 +3,13 @@
 //! Tools edit the general form, so that the result keeps its free dimensions and its opset.
 
 use serde::{Deserialize, Serialize};
+use tenon_formats::NamedTensors;
 use tenon_ir::{
     Attrs, DType, Graph, Node, NodeId, Origin, Table, Tensor, TensorType, Type, ValueId,
 };
+use tenon_passes::specialize;
 use tenon_plugin_api::Result;
-
-use crate::files::NamedTensors;
-use crate::passes::specialize;
-use crate::runtime::order_inputs;
+use tenon_runtime::order_inputs;
 
 /// The consumer of a graph's output.
 pub const EXIT: &str = "exit";

@@ -7,11 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use tenon_formats::in_file;
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::model::{Edge, EdgeName, Model};
-use super::workspace::{Key, Workspace};
-use crate::files::in_file;
+use crate::model::{Edge, EdgeName, Model};
+use crate::workspace::{Key, Workspace};
 
 /// The version of a plan's format.
 const FORMAT: u32 = 1;

@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use tenon_plugin_api::Result;
-
-use crate::tools::page;
+use tenon_tools::page;
 
 /// The version of `report.json`.
 const VERSION: u32 = 1;
@@ -104,18 +103,18 @@ pub struct Tracked {
 }
 
 impl Report {
-    pub(super) fn new(stages: Vec<Stage>, failure: Option<Failure>) -> Self {
+    pub(crate) fn new(stages: Vec<Stage>, failure: Option<Failure>) -> Self {
         Self { version: VERSION, success: failure.is_none(), failure, stages }
     }
 
     /// A self-contained page, with plots of error and latency by stage.
-    pub(super) fn to_html(&self) -> Result<String> {
-        page(include_str!("../../templates/pipeline.html"), self)
+    pub(crate) fn to_html(&self) -> Result<String> {
+        page(include_str!("report.html"), self)
     }
 }
 
 impl Stage {
-    pub(super) fn new(name: &str) -> Self {
+    pub(crate) fn new(name: &str) -> Self {
         let (backends, figures, tracked) = Default::default();
         Self {
             name: name.into(),

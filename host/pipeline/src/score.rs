@@ -3,12 +3,11 @@
 use tenon_ir::Tensor;
 use tenon_ops::elements;
 use tenon_plugin_api::{Result, bail, ensure};
+use tenon_runtime::{Progress, Session};
+use tenon_tools::{Difference, compare};
 
-use super::config::Limits;
-use super::dataset::Sample;
-use crate::runtime::Progress;
-use crate::runtime::Session;
-use crate::tools::{Difference, compare};
+use crate::config::Limits;
+use crate::dataset::Sample;
 
 /// How a model does on some samples.
 #[derive(Clone, Copy, Debug, Default)]

@@ -4,27 +4,26 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tenon_formats::{NamedTensors, onnx, read_npz, write_npz};
 use tenon_ir::DType;
+use tenon_manager::Registry;
 use tenon_plugin_api::{Result, ensure};
+use tenon_runtime::Progress;
+use tenon_tools::{Difference, measure};
 
-use super::config::{Limits, ToolName};
-use super::dataset::{self, Sample};
-use super::job::Job;
-use super::journal::{Journal, StoredModel};
-use super::model::Model;
-use super::plan::{Plan, PlanFile};
-use super::report::{Figures, Report, Status};
-use super::request::Request;
-use super::score::{Score, outputs};
-use super::tool::Tool;
-use super::validate::validate_tools;
-use super::workspace::{Key, Workspace, copy};
-use super::{export, track};
-use crate::files::{NamedTensors, read_npz, write_npz};
-use crate::onnx;
-use crate::plugins::Registry;
-use crate::runtime::Progress;
-use crate::tools::{Difference, measure};
+use crate::config::{Limits, ToolName};
+use crate::dataset::{self, Sample};
+use crate::job::Job;
+use crate::journal::{Journal, StoredModel};
+use crate::model::Model;
+use crate::plan::{Plan, PlanFile};
+use crate::report::{Figures, Report, Status};
+use crate::request::Request;
+use crate::score::{Score, outputs};
+use crate::tool::Tool;
+use crate::validate::validate_tools;
+use crate::workspace::{Key, Workspace, copy};
+use crate::{export, track};
 
 /// How long each stage is timed for.
 const TIMING: Duration = Duration::from_millis(300);

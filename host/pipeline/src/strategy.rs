@@ -1,11 +1,11 @@
 //! Strategies: which of a tool's settings hold for each edge.
 
 use serde::{Deserialize, Serialize};
+use tenon_formats::suggest;
 use tenon_ir::NodeId;
 use tenon_plugin_api::{Result, bail, ensure};
 
-use super::model::{EXIT, Edge, Model};
-use crate::files::suggest;
+use crate::model::{EXIT, Edge, Model};
 
 /// The names that `stages` may hold.
 pub const STAGES: [&str; 6] = ["baseline", "optimise", "prune", "distil", "quantise", "compile"];

@@ -3,17 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use tenon_formats::{NamedTensors, suggest};
 use tenon_ir::Graph;
+use tenon_manager::{Isolation, Need, Plugin, REFERENCE, Registry, Services, Source};
+use tenon_passes::PassContext;
 use tenon_plugin_api::{Result, bail, ensure, error};
+use tenon_runtime::{Choices, Session, SessionOptions, load_policy, names_reference};
+use tenon_tools::{build_project, emit, explain, write_project};
 
-use super::config::Backends;
-use super::workspace::Key;
-use crate::files::{NamedTensors, suggest};
-use crate::partition;
-use crate::passes::{self, PassContext};
-use crate::plugins::{Isolation, Need, Plugin, REFERENCE, Registry, Services, Source};
-use crate::runtime::{Choices, Session, SessionOptions};
-use crate::tools::{build_project, emit, explain, write_project};
+use crate::config::Backends;
+use crate::workspace::Key;
 
 /// Where a stage runs models.
 #[derive(Clone)]
@@ -32,16 +31,14 @@ impl Target {
         services: &Arc<Services>,
         need: Need,
     ) -> Result<Self> {
-        let choices = Choices {
-            backends: table.backends.clone(),
-            rules: table.place.iter().map(|rule| rule.parse()).collect::<Result<_, _>>()?,
-            strict: table.strict,
-            options: table.options.clone(),
-            ..Choices::default()
-        };
-        let policy = choices.load(registry, services, need)?;
+        let mut choices = Choices::default();
+        choices.backends.clone_from(&table.backends);
+        choices.rules = table.place.iter().map(|rule| rule.parse()).collect::<Result<_, _>>()?;
+        choices.strict = table.strict;
+        choices.options.clone_from(&table.options);
+        let policy = load_policy(&choices, registry, services, need)?;
         let mut key = Key::of_bytes(&[]).and((table, services.threads()));
-        let mut is_beside = policy.backends.is_empty() || choices.names_reference();
+        let mut is_beside = policy.backends.is_empty() || names_reference(&choices);
         for backend in &policy.backends {
             let plugin = registry.find(backend.name())?;
             key = key.and(plugin_key(plugin)?);
@@ -88,7 +85,7 @@ impl Target {
     pub fn build(&self, model: &Graph, inputs: &NamedTensors, folder: &Path) -> Result<()> {
         let project = emit(model, inputs, &self.options.policy.backends[0], &self.options.passes)?;
         write_project(&project, folder)?;
-        Ok(build_project(&project, folder)?)
+        build_project(&project, folder)
     }
 }
 
@@ -109,8 +106,12 @@ fn pass_context(table: &Backends) -> Result<PassContext> {
     };
     cx.opt_level = table.opt_level.unwrap_or(cx.opt_level);
     ensure!(cx.opt_level <= 2, "`opt_level` is 0, 1 or 2");
-    let known =
-        || passes::PASSES.iter().map(|pass| pass.name).chain(partition::PASSES.iter().copied());
+    let known = || {
+        tenon_passes::PASSES
+            .iter()
+            .map(|pass| pass.name)
+            .chain(tenon_partition::PASSES.iter().copied())
+    };
     if let Some(name) = cx.disabled.iter().find(|name| known().all(|pass| pass != *name)) {
         bail!("there is no pass `{name}`: {}", suggest(name, known()));
     }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tenon_formats::NamedTensors;
 use tenon_ir::Graph;
+use tenon_manager::{Registry, Services};
 use tenon_plugin_api::Result;
 
-use super::config::Limits;
-use super::dataset::Sample;
-use super::model::{Edge, Model};
-use super::score::Score;
-use super::target::Target;
-use crate::files::NamedTensors;
-use crate::plugins::{Registry, Services};
+use crate::config::Limits;
+use crate::dataset::Sample;
+use crate::model::{Edge, Model};
+use crate::score::Score;
+use crate::target::Target;
 
 /// A tool first decides, which may take long, and then applies its plan, which does not.
 pub trait Tool: Serialize {

@@ -2,21 +2,21 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
+use tenon_formats::{NamedTensors, write_npz};
 use tenon_ir::{Graph, Table, Tensor, ValueId};
 use tenon_plugin_api::Result;
 
-use super::config::Track;
-use super::dataset::{self, Sample};
-use super::job::Job;
-use super::journal::{Journal, StoredModel};
-use super::model::{Edge, Model, exposing};
-use super::plan::{Plan, PlanFile};
-use super::report::Tracked;
-use super::score::{distance, outputs};
-use super::strategy::{self, STAGES};
-use super::target::Target;
-use super::workspace::{Key, Workspace, copy};
-use crate::files::{NamedTensors, write_npz};
+use crate::config::Track;
+use crate::dataset::{self, Sample};
+use crate::job::Job;
+use crate::journal::{Journal, StoredModel};
+use crate::model::{Edge, Model, exposing};
+use crate::plan::{Plan, PlanFile};
+use crate::report::Tracked;
+use crate::score::{distance, outputs};
+use crate::strategy::{self, STAGES};
+use crate::target::Target;
+use crate::workspace::{Key, Workspace, copy};
 
 const NAME: &str = "track";
 

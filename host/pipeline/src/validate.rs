@@ -2,12 +2,12 @@
 
 use tenon_plugin_api::{Result, ensure};
 
-use super::job::Job;
-use super::model::Model;
-use super::plan::{Plan, PlanFile};
-use super::tool::Tool;
-use super::track;
-use super::workspace::Workspace;
+use crate::job::Job;
+use crate::model::Model;
+use crate::plan::{Plan, PlanFile};
+use crate::tool::Tool;
+use crate::track;
+use crate::workspace::Workspace;
 
 pub fn validate_tools(job: &Job, workspace: &Workspace) -> Result<()> {
     let config = &job.config;

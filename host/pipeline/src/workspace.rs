@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tenon_formats::disk::{
+    FileError, files_in, hash_file, in_file, lock_folder, open_regular, write_atomically,
+};
 use tenon_ir::{Graph, Tensor, text};
 use tenon_plugin_api::Result;
 
-use super::report::Report;
-use crate::files::disk::{
-    FileError, files_in, hash_file, in_file, lock_folder, open_regular, write_atomically,
-};
+use crate::report::Report;
 
 /// The last file of a cached stage.
 const RECORD: &str = "stage.json";

@@ -7,20 +7,12 @@ mod session;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use tenon_cpu as _;
-
-/// A model's contents, or its file.
-#[derive(FromPyObject)]
-enum Source {
-    Bytes(PyBackedBytes),
-    Path(PathBuf),
-}
 
 /// Names the package's own `tenon` program, and sends warnings to standard error.
 #[pyfunction]
 fn start(program: PathBuf) {
-    tenon::plugins::set_program(program);
+    tenon_manager::set_program(program);
     let log = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
     log.with_writer(std::io::stderr).without_time().try_init().ok();
 }

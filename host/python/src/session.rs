@@ -6,14 +6,21 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use tenon::{Choices, Device, Dim, Rule, Type};
 
-use crate::Source;
 use crate::arrays::{Input, Output, borrow, give};
 use crate::errors::{InvalidArgument, raise};
 
 /// How often a run takes the GIL to let Python handle a signal.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A model's contents, or its file.
+#[derive(FromPyObject)]
+enum Source {
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
+}
 
 /// The attributes of `Settings`, in `tenon/options.py`.
 #[derive(FromPyObject)]

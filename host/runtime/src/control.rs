@@ -1,14 +1,13 @@
 //! `If`, `Loop`, `Scan` and `SequenceMap`. Each body is a program, planned like any graph.
 
-use tenon_ir::{DType, Node, Tensor, TensorType, Type};
+use tenon_ir::{DType, Graph, Node, Tensor, TensorType, Type};
 use tenon_ops::{Item, elements};
+use tenon_passes::signature::Known;
+use tenon_passes::specialize::{chosen_branch, truth};
 use tenon_plugin_api::error;
 
-use super::interpreter::Turns;
-use super::stacking::{stack, unstack};
-use super::{Engine, Error, Program, Result};
-use crate::passes::signature::Known;
-use crate::passes::specialize::{chosen_branch, truth};
+use crate::stacking::{stack, unstack};
+use crate::{Error, Result};
 
 type Value = Item<Known>;
 
@@ -21,17 +20,13 @@ macro_rules! require {
     };
 }
 
+/// Runs the body with some index on all its inputs, which end with the captured values.
+pub type RunBody<'a> = &'a dyn Fn(usize, Vec<Value>) -> Result<Vec<Value>>;
+
 /// The results of a node with bodies.
-pub fn run<E: Engine>(
-    engine: &E,
-    turns: &Turns,
-    node: &Node,
-    opset: u32,
-    bodies: &[Program<E::Plan>],
-    inputs: &[Value],
-) -> Result<Vec<Value>> {
+pub fn run(node: &Node, opset: u32, inputs: &[Value], run_body: RunBody) -> Result<Vec<Value>> {
     let (operands, captures) = inputs.split_at(inputs.len() - node.captures());
-    let body = |index| Body { engine, turns, program: &bodies[index], captures };
+    let body = |index: usize| Body { index, graph: &node.bodies[index].graph, captures, run_body };
     let results = (|| {
         let results = match &*node.op {
             "If" => body(chosen_branch(node, tensor(operands.first())?)?).call([].into())?,
@@ -51,25 +46,25 @@ pub fn run<E: Engine>(
     })
 }
 
-struct Body<'a, E: Engine> {
-    engine: &'a E,
-    turns: &'a Turns,
-    program: &'a Program<E::Plan>,
+struct Body<'a> {
+    index: usize,
+    graph: &'a Graph,
     captures: &'a [Value],
+    run_body: RunBody<'a>,
 }
 
-impl<E: Engine> Body<'_, E> {
+impl Body<'_> {
     /// Runs the body. Its own inputs change from turn to turn, so none counts as a constant.
     fn call(&self, inputs: Vec<Value>) -> Result<Vec<Value>> {
-        let takes = self.program.graph.inputs.len() - self.captures.len();
+        let takes = self.graph.inputs.len() - self.captures.len();
         require!(takes == inputs.len(), "its body takes {takes} inputs, not {}", inputs.len());
         let own = inputs.iter().map(|item| item.map(|known| Known::data(&known.tensor)));
-        self.program.run(self.engine, self.turns, own.chain(self.captures.iter().cloned()))
+        (self.run_body)(self.index, own.chain(self.captures.iter().cloned()).collect())
     }
 
     /// The declared types of the outputs after the first `skipped`.
     fn output_types(&self, skipped: usize) -> Result<Vec<&Type>> {
-        let graph = &self.program.graph;
+        let graph = self.graph;
         let count = graph.outputs.len();
         require!(count >= skipped, "its body gives {count} outputs, but needs at least {skipped}");
         Ok(graph.outputs[skipped..].iter().map(|&output| &graph[output].ty).collect())
@@ -95,7 +90,7 @@ fn append(lists: &mut [Vec<Tensor>], results: &[Value]) -> Result<()> {
     Ok(())
 }
 
-fn run_loop<E: Engine>(node: &Node, body: &Body<E>, operands: &[Value]) -> Result<Vec<Value>> {
+fn run_loop(node: &Node, body: &Body, operands: &[Value]) -> Result<Vec<Value>> {
     node.attrs.allow_only(&[])?;
     let given = |index| operands.get(index).filter(|item: &&Value| !matches!(item, Item::None));
     let limit = given(0).map(|limit| tensor(Some(limit)).map(elements::<i64>)).transpose()?;
@@ -141,8 +136,8 @@ fn per_tensor(node: &Node, name: &str, count: usize) -> Result<Vec<i64>> {
 }
 
 /// Runs the body once for each step of `sequences`. Gives the last state and each scan output.
-fn scan_steps<E: Engine>(
-    body: &Body<E>,
+fn scan_steps(
+    body: &Body,
     mut state: Vec<Value>,
     mut sequences: Vec<Vec<Tensor>>,
     directions: &[i64],
@@ -165,7 +160,7 @@ fn orient(sequences: &mut [Vec<Tensor>], directions: &[i64]) {
     backwards.for_each(|(sequence, _)| sequence.reverse());
 }
 
-fn scan<E: Engine>(node: &Node, body: &Body<E>, operands: &[Value]) -> Result<Vec<Value>> {
+fn scan(node: &Node, body: &Body, operands: &[Value]) -> Result<Vec<Value>> {
     let [input_axes, input_directions, output_axes, output_directions] =
         ["scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"];
     let known = ["num_scan_inputs", input_axes, input_directions, output_axes, output_directions];
@@ -187,7 +182,7 @@ fn scan<E: Engine>(node: &Node, body: &Body<E>, operands: &[Value]) -> Result<Ve
 }
 
 /// In opset 8 every operand has a batch axis first, and each sample may have its own length.
-fn scan_batches<E: Engine>(node: &Node, body: &Body<E>, operands: &[Value]) -> Result<Vec<Value>> {
+fn scan_batches(node: &Node, body: &Body, operands: &[Value]) -> Result<Vec<Value>> {
     node.attrs.allow_only(&["num_scan_inputs", "directions"])?;
     let (state, inputs) = split_scan_inputs(node, operands.get(1..).unwrap_or_default())?;
     let directions = per_tensor(node, "directions", inputs.len())?;
@@ -222,7 +217,7 @@ fn scan_batches<E: Engine>(node: &Node, body: &Body<E>, operands: &[Value]) -> R
     outputs.iter().zip(types).map(|(slices, ty)| Ok(value(stack(slices, 0, ty)?))).collect()
 }
 
-fn map_sequences<E: Engine>(node: &Node, body: &Body<E>, operands: &[Value]) -> Result<Vec<Value>> {
+fn map_sequences(node: &Node, body: &Body, operands: &[Value]) -> Result<Vec<Value>> {
     node.attrs.allow_only(&[])?;
     let Some(Item::Sequence(first)) = operands.first() else {
         return Err(error!("its first input is not a sequence").into());

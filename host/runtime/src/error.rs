@@ -2,27 +2,25 @@
 
 use tenon_ir::{Faults, TensorType, Type};
 
-use crate::{files, partition, passes, plugins};
-
 /// A failure to open, plan or run a model. The message names the file, input, node or backend.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A file could not be read or written.
     #[error(transparent)]
-    File(#[from] files::FileError),
+    File(#[from] tenon_formats::FileError),
     /// The graph that a session was given is not well formed.
     #[error("the graph is invalid:\n{0}")]
     Invalid(#[from] Faults),
     /// Specialising or simplifying failed.
     #[error(transparent)]
-    Pass(#[from] passes::Error),
+    Pass(#[from] tenon_passes::Error),
     /// The nodes could not be placed as asked.
     #[error(transparent)]
-    Partition(#[from] partition::Error),
+    Partition(#[from] tenon_partition::Error),
     /// A plugin failed.
     #[error(transparent)]
-    Plugin(#[from] plugins::Error),
+    Plugin(#[from] tenon_manager::Error),
     /// An operator failed on its operands, or memory ran out.
     #[error("{0}")]
     Operator(tenon_plugin_api::Error),

@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Tensor};
+use tenon_passes::is_declared_scalar;
 
-use super::{Error, Result};
-use crate::passes::is_declared_scalar;
+use crate::{Error, Result};
 
 /// The tensors in the order of the graph's inputs. Each input must be given once, with a type
 /// that the model admits. A tensor that the model does not take is an error, since ignoring it

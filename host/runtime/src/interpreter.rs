@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Node, Table, Tensor, ValueId};
 use tenon_ops::{Item, evaluate_onnx_node};
+use tenon_passes::signature::{Known, Scope, Signature};
+use tenon_passes::specialize::{Stage, last_uses, next_stage, runs_alone};
 use tenon_plugin_api::error;
 
-use super::{Planner, Result, control};
-use crate::passes::signature::{Known, Scope, Signature};
-use crate::passes::specialize::{Stage, last_uses, next_stage, runs_alone};
+use crate::{Planner, Result, control};
 
 /// How many plans are kept for each node at which a stage starts.
 const PLANS_KEPT: usize = 64;
@@ -44,7 +44,7 @@ pub trait Engine {
 /// How often each node that runs by itself has done so, in one run of a model. Each run has its own,
 /// so seeded random numbers depend on no other run.
 #[derive(Default)]
-pub struct Turns(RefCell<FxHashMap<*const Node, u64>>);
+struct Turns(RefCell<FxHashMap<*const Node, u64>>);
 
 impl Turns {
     /// Counts a turn of `node`, and says how many came before it.
@@ -105,7 +105,7 @@ impl<P> Program<P> {
     }
 
     /// The outputs of a model or a body.
-    pub fn run(
+    fn run(
         &self,
         engine: &impl Engine<Plan = P>,
         turns: &Turns,
@@ -190,7 +190,10 @@ impl<P> Program<P> {
         let opset = self.graph.opset.expect("a graph in normal form is one stage");
         let inputs: Vec<_> = node.inputs.iter().map(|&v| scope.get(&self.graph, v)).collect();
         let results = match self.bodies.get(&position) {
-            Some(bodies) => control::run(engine, turns, node, opset, bodies, &inputs)?,
+            Some(bodies) => {
+                let run_body = |index: usize, inputs| bodies[index].run(engine, turns, inputs);
+                control::run(node, opset, &inputs, &run_body)?
+            }
             None => engine.run_alone(node, || {
                 engine.planner().allow_on_host(node)?;
                 let inputs: Vec<_> =

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
 use tenon_ir::{Tensor, TensorType};
+use tenon_manager::{Executable, REFERENCE};
 use tenon_ops::{View, ViewMut};
 use tenon_plugin_api::abi::{DLDevice, DLTensor, Handle, KernelKind, RunArgs};
 use tenon_plugin_api::memory::Buffer;
 
-use super::schedule::{Operand, Place, Schedule, Step, Work};
-use super::{Result, Timing};
-use crate::plugins::{Executable, REFERENCE};
+use crate::schedule::{Action, Operand, Place, Schedule, Step};
+use crate::{Result, Timing};
 
 /// Things that one run at a time borrows, and that wait here in between.
 pub struct Spares<T>(Mutex<Vec<T>>);
@@ -51,7 +51,7 @@ struct Frame {
 }
 
 impl Plan {
-    pub(super) fn new(schedule: Schedule, arenas: Arc<Spares<Buffer>>) -> Self {
+    pub(crate) fn new(schedule: Schedule, arenas: Arc<Spares<Buffer>>) -> Self {
         Self { schedule, arenas, frames: Spares::default() }
     }
 
@@ -82,9 +82,9 @@ impl Plan {
     }
 
     fn new_frame(&self) -> Result<Frame> {
-        let context = |step: &Step| match &step.work {
-            Work::Region(executable, _) => executable.create_context().map(Some),
-            Work::Kernel(_) | Work::Custom(..) => Ok(None),
+        let context = |step: &Step| match &step.action {
+            Action::Region(executable, _) => executable.create_context().map(Some),
+            Action::Kernel(_) | Action::Custom(..) => Ok(None),
         };
         let contexts = self.schedule.steps.iter().map(context).collect::<Result<_, _>>()?;
         Ok(Frame { contexts, results: vec![[None, None]; self.schedule.results.len()] })
@@ -110,8 +110,8 @@ impl Plan {
         let memory = Memory(blocks.iter().map(address).collect());
         for (step, context) in steps.iter().zip(&frame.contexts) {
             poll()?;
-            match (&step.work, context) {
-                (Work::Region(executable, scratch), Some(context)) => {
+            match (&step.action, context) {
+                (Action::Region(executable, scratch), Some(context)) => {
                     memory.run_region(
                         step,
                         executable,
@@ -120,16 +120,16 @@ impl Plan {
                         timings.as_deref_mut(),
                     )?;
                 }
-                (Work::Kernel(op), _) => {
+                (Action::Kernel(op), _) => {
                     memory.run_kernel(step, timings.as_deref_mut(), |x, y| op.compute(x, y))?;
                 }
-                (Work::Custom(op, specs), _) => {
+                (Action::Custom(op, specs), _) => {
                     memory.run_kernel(step, timings.as_deref_mut(), |inputs, outputs| {
                         let (scratch, outputs) = outputs.split_last_mut().expect("it has scratch");
                         op.run_views(specs, inputs, outputs, scratch.bytes)
                     })?;
                 }
-                (Work::Region(..), None) => unreachable!("each region has a context"),
+                (Action::Region(..), None) => unreachable!("each region has a context"),
             }
         }
         let output = |operand: &Operand| {

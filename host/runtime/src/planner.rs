@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tenon_ir::{Graph, Node};
+use tenon_manager::{Executable, REFERENCE};
 use tenon_ops::onnx_operator;
+use tenon_partition::{Bans, Partitioned, Policy, Rule, partition, to_abi};
+use tenon_passes::{Folder, PassContext, simplify};
 use tenon_plugin_api::memory::Buffer;
 
-use super::plan::Spares;
-use super::schedule::Schedule;
-use super::{Error, Plan, Result, SessionOptions};
-use crate::partition::{Bans, Partitioned, Policy, Rule, partition, to_abi};
-use crate::passes::{Folder, PassContext, simplify};
-use crate::plugins::{Executable, REFERENCE};
+use crate::plan::Spares;
+use crate::schedule::Schedule;
+use crate::{Error, Plan, Result, SessionOptions};
 
 /// What the plans of one model share.
 pub struct Planner {
@@ -133,8 +133,8 @@ impl Planner {
 
 /// Why no backend is offered a node that runs by itself.
 pub fn why_on_host(node: &Node) -> &'static str {
-    match onnx_operator(&node.op).map(|op| op.timing) {
-        Some(timing) if timing.may_be_random() => "its results are random",
+    match onnx_operator(&node.op).map(|op| op.determinacy) {
+        Some(determinacy) if determinacy.may_be_random() => "its results are random",
         _ => "its results, or their shapes, are worked out from its data",
     }
 }

@@ -2,12 +2,12 @@
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Id, Name, Node, ValueId};
+use tenon_passes::quant::is_quantized;
 
-use super::Timing;
-use crate::passes::quant::is_quantized;
+use crate::Timing;
 
 /// The nodes of a stage, producers first.
-pub struct Work(Vec<Share>);
+pub struct Products(Vec<Share>);
 
 struct Share {
     node: Name,
@@ -22,14 +22,11 @@ struct Share {
 pub fn operations(graph: &Graph, node: &Node) -> u64 {
     let types =
         |values: &[ValueId]| values.iter().map(|&value| graph.ty(value)).collect::<Vec<_>>();
-    let is_product = ["Conv", "MatMul", "Gemm", "Attention", "RNN", "GRU", "LSTM"]
-        .iter()
-        .any(|it| node.op.contains(it));
-    let op = is_product.then(|| tenon_ops::decode(&node.op, &node.attrs).ok()).flatten();
-    op.map_or(0, |op| op.cost(&types(&node.inputs), &types(&node.outputs)))
+    let op = tenon_ops::decode(&node.op, &node.attrs);
+    op.map_or(0, |op| op.product_cost(&types(&node.inputs), &types(&node.outputs)))
 }
 
-impl Work {
+impl Products {
     pub fn of(graph: &Graph) -> Self {
         let share = |node: &Node| Share {
             node: node.origin.names.first().cloned().unwrap_or_default(),

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{Name, Node};
+use tenon_manager::REFERENCE;
+use tenon_partition::{Declined, Policy, RegionReport, Report};
 
-use super::planner::why_on_host;
-use crate::partition::{Declined, Policy, RegionReport, Report};
-use crate::plugins::REFERENCE;
+use crate::planner::why_on_host;
 
 /// A report in the making. What a loop runs many times is listed once.
 #[derive(Default)]

@@ -1,14 +1,14 @@
 //! Turns a partitioned graph into steps, and gives every tensor its place in memory.
 
 use tenon_ir::{DType, Graph, Layout, Node, Origin, Table, Tensor, TensorType, ValueId};
+use tenon_manager::{Executable, Instance};
 use tenon_ops::{AnyOp, decode, permute};
 use tenon_plugin_api::Operator;
 use tenon_plugin_api::kernel::Spec;
 use tenon_plugin_api::memory::{Lifetime, MemoryPlan};
 use tenon_plugin_api::ops::{Reorder, Reshape, Transpose};
 
-use super::Result;
-use crate::plugins::{Executable, Instance};
+use crate::Result;
 
 /// The steps of a run, and the memory that they work in.
 pub struct Schedule {
@@ -40,14 +40,14 @@ pub struct Operand {
 }
 
 pub struct Step {
-    pub work: Work,
+    pub action: Action,
     pub inputs: Vec<Operand>,
     pub outputs: Vec<Operand>,
     /// The node, or a region's first node.
     pub origin: Origin,
 }
 
-pub enum Work {
+pub enum Action {
     /// One of the host's plain kernels.
     Kernel(Box<dyn AnyOp>),
     /// A custom operator's kernel, and what it is told of its inputs and then its outputs. The
@@ -136,8 +136,8 @@ impl Scheduler {
         if let Some(instance) = Instance::of(node)? {
             return self.add_custom(graph, blocks, node, instance);
         }
-        let work = Work::Kernel(decode(&node.op, &node.attrs)?);
-        self.add_step(graph, blocks, work, [&node.inputs, &node.outputs], &node.origin)
+        let action = Action::Kernel(decode(&node.op, &node.attrs)?);
+        self.add_step(graph, blocks, action, [&node.inputs, &node.outputs], &node.origin)
     }
 
     /// A copy between layouts is a transpose of the tensor as it lies in memory.
@@ -145,8 +145,8 @@ impl Scheduler {
         let [from, to] = [node.inputs[0], node.outputs[0]].map(|value| &graph[value].layout);
         let shape = graph.shape(node.inputs[0]);
         let perm = to.order(shape.len()).into_iter().map(|axis| from.position(axis)).collect();
-        let work = Work::Kernel(decode(Transpose::NAME, &Transpose { perm }.to_attrs())?);
-        self.add_step(graph, blocks, work, [&node.inputs, &node.outputs], &node.origin)?;
+        let action = Action::Kernel(decode(Transpose::NAME, &Transpose { perm }.to_attrs())?);
+        self.add_step(graph, blocks, action, [&node.inputs, &node.outputs], &node.origin)?;
         let step = self.steps.last_mut().expect("it was just added");
         step.inputs[0].ty.shape = from.permute(shape);
         step.outputs[0].ty.shape = to.permute(shape);
@@ -167,8 +167,8 @@ impl Scheduler {
         let bytes = bytes.map_err(|error| error.context(&node.origin))?;
         let block = self.add_block(Place::Arena(0), bytes);
         let scratch = Operand::new(block, &TensorType::new(DType::U8, [bytes]), &Layout::plain());
-        let work = Work::Custom(instance, specs);
-        self.add_step(graph, blocks, work, [&node.inputs, &node.outputs], &node.origin)?;
+        let action = Action::Custom(instance, specs);
+        self.add_step(graph, blocks, action, [&node.inputs, &node.outputs], &node.origin)?;
         self.steps.last_mut().expect("it was just added").outputs.push(scratch);
         Ok(())
     }
@@ -181,21 +181,21 @@ impl Scheduler {
     ) -> Result<()> {
         let scratch = self.add_block(Place::Arena(0), executable.scratch_bytes());
         let origin = body.nodes().first().map(|node| node.origin.clone()).unwrap_or_default();
-        let work = Work::Region(executable, scratch);
-        self.add_step(body, blocks, work, [&body.inputs, &body.outputs], &origin)
+        let action = Action::Region(executable, scratch);
+        self.add_step(body, blocks, action, [&body.inputs, &body.outputs], &origin)
     }
 
     fn add_step(
         &mut self,
         graph: &Graph,
         blocks: &mut Blocks,
-        work: Work,
+        action: Action,
         [inputs, outputs]: [&[ValueId]; 2],
         origin: &Origin,
     ) -> Result<()> {
         let inputs = inputs.iter().map(|&v| self.read(graph, blocks, v)).collect::<Result<_>>()?;
         let outputs = outputs.iter().map(|&value| self.write(graph, blocks, value)).collect();
-        self.steps.push(Step { work, inputs, outputs, origin: origin.clone() });
+        self.steps.push(Step { action, inputs, outputs, origin: origin.clone() });
         Ok(())
     }
 

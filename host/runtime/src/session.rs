@@ -3,61 +3,19 @@
 use std::cell::RefCell;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tenon_ir::{Graph, Node, Origin, Tensor, Type};
+use tenon_formats::open_model;
+use tenon_ir::{Graph, Node, Tensor, Type};
+use tenon_manager::{Backend, REFERENCE};
+use tenon_partition::Report;
+use tenon_passes::check_model;
 
-use super::tune::Tuner;
-use super::work::Work;
-use super::{Choices, Engine, Error, Plan, Planner, Program, Reports, Result, order_inputs};
-use crate::files::{Access, FileError, Metadata, Model, open_model};
-use crate::partition::{Policy, Report};
-use crate::passes::{PassContext, check_model};
-use crate::plugins::{Device, Need, REFERENCE, Registry, Services};
-
-/// How a model is planned. The default runs everything on `reference`.
-#[derive(Clone, Default)]
-pub struct SessionOptions {
-    /// Which backends may take which nodes.
-    pub policy: Policy,
-    /// How passes run.
-    pub passes: PassContext,
-}
-
-/// The time that one kernel took in one run.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Timing {
-    /// The backend that ran it.
-    pub backend: String,
-    /// What the backend calls it.
-    pub kernel: String,
-    /// The model's node that it works for.
-    pub node: String,
-    /// Whether it computes, as opposed to only changing a layout or copying.
-    pub computes: bool,
-    /// How long it took.
-    pub time: Duration,
-    /// The multiplications and additions of the products that it computes, done directly.
-    pub operations: u64,
-    /// Whether those are on 8-bit integers.
-    pub is_integer: bool,
-}
-
-impl Timing {
-    pub(super) fn of_node(backend: &str, origin: &Origin, time: Duration) -> Self {
-        let (kernel, node) = (origin.op.to_string(), origin.name().into());
-        Self {
-            backend: backend.into(),
-            kernel,
-            node,
-            computes: true,
-            time,
-            operations: 0,
-            is_integer: false,
-        }
-    }
-}
+use crate::products::Products;
+use crate::tune::Tuner;
+use crate::{
+    Engine, Error, Plan, Planner, Program, Reports, Result, SessionOptions, Timing, order_inputs,
+};
 
 /// A model with its backends. The first run with some input shapes plans for them; later ones
 /// reuse the plan, and allocate no tensor memory. Several threads may run one session at once.
@@ -65,57 +23,30 @@ pub struct Session {
     program: Program<Compiled>,
     planner: Planner,
     tuner: Tuner,
-    metadata: Metadata,
 }
 
 struct Compiled {
     plan: Plan,
     report: Arc<Report>,
-    work: Work,
+    products: Products,
 }
 
 /// Tensors under a model's own names.
 type Named = Vec<(String, Tensor)>;
 
 impl Session {
-    /// Opens an ONNX file, a text graph or a bundle, with the plugins that Tenon finds.
-    pub fn load(path: impl AsRef<Path>, choices: &Choices) -> Result<Self> {
-        let access = if choices.map_weights { Access::Shared } else { Access::Private };
-        Self::load_with(choices, |registry| Model::open(path, access, registry))
-    }
-
-    /// Like [`load`](Self::load), for a model in memory, which cannot have external data.
-    pub fn load_bytes(bytes: Vec<u8>, choices: &Choices) -> Result<Self> {
-        Self::load_with(choices, |registry| Model::from_bytes(bytes, registry))
-    }
-
-    fn load_with(
-        choices: &Choices,
-        open: impl FnOnce(&Registry) -> Result<Model, FileError>,
-    ) -> Result<Self> {
-        let registry = Registry::discover(&choices.plugin_dirs)?;
-        let registry = choices.device.into_iter().fold(registry, Registry::defaulting_to);
-        let (model, services) = (open(&registry)?, Services::new(choices.threads));
-        let mut passes = PassContext::default();
-        passes.opt_level = choices.opt_level.unwrap_or(passes.opt_level);
-        let options = choices.for_model(&model, passes, (&registry, &services), Need::Run)?;
-        Ok(Self { metadata: model.metadata, ..Self::new(model.graph, options)? })
-    }
-
     /// Opens an ONNX file or a text graph that has no custom operators.
-    #[doc(hidden)]
     pub fn open(path: impl AsRef<Path>, options: SessionOptions) -> Result<Self> {
         Self::new(open_model(path.as_ref())?, options)
     }
 
     /// Takes a graph of either form.
-    #[doc(hidden)]
     pub fn new(mut graph: Graph, options: SessionOptions) -> Result<Self> {
         tenon_ops::infer_types(&mut graph)?;
         let planner = Planner::new(&graph, options);
         let program = Program::new(graph);
         check_model(&program.graph)?;
-        Ok(Self { planner, tuner: Tuner::default(), program, metadata: Metadata::default() })
+        Ok(Self { planner, tuner: Tuner::default(), program })
     }
 
     /// The name and declared type of each input.
@@ -131,22 +62,11 @@ impl Session {
     }
 
     /// The backends in order of priority. `reference` follows them all.
-    pub fn backends(&self) -> impl Iterator<Item = &str> {
-        self.planner.policy.backends.iter().map(|backend| backend.name())
-    }
-
-    /// The device that each of the [`backends`](Self::backends) computes on.
-    pub fn devices(&self) -> impl Iterator<Item = Device> {
-        self.planner.policy.backends.iter().map(|backend| backend.device())
-    }
-
-    /// What the model says about itself.
-    pub fn metadata(&self) -> &Metadata {
-        &self.metadata
+    pub fn backends(&self) -> &[Backend] {
+        &self.planner.policy.backends
     }
 
     /// The model.
-    #[doc(hidden)]
     pub fn graph(&self) -> &Graph {
         &self.program.graph
     }
@@ -167,7 +87,6 @@ impl Session {
     }
 
     /// Like [`run`](Self::run), and says where the nodes of this run were placed.
-    #[doc(hidden)]
     pub fn run_reporting(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<(Named, Report)> {
         let runner = Runner { reports: Some(RefCell::default()), ..Runner::new(self) };
         let outputs = self.run_with(&runner, inputs)?;
@@ -175,7 +94,6 @@ impl Session {
     }
 
     /// Runs once, and gives the time of each kernel in order.
-    #[doc(hidden)]
     pub fn profile(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Vec<Timing>> {
         let runner = Runner { timings: Some(RefCell::default()), ..Runner::new(self) };
         self.run_with(&runner, inputs)?;
@@ -219,7 +137,7 @@ impl Engine for Runner<'_> {
 
     fn plan(&self, graph: Graph, inputs: &[Tensor]) -> Result<Compiled> {
         let (plan, report) = self.tuner.compile(self.planner, &graph, inputs)?;
-        Ok(Compiled { plan, report: Arc::new(report), work: Work::of(&graph) })
+        Ok(Compiled { plan, report: Arc::new(report), products: Products::of(&graph) })
     }
 
     fn run(&self, compiled: &Compiled, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -231,7 +149,7 @@ impl Engine for Runner<'_> {
         };
         let mut timings = Vec::new();
         let outputs = compiled.plan.run(inputs, Some(&mut timings))?;
-        compiled.work.attribute(&mut timings);
+        compiled.products.attribute(&mut timings);
         all.borrow_mut().append(&mut timings);
         Ok(outputs)
     }

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tenon::plugins::{Home, Kind, Manifest, Plugin, Registry, RuntimeState};
-use tenon::tools::{self, CheckOptions, Scaffold, build_plugin, check_plugin};
+use tenon_manager::{Home, Kind, Manifest, Plugin, Registry, RuntimeState};
+use tenon_tools::{CheckOptions, Scaffold, build_plugin, check_plugin};
 
-use crate::Result;
+use crate::error::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -133,10 +133,10 @@ impl New {
         let name = std::path::absolute(&folder)?.file_name().unwrap_or_default().to_owned();
         let name = name.to_string_lossy();
         let language = match self.language {
-            Some(Language::C) => tools::Language::C,
-            Some(Language::Cpp) => tools::Language::Cpp,
-            None if self.from_msc.is_some() => tools::Language::Cpp,
-            Some(Language::Rust) | None => tools::Language::Rust,
+            Some(Language::C) => tenon_tools::Language::C,
+            Some(Language::Cpp) => tenon_tools::Language::Cpp,
+            None if self.from_msc.is_some() => tenon_tools::Language::Cpp,
+            Some(Language::Rust) | None => tenon_tools::Language::Rust,
         };
         let kind =
             if self.kind == Some(KindName::Backend) { Kind::Backend } else { Kind::Operators };

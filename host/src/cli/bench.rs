@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use tenon::Session;
-use tenon::files::write_atomically;
-use tenon::plugins::{Need, Registry};
-use tenon::tools::{Latency, Profile, measure, profile, trace};
+use tenon_formats::write_atomically;
+use tenon_manager::{Need, Registry};
+use tenon_runtime::Session;
+use tenon_tools::{Latency, Profile, measure, profile, trace};
 
-use crate::Result;
+use crate::error::Result;
 use crate::options::{Model, Planning, parse_seconds};
 
 #[derive(clap::Args)]

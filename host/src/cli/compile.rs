@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use tenon::plugins::{Need, Registry};
-use tenon::tools::compile;
+use tenon_manager::{Need, Registry};
+use tenon_tools::compile;
 
-use crate::Result;
+use crate::error::Result;
 use crate::options::{Model, Planning};
 
 #[derive(clap::Args)]

@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use tenon::files::disk::OwnedFolder;
-use tenon::passes::specialize;
-use tenon::plugins::Registry;
-use tenon::runtime::order_inputs;
-use tenon::tools::{build_project, emit, with_metadata, write_project};
+use tenon_formats::disk::OwnedFolder;
+use tenon_manager::Registry;
+use tenon_passes::specialize;
+use tenon_runtime::order_inputs;
+use tenon_tools::{build_project, emit, with_metadata, write_project};
 
-use crate::Result;
+use crate::error::Result;
 use crate::options::{Loading, Model, Passes};
 
 #[derive(clap::Args)]

@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use tenon::files::write_atomically;
-use tenon::plugins::{Need, Registry};
-use tenon::tools::{explain, explain_html};
+use tenon_formats::write_atomically;
+use tenon_manager::{Need, Registry};
+use tenon_tools::{explain, explain_html};
 
-use crate::Result;
+use crate::error::Result;
 use crate::options::{Model, Planning};
 
 #[derive(clap::Args)]

@@ -4,6 +4,7 @@ mod author;
 mod bench;
 mod compile;
 mod emit;
+mod error;
 mod explain;
 mod log;
 mod opt;
@@ -15,20 +16,18 @@ mod run;
 mod setup;
 mod verify;
 
-use std::error::Error;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tenon::files::disk::is_standard_output;
-use tenon::plugins::{Isolate, Registry, serve_if_child};
 #[cfg(feature = "cpu")]
 use tenon_cpu as _;
+use tenon_formats::disk::is_standard_output;
+use tenon_manager::{Isolate, Registry, serve_if_child};
 
-/// What a command returns. The error is shown to the user, and the exit status is 1.
-type Result<T = (), E = Box<dyn Error>> = std::result::Result<T, E>;
+use crate::error::Result;
 
 /// Splits an ONNX model between backends that are loaded as plugins, and runs it.
 #[derive(Parser)]

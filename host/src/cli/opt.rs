@@ -3,15 +3,15 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use tenon::files::disk::{is_same_file, refuse_input};
-use tenon::files::{self, Format, write_text};
-use tenon::passes::{self, Folder, PassContext, specialize};
-use tenon::plugins::{Need, Registry};
-use tenon::runtime::order_inputs;
-use tenon::{Graph, onnx, partition};
+use tenon_formats::disk::{is_same_file, refuse_input};
+use tenon_formats::{Format, onnx, write_text};
+use tenon_ir::Graph;
 use tenon_ir::text::abridged;
+use tenon_manager::{Need, Registry};
+use tenon_passes::{Folder, PassContext, specialize};
+use tenon_runtime::order_inputs;
 
-use crate::Result;
+use crate::error::Result;
 use crate::options::{Model, Planning, pass_names};
 
 #[derive(clap::Args)]
@@ -46,17 +46,20 @@ impl Args {
         }
         let (cx, folder) = (&options.passes, &Folder::default());
         match &self.passes {
-            None => passes::simplify(&mut graph, cx, folder)?,
+            None => tenon_passes::simplify(&mut graph, cx, folder)?,
             Some(names) => {
                 let names: Vec<_> = names.iter().map(String::as_str).collect();
                 // Placement passes hand side tables to each other, so neighbours run as one.
-                let places = |name: &str| partition::PASSES.contains(&name);
+                let places = |name: &str| tenon_partition::PASSES.contains(&name);
                 for run in names.chunk_by(|a, b| places(a) && places(b)) {
-                    graph = match passes::PASSES.iter().find(|pass| pass.name == run[0]) {
+                    graph = match tenon_passes::PASSES.iter().find(|pass| pass.name == run[0]) {
                         Some(pass) => self.apply(pass, graph, cx)?,
-                        None => {
-                            partition::run_passes(self.normal(graph)?, run, &options.policy, cx)?
-                        }
+                        None => tenon_partition::run_passes(
+                            self.normal(graph)?,
+                            run,
+                            &options.policy,
+                            cx,
+                        )?,
                     };
                 }
             }
@@ -70,7 +73,7 @@ impl Args {
     }
 
     /// The only input that may be replaced is an ONNX model, by ONNX.
-    fn check_output(&self, output: &Path, model: &files::Model) -> Result {
+    fn check_output(&self, output: &Path, model: &tenon_formats::Model) -> Result {
         let is_in_place = is_same_file(output, &self.model.model);
         if is_in_place && is_onnx(output) && model.format == Format::Onnx {
             return Ok(());
@@ -82,7 +85,7 @@ impl Args {
         Ok(())
     }
 
-    fn apply(&self, pass: &passes::Pass, graph: Graph, cx: &PassContext) -> Result<Graph> {
+    fn apply(&self, pass: &tenon_passes::Pass, graph: Graph, cx: &PassContext) -> Result<Graph> {
         let mut graph = if pass.general { graph } else { self.normal(graph)? };
         if cx.is_enabled(pass.name) {
             pass.run(&mut graph, cx, &Folder::default())?;

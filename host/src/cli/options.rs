@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use tenon::files::disk::refuse_input;
-use tenon::files::{self, Access, NamedTensors, read_npz};
-use tenon::partition::{self, Rule};
-use tenon::passes::{self, Instrument, PassContext};
-use tenon::plugins::{Backend, Need, Registry, Services};
-use tenon::runtime::{Choices, order_inputs};
-use tenon::tools::random_inputs;
-use tenon::{Graph, SessionOptions};
+use tenon_formats::disk::refuse_input;
+use tenon_formats::{Access, NamedTensors, read_npz};
+use tenon_ir::Graph;
+use tenon_manager::{Backend, Need, Registry, Services};
+use tenon_partition::Rule;
+use tenon_passes::{Instrument, PassContext};
+use tenon_runtime::{Choices, SessionOptions, order_inputs};
+use tenon_tools::random_inputs;
 
-use crate::Result;
+use crate::error::Result;
 
 #[derive(clap::Args)]
 pub struct Model {
@@ -35,20 +35,24 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn open(&self, registry: &Registry) -> Result<files::Model> {
+    pub fn open(&self, registry: &Registry) -> Result<tenon_formats::Model> {
         let access = if self.map_weights { Access::Shared } else { Access::Private };
-        Ok(files::Model::open(&self.model, access, registry)?)
+        Ok(tenon_formats::Model::open(&self.model, access, registry)?)
     }
 
     /// Opens the model for a command that will write `output`, which must not be one of its inputs.
-    pub fn open_for(&self, output: Option<&Path>, registry: &Registry) -> Result<files::Model> {
+    pub fn open_for(
+        &self,
+        output: Option<&Path>,
+        registry: &Registry,
+    ) -> Result<tenon_formats::Model> {
         let model = self.open(registry)?;
         output.map(|output| refuse_input(output, self.files(&model))).transpose()?;
         Ok(model)
     }
 
     /// Every file that the command reads.
-    pub fn files(&self, model: &files::Model) -> Vec<PathBuf> {
+    pub fn files(&self, model: &tenon_formats::Model) -> Vec<PathBuf> {
         model.files(&self.model).into_iter().chain(self.inputs.clone()).collect()
     }
 
@@ -149,7 +153,7 @@ impl Planning {
     /// The options of a session, and the services that its backends share.
     pub fn load(
         &self,
-        model: &files::Model,
+        model: &tenon_formats::Model,
         registry: &Registry,
         need: Need,
     ) -> Result<(SessionOptions, Arc<Services>)> {
@@ -160,7 +164,13 @@ impl Planning {
         let (services, need) =
             (self.loading.services(), if self.tune.is_some() { Need::Run } else { need });
         Ok((
-            choices.for_model(model, self.passes.context()?, (registry, &services), need)?,
+            SessionOptions::for_model(
+                &choices,
+                model,
+                self.passes.context()?,
+                (registry, &services),
+                need,
+            )?,
             services,
         ))
     }
@@ -209,8 +219,8 @@ impl Passes {
 
 /// Accepts the name of any pass.
 pub fn pass_names() -> PossibleValuesParser {
-    let simplifying = passes::PASSES.iter().map(|pass| pass.name);
-    PossibleValuesParser::new(simplifying.chain(partition::PASSES.iter().copied()))
+    let simplifying = tenon_passes::PASSES.iter().map(|pass| pass.name);
+    PossibleValuesParser::new(simplifying.chain(tenon_partition::PASSES.iter().copied()))
 }
 
 fn parse_pair(text: &str) -> Result<(String, String), &'static str> {

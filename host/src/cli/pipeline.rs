@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use tenon::pipeline::{self, Failure};
-use tenon::plugins::Registry;
+use tenon_manager::Registry;
+use tenon_pipeline::Failure;
 
-use crate::Result;
+use crate::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,12 +15,12 @@ pub struct Args {
     file: PathBuf,
 
     #[command(flatten)]
-    options: pipeline::Options,
+    options: tenon_pipeline::Options,
 }
 
 impl Args {
     pub fn run(self, registry: Registry, out: &mut dyn Write) -> Result {
-        let report = pipeline::run(&self.file, &self.options, registry)?;
+        let report = tenon_pipeline::run(&self.file, &self.options, registry)?;
         write!(out, "{report}")?;
         match report.failure {
             Some(Failure { stage, cause, .. }) => {

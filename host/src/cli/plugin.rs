@@ -4,11 +4,11 @@ use std::io::Write;
 use std::time::Duration;
 
 use serde::Serialize;
-use tenon::plugins::{
+use tenon_manager::{
     Error, Kind, Manifest, OperatorSpec, OptionSpec, Plugin, Registry, RuntimeState,
 };
 
-use crate::Result;
+use crate::error::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

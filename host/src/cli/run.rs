@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use tenon::files::write_npz;
-use tenon::plugins::{Need, Registry};
-use tenon::{Session, Tensor};
+use tenon::Tensor;
+use tenon_formats::write_npz;
+use tenon_manager::{Need, Registry};
 use tenon_ops::elements;
+use tenon_runtime::Session;
 
-use crate::Result;
+use crate::error::Result;
 use crate::options::{Model, Planning};
 
 /// Outputs of up to this many elements are shown whole.

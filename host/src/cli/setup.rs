@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use tenon::plugins::{Plugin, REFERENCE, Registry, RuntimeState};
+use tenon_manager::{Plugin, REFERENCE, Registry, RuntimeState};
 
-use crate::Result;
+use crate::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use tenon::files::read_npz;
-use tenon::plugins::{Need, Registry};
-use tenon::tools::{OutputVerdict, verify};
+use tenon_formats::read_npz;
+use tenon_manager::{Need, Registry};
+use tenon_tools::{OutputVerdict, verify};
 
-use crate::Result;
+use crate::error::Result;
 use crate::options::{Model, Planning};
 
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::json;
 use tenon_ir::Tensor;
+use tenon_runtime::{Result, Session, Timing};
 
-use super::peak::peaks;
-use crate::runtime::{Result, Session, Timing};
+use crate::peak::peaks;
 
 /// The fewest runs that a figure comes from, however short the time allowed.
 const FEWEST_RUNS: usize = 3;
@@ -105,7 +105,7 @@ pub fn profile(
         (row.share, row.ms) = (row.ms / total, row.ms / times.len() as f64);
     }
     let computing =
-        kernels.iter().filter(|row| row.computes && row.backend != crate::plugins::REFERENCE);
+        kernels.iter().filter(|row| row.computes && row.backend != tenon_manager::REFERENCE);
     Ok(Profile { compute_share: computing.fold(0., |sum, row| sum + row.share), kernels })
 }
 

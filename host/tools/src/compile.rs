@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
+use tenon_formats::{Bundle, Model, Recipe, name_constants, write_bundle};
 use tenon_ir::Tensor;
-
-use crate::files::{Bundle, Model, Recipe, name_constants, write_bundle};
-use crate::partition::Report;
-use crate::passes::{self, Folder, simplify, specialize};
-use crate::plugins::{Services, processor};
-use crate::runtime::{Result, Session, SessionOptions, order_inputs};
+use tenon_manager::{Services, processor};
+use tenon_partition::Report;
+use tenon_passes::{Folder, simplify, specialize};
+use tenon_runtime::{Result, Session, SessionOptions, order_inputs};
 
 /// Writes a bundle that is ready for inputs like these, and says where its nodes run. `services`
 /// are those of the backends, and `precision` is what they were asked for.
@@ -25,7 +24,7 @@ pub fn compile(
     let is_static = model.inputs.iter().all(|&input| model[input].ty.as_static().is_some());
     let mut graph = match specialize(model, &order_inputs(model, inputs)?) {
         Ok(normal) if is_static && normal.inputs.len() == model.inputs.len() => normal,
-        Ok(_) | Err(passes::Error::DataDependent(_)) => model.clone(),
+        Ok(_) | Err(tenon_passes::Error::DataDependent(_)) => model.clone(),
         Err(error) => return Err(error.into()),
     };
     simplify(&mut graph, &options.passes, &Folder::default())?;
@@ -47,7 +46,7 @@ pub fn compile(
         opt_level: passes.opt_level,
         disabled_passes: passes.disabled.into_iter().collect(),
         use_qat: passes.use_qat,
-        packed: services.packed.held(),
+        packed: services.held_packed(),
     };
     // Whoever opens it needs only the plugins that have a part in it.
     let is_named = |name: &str| policy.rules.iter().any(|rule| rule.backend() == name);

@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon_ir::{Graph, Node, Tensor};
 use tenon_ops::evaluate_graph;
-
-use super::page;
-use crate::partition::Report;
-use crate::passes::{self, Instrument, Note, specialize};
-use crate::runtime::{
+use tenon_partition::Report;
+use tenon_passes::{Instrument, Note, specialize};
+use tenon_runtime::{
     Engine, Planner, Program, Reports, Result, Session, SessionOptions, order_inputs,
 };
+
+use crate::page;
 
 /// The placement of a model for these inputs. No backend needs its runtime for this, unless the
 /// policy asks for tuning.
@@ -35,13 +35,13 @@ pub fn explain(
 
 /// A report as one self-contained page, which draws the graph.
 pub fn explain_html(report: &Report, title: &str) -> Result<String> {
-    Ok(page(include_str!("../../templates/explain.html"), &(title, report))?)
+    Ok(page(include_str!("../templates/explain.html"), &(title, report))?)
 }
 
 fn place(inputs: Vec<Tensor>, model: Graph, options: SessionOptions) -> Result<Report> {
     let planner = Planner::new(&model, options);
     let report = match specialize(&model, &inputs) {
-        Err(passes::Error::DataDependent(_)) => {
+        Err(tenon_passes::Error::DataDependent(_)) => {
             let explainer = Explainer { planner: &planner, reports: RefCell::default() };
             Program::new(model).run_model(&explainer, &inputs)?;
             explainer.reports.into_inner().report

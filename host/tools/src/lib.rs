@@ -20,6 +20,6 @@ pub use compare::{Difference, compare};
 pub use compile::compile;
 pub use emit::{build_project, emit, with_metadata, write_project};
 pub use explain::{explain, explain_html};
-pub(crate) use page::page;
+pub use page::page;
 pub use samples::random_inputs;
 pub use verify::{Culprit, Judgement, Mismatch, OutputVerdict, Verdict, verify};

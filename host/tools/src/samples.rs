@@ -4,8 +4,7 @@ use tenon_ir::{DType, Dim, Graph, Node, Tensor, TensorType, Value};
 use tenon_ops::evaluate_node;
 use tenon_plugin_api::ops::Cast;
 use tenon_plugin_api::{Operator, error};
-
-use crate::runtime::{Result, order_inputs};
+use tenon_runtime::{Result, order_inputs};
 
 /// One tensor for each of a model's inputs, the same in every call. Floats lie between -1 and 1.
 /// Integers are 0 or 1, which suits indices and masks.
@@ -67,7 +66,7 @@ fn random_tensor(ty: TensorType, random: &mut fastrand::Rng) -> tenon_plugin_api
 }
 
 /// A tensor whose elements are the numbers that `next` gives.
-pub(super) fn tensor_of(
+pub(crate) fn tensor_of(
     ty: &TensorType,
     next: impl FnMut() -> f32,
 ) -> tenon_plugin_api::Result<Tensor> {

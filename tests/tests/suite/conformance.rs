@@ -4,9 +4,9 @@ use std::path::Path;
 
 use assert_cmd::Command;
 use assert_cmd::assert::Assert;
-use tenon::files::write_npz;
+use tenon_formats::write_npz;
 use tenon_ir::Tensor;
-use tenon_tests::{Sandbox, libraries, operator_cases, repository, test_python};
+use tenon_tests::{Sandbox, libraries, nodes_on, operator_cases, repository, test_python};
 
 const RUNNER: &str = env!("CARGO_BIN_EXE_check-cases");
 
@@ -70,13 +70,6 @@ fn bounds_find_an_error_that_a_large_element_hides() {
     run().success();
     write("bounds.npz", "y", Tensor::new([2, 2], &[1e9f64, 0.5, 1e9, 1.5]).unwrap());
     assert!(stdout(run().code(1)).contains("element 1 is 95.0, not from 0.5 to 1.5"));
-}
-
-/// How many nodes a report of the runner says that a backend ran.
-pub fn nodes_on(backend: &str, report: &str) -> usize {
-    let ending = format!(" nodes on {backend}");
-    let count = report.lines().find_map(|line| line.trim().strip_suffix(&ending));
-    count.map_or(0, |count| count.parse().unwrap())
 }
 
 #[test]

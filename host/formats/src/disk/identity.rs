@@ -1,10 +1,9 @@
 //! What a path stands for, whatever links lead there.
 
-use std::fs;
-use std::io;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use tenon_plugin_api::bail;
 

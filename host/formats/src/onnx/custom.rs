@@ -19,7 +19,7 @@ pub trait Catalog {
 }
 
 /// The catalog of a model that is opened without plugins.
-pub(crate) struct NoPlugins;
+pub struct NoPlugins;
 
 impl Catalog for NoPlugins {
     fn declares(&self, _: &str) -> bool {
@@ -41,7 +41,7 @@ pub(super) fn is_custom(op: &str) -> bool {
 }
 
 /// Defines every custom node of a graph and its bodies, and checks their attributes.
-pub(crate) fn bind(graph: &mut Graph, catalog: &dyn Catalog) -> Result<()> {
+pub fn bind(graph: &mut Graph, catalog: &dyn Catalog) -> Result<()> {
     Binder { catalog, loaded: FxHashMap::default() }.graph(graph)
 }
 

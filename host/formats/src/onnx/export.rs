@@ -9,9 +9,10 @@ use tenon_ir::Graph;
 use tenon_plugin_api::{Result, ensure, error};
 
 use super::import::MAX_FILE_BYTES;
-use super::{encode, proto, raise::raise};
-use crate::files::disk::{Draft, FileError, in_file};
-use crate::files::metadata::Metadata;
+use super::raise::raise;
+use super::{encode, proto};
+use crate::disk::{Draft, FileError, in_file};
+use crate::metadata::Metadata;
 
 /// Smaller tensors stay in the model's file, where shape inference can read them.
 const MIN_EXTERNAL_BYTES: usize = 1024;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use tenon_plugin_api::{Result, ensure, error};
 
 use super::proto;
-use crate::files::disk::{Access, map_file};
+use crate::disk::{Access, map_file};
 
 pub(super) struct ExternalData<'a> {
     /// The model's file, unless it came from memory.

@@ -13,8 +13,8 @@ use super::functions::{Functions, Survey, qualified_name};
 use super::scope::{Argument, Level, Levels, Place, Scope};
 use super::support::{CONTROL_FLOW, is_built_in};
 use super::{Catalog, attributes, bind, metadata, order, proto, tensors, types};
-use crate::files::disk::Access;
-use crate::files::metadata::Metadata;
+use crate::disk::Access;
+use crate::metadata::Metadata;
 
 /// Protocol Buffers' own limit on a message. Larger models keep their weights in external data.
 pub(super) const MAX_FILE_BYTES: usize = i32::MAX as usize;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::proto;
-use crate::files::metadata::{Metadata, Notes};
+use crate::metadata::{Metadata, Notes};
 
 pub(super) fn read(model: &proto::Model) -> Metadata {
     let mut metadata = Metadata {

@@ -23,11 +23,9 @@ mod tests;
 mod types;
 mod upgrade;
 
-pub use custom::Catalog;
-pub(crate) use custom::{NoPlugins, bind};
+pub use custom::{Catalog, NoPlugins, bind};
 pub use export::{export, weights_file};
 pub(crate) use import::{Imported, check_size, import};
-pub(crate) use raise::raise;
-pub use support::CONTROL_FLOW;
-pub(crate) use support::check_support;
+pub use raise::raise;
+pub use support::{CONTROL_FLOW, check_support};
 pub use upgrade::{UPGRADED_OPSET, upgrade};

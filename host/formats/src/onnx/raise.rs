@@ -6,7 +6,7 @@ use tenon_plugin_api::{Result, error};
 
 /// The general form that computes the same, with composites and regions inlined. Layouts do not
 /// change values, so they are dropped.
-pub(crate) fn raise(normal: &Graph) -> Result<Graph> {
+pub fn raise(normal: &Graph) -> Result<Graph> {
     let mut general = Graph::general(Export::OPSET);
     let input = |&id: &ValueId| general.add_input(normal[id].name.clone(), normal[id].ty.clone());
     let inputs: Vec<_> = normal.inputs.iter().map(input).collect();

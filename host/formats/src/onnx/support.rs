@@ -76,7 +76,7 @@ impl<'a> Unsupported<'a> {
 }
 
 /// Makes import's checks of opset and operators on a graph that did not come from ONNX.
-pub(crate) fn check_support(graph: &Graph, catalog: &dyn Catalog) -> Result<()> {
+pub fn check_support(graph: &Graph, catalog: &dyn Catalog) -> Result<()> {
     let mut unsupported = Unsupported::new(catalog);
     let opset = graph.opset;
     opset.map(|opset| check_opset(opset.into())).transpose()?;

@@ -8,7 +8,7 @@ use tenon_ir::{Graph, MAX_NESTING, Tensor, structurally_equal, text};
 
 use super::proto::{self, Attribute, Function, Node};
 use super::{NoPlugins, export, import};
-use crate::files::{Metadata, open_model};
+use crate::{Metadata, open_model};
 
 fn import_bytes(bytes: Vec<u8>) -> tenon_plugin_api::Result<Graph> {
     Ok(import(bytes.into(), None, &NoPlugins)?.graph)

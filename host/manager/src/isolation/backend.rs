@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
-use tenon_plugin_api::abi::{self, Extension, ExtensionTable, Graph, Group, Handle, Outcome};
-use tenon_plugin_api::abi::{KernelTime, Profile, ROption, RStr, RString, RVec, RunArgs, guard};
+use tenon_plugin_api::abi::{
+    self, Extension, ExtensionTable, Graph, Group, Handle, KernelTime, Outcome, Profile, ROption,
+    RStr, RString, RVec, RunArgs, guard,
+};
 use tenon_plugin_api::sdk::{Region, Value};
 use tenon_plugin_api::{Layout, Result, error};
 use tenon_transport::Message;
@@ -18,7 +20,7 @@ use super::graph::{Parcel, Sent, excerpt};
 use super::process::PluginProcess;
 use super::protocol::{BackendRequest, Load, Pattern, Project, Request, Timed};
 use super::tensors::SharedTensors;
-use crate::plugins::Services;
+use crate::Services;
 
 /// Starts a child that loads a backend, and gives the table that stands for it.
 pub fn isolated_backend(

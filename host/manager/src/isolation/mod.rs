@@ -21,12 +21,12 @@ mod tensors;
 
 use std::time::Duration;
 
-pub(super) use backend::isolated_backend;
-pub(super) use operator::IsolatedOperator;
-pub(super) use protocol::Load;
+pub(crate) use backend::isolated_backend;
+pub(crate) use operator::IsolatedOperator;
+pub(crate) use protocol::Load;
 pub use serve::serve_if_child;
 
-/// How plugins are run in child processes. See [`Registry::isolate`](super::Registry::isolate).
+/// How plugins are run in child processes. See [`Registry::isolate`](crate::Registry::isolate).
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Isolate {
     /// How long one call may take, in place of each manifest's `timeout`.

@@ -10,8 +10,8 @@ use tenon_plugin_api::{Attr, Layout, Result};
 use super::process::PluginProcess;
 use super::protocol::{Operands, OperatorRequest, Request, Tensor};
 use super::tensors::SharedTensors;
-use crate::plugins::error::CallError;
-use crate::plugins::operators::{Entry, Functions};
+use crate::error::CallError;
+use crate::operators::{Entry, Functions};
 
 /// An operator whose functions run in a child. Calls take turns.
 pub struct IsolatedOperator {

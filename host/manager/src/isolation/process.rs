@@ -9,8 +9,8 @@ use tenon_plugin_api::error;
 use tenon_transport::{ChildProcess, Message};
 
 use super::protocol::{Request, SERVE_FLAG, VERSION};
-use crate::plugins::error::CallError;
-use crate::plugins::program::program;
+use crate::error::CallError;
+use crate::program::program;
 
 /// How long a child has for its destructors.
 const FAREWELL: Duration = Duration::from_secs(2);

@@ -12,7 +12,7 @@ use tenon_transport::Message;
 use super::graph::{Attribute, Parcel};
 use super::strings;
 use super::tensors::Places;
-use crate::plugins::operators::Entry;
+use crate::operators::Entry;
 
 /// The first argument of a child. The second is [`VERSION`].
 pub const SERVE_FLAG: &str = "--serve-plugin";

@@ -10,8 +10,8 @@ use tenon_transport::Message;
 use super::protocol::{Answer, Request, SERVE_FLAG, VERSION, answer};
 use super::serve_backend::ServedBackend;
 use super::serve_operator::answer_for;
-use crate::plugins::error::CallError;
-use crate::plugins::operators::Native;
+use crate::error::CallError;
+use crate::operators::Native;
 
 /// Lets this program be the child that its isolated plugins run in. Call it first in `main`, and
 /// exit with the status if there is one. A child calls `start_log` with whether to be verbose.
@@ -22,7 +22,7 @@ pub fn serve_if_child(start_log: impl FnOnce(bool)) -> Option<ExitCode> {
     let (version, rest) = match &arguments[..] {
         [flag, version, rest @ ..] if flag == SERVE_FLAG => (version, rest),
         _ => {
-            crate::plugins::set_program(env::current_exe().ok()?);
+            crate::set_program(env::current_exe().ok()?);
             return None;
         }
     };

@@ -12,7 +12,7 @@ use tenon_plugin_api::{DType, Error, Result, ensure, error};
 use super::graph::Received;
 use super::protocol::{Answer, BackendRequest, Load, Pattern, Project, Timed, answer};
 use super::tensors::MappedTensors;
-use crate::plugins::{self, Backend, Executable, Manifest, Placement, Services, library};
+use crate::{Backend, Executable, Manifest, Placement, Services, library};
 
 /// A backend, and all that the host has given it.
 pub struct ServedBackend {
@@ -92,9 +92,9 @@ impl ServedBackend {
 }
 
 /// The host names the plugin and the call itself.
-fn reason(error: plugins::Error) -> Error {
+fn reason(error: crate::Error) -> Error {
     match error {
-        plugins::Error::Call { reason, .. } | plugins::Error::Unavailable { reason, .. } => {
+        crate::Error::Call { reason, .. } | crate::Error::Unavailable { reason, .. } => {
             Error::new(reason)
         }
         other => other.into(),

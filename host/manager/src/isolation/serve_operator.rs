@@ -8,8 +8,8 @@ use tenon_plugin_api::{Attr, Layout, Result, ensure};
 
 use super::protocol::{Answer, Operands, OperatorRequest, Tensor, answer};
 use super::tensors::{MappedTensors, Places};
-use crate::plugins::error::CallError;
-use crate::plugins::operators::{Functions, Native};
+use crate::error::CallError;
+use crate::operators::{Functions, Native};
 
 pub fn answer_for(operator: &Native, request: OperatorRequest) -> Result<Answer, CallError> {
     let answer = match request {

@@ -8,7 +8,7 @@ use tenon_plugin_api::memory::Buffer;
 use tenon_plugin_api::{Result, ensure};
 use tenon_transport::{Block, SharedBlocks};
 
-use crate::plugins::error::CallError;
+use crate::error::CallError;
 
 /// How much is watched before and after each block.
 const MARGIN: usize = 16 << 10;

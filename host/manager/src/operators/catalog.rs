@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use tenon_formats::onnx::Catalog;
 use tenon_ops::Definition;
 use tenon_plugin_api::bail;
 
 use super::{Entry, Functions, Native, Operator, OperatorSpec};
-use crate::onnx::Catalog;
-use crate::plugins::isolation::IsolatedOperator;
-use crate::plugins::{Kind, Plugin, Registry, Result};
+use crate::isolation::IsolatedOperator;
+use crate::{Kind, Plugin, Registry, Result};
 
 impl Plugin {
     /// Loads the library, and gives every operator that the manifest declares.

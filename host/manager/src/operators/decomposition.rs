@@ -1,12 +1,11 @@
 //! A custom operator's decomposition: a text graph of ONNX's operators, lowered for each node.
 
+use tenon_formats::onnx::{NoPlugins, check_support};
 use tenon_ir::{Attr, Attrs, DType, Graph, Node, Origin, Table, Tensor, TensorType, ValueId, text};
 use tenon_ops::{Builder, Item, Lowering, Values};
+use tenon_passes::specialize::runs_alone;
 use tenon_plugin_api::kernel::{AttrType, Declaration, Scalar};
 use tenon_plugin_api::{Result, bail, ensure, error};
-
-use crate::onnx::{NoPlugins, check_support};
-use crate::passes::specialize::runs_alone;
 
 /// A graph in general form. Its inputs are the operator's, and then any of its attributes as
 /// constants. An attribute `"$name"` of a node stands for the operator's attribute `name`.

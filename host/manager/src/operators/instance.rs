@@ -10,7 +10,7 @@ use tenon_plugin_api::{Attr, Error, Layout, Result, ensure};
 
 use super::Operator;
 use super::operator::Parts;
-use crate::plugins::error::CallError;
+use crate::error::CallError;
 
 /// One use of a custom operator. As an [`AnyOp`], it works on row-major tensors.
 pub struct Instance {

@@ -8,8 +8,8 @@ mod operator;
 mod spec;
 
 pub use instance::Instance;
-pub(super) use native::{Entry, Native};
-pub(super) use operator::Functions;
+pub(crate) use native::{Entry, Native};
+pub(crate) use operator::Functions;
 pub use operator::Operator;
-pub(super) use spec::operator_specs;
+pub(crate) use spec::operator_specs;
 pub use spec::{Example, OperatorSpec};

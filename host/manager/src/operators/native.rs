@@ -11,8 +11,8 @@ use tenon_plugin_api::kernel::{Call, Declaration, Spec, raw};
 use tenon_plugin_api::{Attr, Layout, Result, bail, ensure, error};
 
 use super::Functions;
-use crate::plugins::error::CallError;
-use crate::plugins::library::is_cut_short;
+use crate::error::CallError;
+use crate::library::is_cut_short;
 
 /// Where an operator's table is, and what the manifest expects of it.
 #[derive(Clone, Deserialize, Serialize)]

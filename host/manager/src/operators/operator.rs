@@ -11,7 +11,7 @@ use tenon_plugin_api::{Attr, Attrs, Layout, Result};
 
 use super::decomposition::Decomposition;
 use super::{Instance, OperatorSpec};
-use crate::plugins::error::CallError;
+use crate::error::CallError;
 
 /// An operator's functions, wherever they run. Attributes are in the manifest's order. Answers
 /// need not be checked against the manifest: [`Instance`] does that.

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
+use tenon_formats::suggest;
 use tenon_ops::CustomRule;
 use tenon_plugin_api::kernel::{AttrType, Declaration, Port, Scalar};
 use tenon_plugin_api::{Attr, Attrs, DType, Error, Result, bail, ensure, error};
-
-use crate::files::suggest;
 
 /// The longest identifier, and the most inputs, outputs and attributes of one operator.
 const MAX_NAME_LEN: usize = 128;
@@ -280,7 +279,7 @@ pub fn operator_specs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Operator
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plugins::Manifest;
+    use crate::Manifest;
 
     const SCALE: &str = "[plugin]\nname = 'a'\nversion = '1.0.0'\nkind = 'operators'\nabi = '1'
         [[operators]]

@@ -26,8 +26,8 @@ impl Op for Attention {
         Ok(Some(vec![spell_out(b, &self.into(), inputs)?]))
     }
 
-    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
-        MaskedAttention::from(self).work(inputs, outputs)
+    fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+        MaskedAttention::from(self).products(inputs, outputs)
     }
 
     fn export(&self, node: &mut Export, _inputs: &[&TensorType]) -> Result<()> {
@@ -76,7 +76,7 @@ impl Op for MaskedAttention {
         b.apply_all(Where, &[hidden, blank, y]).map(Some)
     }
 
-    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+    fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
         let keys = inputs[1].shape[2];
         product_work(inputs[0], keys).saturating_add(product_work(outputs[0], keys))
     }

@@ -34,7 +34,7 @@ pub use evaluate::{
 pub use export::Export;
 pub use lowering::{Item, Lowered, Lowering};
 pub use op::{AnyOp, Kind, Op, core_operators, decode};
-pub use registry::{OnnxOp, Timing, onnx_operator, onnx_operators};
+pub use registry::{Determinacy, OnnxOp, onnx_operator, onnx_operators};
 pub use typing::infer_types;
 pub use values::Values;
 pub use view::{View, ViewMut, elements};
@@ -53,7 +53,7 @@ pub(crate) mod prelude {
     pub(crate) use super::op::CoreOp;
     pub(crate) use super::temporary::Temporary;
     pub(crate) use super::walk::{copy_strided, for_each_row};
-    pub(crate) use super::{AnyOp, OnnxOp, Timing, elements, shape};
+    pub(crate) use super::{AnyOp, Determinacy, OnnxOp, elements, shape};
     pub(crate) use super::{Builder, Export, Item, Kind, Lowering, Op, View, ViewMut};
     pub(crate) use crate::{AffineType, Quantized, Rewriting};
 }

@@ -46,9 +46,18 @@ pub trait Op: Operator {
         Ok(None)
     }
 
-    /// About how many arithmetic operations a run takes.
+    /// The multiplications and additions of the convolutions or matrix products that it computes.
+    fn products(&self, _inputs: &[&TensorType], _outputs: &[&TensorType]) -> u64 {
+        0
+    }
+
+    /// About how many arithmetic operations a run takes: those of its products, or else one for
+    /// each element.
     fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
-        inputs.iter().chain(outputs).map(|ty| ty.elements() as u64).max().unwrap_or(0)
+        match self.products(inputs, outputs) {
+            0 => inputs.iter().chain(outputs).map(|ty| ty.elements() as u64).max().unwrap_or(0),
+            products => products,
+        }
     }
 
     /// Turns the node into ONNX's, where they differ. It starts with this name and these attributes.
@@ -71,6 +80,10 @@ pub trait AnyOp: Send + Sync {
     fn decomposition(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>>;
     /// See [`Op::work`].
     fn cost(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64;
+    /// See [`Op::products`].
+    fn product_cost(&self, _inputs: &[&TensorType], _outputs: &[&TensorType]) -> u64 {
+        0
+    }
     /// The ONNX node that computes the same, or `None` if only its decomposition can be written.
     fn to_onnx(&self, inputs: &[&TensorType]) -> Result<Option<Export>>;
 }
@@ -104,6 +117,10 @@ impl<O: Op> AnyOp for O {
 
     fn cost(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
         self.work(inputs, outputs)
+    }
+
+    fn product_cost(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+        self.products(inputs, outputs)
     }
 
     fn to_onnx(&self, inputs: &[&TensorType]) -> Result<Option<Export>> {

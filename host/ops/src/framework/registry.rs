@@ -1,5 +1,6 @@
 //! The registry of ONNX's operators.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
@@ -7,23 +8,23 @@ use tenon_plugin_api::Result;
 
 use super::{Lowered, Lowering};
 
-/// When an ONNX operator can be lowered.
+/// What decides an ONNX operator's results, and so when it can be lowered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timing {
-    /// Once for each plan.
+pub enum Determinacy {
+    /// Its results' shapes are known before it runs, so it is lowered once for each plan.
     Static,
     /// Its results' shapes depend on its data. So its lowering reads the operands, computes the
     /// results and returns them as constants, and is called in every run.
     DataDependent,
-    /// Like `DataDependent`, and it is never folded or merged with its twin.
+    /// Like `DataDependent`, and it is never folded or merged with an identical node.
     Random,
     /// `Static` or `Random`, as its operands say. Its lowering ends the stage if it must draw.
     SometimesRandom,
 }
 
-impl Timing {
+impl Determinacy {
     /// Whether the same operands may give other results, so that a node must not be folded or
-    /// merged with its twin.
+    /// merged with an identical one.
     pub fn may_be_random(self) -> bool {
         matches!(self, Self::Random | Self::SometimesRandom)
     }
@@ -34,24 +35,31 @@ pub struct OnnxOp {
     /// Its name.
     pub name: &'static str,
     /// When it can be lowered.
-    pub timing: Timing,
+    pub determinacy: Determinacy,
+    /// The positions of the operands that training adjusts, such as weights and a bias.
+    pub learned: Range<usize>,
     pub(crate) lower: fn(&mut Lowering) -> Result<Lowered>,
 }
 
 inventory::collect!(OnnxOp);
 
 /// Registers ONNX operators: `onnx_ops!("Name" => lower, ...)`, where `lower` takes a
-/// `&mut Lowering` and gives one value, a `Vec` of them, or an `Item`. A `Timing` and a colon may
-/// come first.
+/// `&mut Lowering` and gives one value, a `Vec` of them, or an `Item`. A `Determinacy` and a colon may
+/// come first. A layer adds the positions of its learned operands: `"Conv" => lower; learns 1..3`.
 macro_rules! onnx_ops {
-    ($timing:ident: $($name:expr => $lower:expr),+ $(,)?) => {
+    (@learned) => { 0..0 };
+    (@learned $operands:expr) => { $operands };
+    ($determinacy:ident: $($name:expr => $lower:expr $(; learns $learned:expr)?),+ $(,)?) => {
         $(inventory::submit!(OnnxOp {
             name: $name,
-            timing: Timing::$timing,
+            determinacy: Determinacy::$determinacy,
+            learned: onnx_ops!(@learned $($learned)?),
             lower: |cx| cx.call($lower),
         });)+
     };
-    ($($name:expr => $lower:expr),+ $(,)?) => { onnx_ops!(Static: $($name => $lower),+); };
+    ($($name:expr => $lower:expr $(; learns $learned:expr)?),+ $(,)?) => {
+        onnx_ops!(Static: $($name => $lower $(; learns $learned)?),+);
+    };
 }
 
 /// Registers rules for quantised operands: `quant_rules!(Role: Operator => rewrite, ...)`, where

@@ -29,7 +29,7 @@ impl Op for Gemm {
         Ok(Some(vec![spell_out(self, b, inputs)?]))
     }
 
-    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+    fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
         product_work(outputs[0], sides(inputs[0], self.trans_a)[1])
     }
 }
@@ -109,7 +109,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
     spell_out(&op, cx, &inputs)
 }
 
-onnx_ops!("Gemm" => lower);
+onnx_ops!("Gemm" => lower; learns 1..3);
 
 fn quantized(op: Gemm, cx: &mut Rewriting) -> Result<Vec<Quantized>> {
     let mut matrix = |index, transposed| {

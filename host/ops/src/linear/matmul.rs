@@ -21,7 +21,7 @@ impl Op for MatMul {
         })
     }
 
-    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+    fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
         product_work(outputs[0], inputs[0].shape[inputs[0].rank() - 1])
     }
 }
@@ -143,7 +143,7 @@ fn lower_grouped(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 onnx_ops! {
-    "MatMul" => lower_matmul,
+    "MatMul" => lower_matmul; learns 1..2,
     "GroupedMatMul" => lower_grouped,
 }
 

@@ -217,9 +217,9 @@ fn lower_instance(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 onnx_ops! {
-    "BatchNormalization" => lower_batch,
-    "GroupNormalization" => lower_group,
-    "InstanceNormalization" => lower_instance,
+    "BatchNormalization" => lower_batch; learns 1..3,
+    "GroupNormalization" => lower_group; learns 1..3,
+    "InstanceNormalization" => lower_instance; learns 1..3,
 }
 
 #[cfg(test)]

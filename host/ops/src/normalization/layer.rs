@@ -142,8 +142,8 @@ fn lower_rms(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 onnx_ops! {
-    "LayerNormalization" => lower_layer,
-    "RMSNormalization" => lower_rms,
+    "LayerNormalization" => lower_layer; learns 1..3,
+    "RMSNormalization" => lower_rms; learns 1..2,
 }
 
 #[cfg(test)]

@@ -35,8 +35,8 @@ impl Op for MatMulInteger {
         Ok(Some(vec![b.apply(MatMul, &[left, right])?]))
     }
 
-    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
-        MatMul.work(inputs, outputs)
+    fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+        MatMul.products(inputs, outputs)
     }
 }
 
@@ -72,8 +72,8 @@ impl Op for ConvInteger {
         Ok(Some(vec![b.cast(y, DType::I32)?]))
     }
 
-    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
-        plain(self).work(inputs, outputs)
+    fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+        plain(self).products(inputs, outputs)
     }
 }
 

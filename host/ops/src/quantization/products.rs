@@ -65,8 +65,8 @@ macro_rules! products {
                 Ok(Some(vec![quantize(b, y, self.output)?]))
             }
 
-            fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
-                $float { $($field: self.$field.clone()),* }.work(&inputs[..2], outputs)
+            fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+                $float { $($field: self.$field.clone()),* }.products(&inputs[..2], outputs)
             }
 
             fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {
@@ -107,8 +107,8 @@ impl Op for DynamicQMatMul {
         Ok(Some(vec![in_float(b, MatMul, real, x)?]))
     }
 
-    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
-        MatMul.work(&inputs[..2], outputs)
+    fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+        MatMul.products(&inputs[..2], outputs)
     }
 
     fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {

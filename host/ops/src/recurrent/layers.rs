@@ -44,7 +44,7 @@ macro_rules! layers {
                 with_float!(inputs[0].dtype, F => Layer::try_from(self)?.run::<F>(inputs, outputs))
             }
 
-            fn work(&self, inputs: &[&TensorType], _outputs: &[&TensorType]) -> u64 {
+            fn products(&self, inputs: &[&TensorType], _outputs: &[&TensorType]) -> u64 {
                 let rows = inputs[0].shape[0] * inputs[0].shape[1];
                 product_work(inputs[1], rows).saturating_add(product_work(inputs[2], rows))
             }

@@ -36,7 +36,7 @@ impl Op for Conv {
         decompose_1d(b, inputs, Conv { strides, dilations, pads, group: self.group })
     }
 
-    fn work(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
+    fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
         product_work(outputs[0], inputs[1].shape[1..].iter().product())
     }
 }
@@ -203,7 +203,7 @@ fn lower_causal(cx: &mut Lowering) -> Result<Vec<ValueId>> {
 }
 
 onnx_ops! {
-    "Conv" => lower,
+    "Conv" => lower; learns 1..3,
     "CausalConvWithState" => lower_causal,
 }
 

@@ -38,7 +38,7 @@ impl Op for ConvTranspose {
         decompose_1d(b, inputs, ConvTranspose { strides, dilations, pads, output_padding, group })
     }
 
-    fn work(&self, inputs: &[&TensorType], _outputs: &[&TensorType]) -> u64 {
+    fn products(&self, inputs: &[&TensorType], _outputs: &[&TensorType]) -> u64 {
         product_work(inputs[0], inputs[1].shape[1..].iter().product())
     }
 }
@@ -127,7 +127,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
     cx.forward(ConvTranspose { strides, dilations, pads, output_padding, group })
 }
 
-onnx_ops!("ConvTranspose" => lower);
+onnx_ops!("ConvTranspose" => lower; learns 1..3);
 constant_checks!("ConvTranspose" => |cx| check_window(cx, Some(1)));
 
 quant_rules!(Sums: ConvTranspose => |op, cx| {

@@ -7,8 +7,8 @@ use tenon_plugin_api::ops::{Add, DequantizeLinear};
 use tenon_plugin_api::{Result, bail};
 
 use super::boundary::{dequantized, is_float, plain, require_usable, substitute};
-use super::give_up;
-use crate::passes::{self, PassContext};
+use super::notes::give_up;
+use crate::PassContext;
 
 /// Where a float value comes from.
 #[derive(Clone, Default)]
@@ -23,7 +23,7 @@ enum Source {
 }
 
 /// The second part of `fake-quant-to-integer`.
-pub fn rewrite_operators(graph: &mut Graph, cx: &PassContext) -> passes::Result<()> {
+pub fn rewrite_operators(graph: &mut Graph, cx: &PassContext) -> crate::Result<()> {
     let mut sources = Table::<ValueId, Source>::default();
     let mut replacements = Vec::new();
     for node in graph.take_nodes(0) {

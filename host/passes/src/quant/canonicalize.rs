@@ -7,8 +7,8 @@ use tenon_ops::{Builder, decode, evaluate_graph};
 use tenon_plugin_api::Operator;
 use tenon_plugin_api::ops::*;
 
-use crate::passes::rewrite::Rewriter;
-use crate::passes::{PassContext, Result};
+use crate::rewrite::Rewriter;
+use crate::{PassContext, Result};
 
 /// The name of the pass that expands quantised operators.
 pub const CANONICALIZE: &str = "qnn-canonicalize";

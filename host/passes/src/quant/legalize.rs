@@ -6,10 +6,11 @@ use tenon_ops::elements;
 use tenon_plugin_api::ops::*;
 
 use super::boundary::affine_type;
+use super::canonicalize::is_quantized;
 use super::table::tabulate;
-use crate::passes::rewrite::{Replacement, Rewriter, Rule, apply_rules};
-use crate::passes::site::{Site, either_order, replace_by};
-use crate::passes::{Folder, PassContext, Result};
+use crate::rewrite::{Replacement, Rewriter, Rule, apply_rules};
+use crate::site::{Site, either_order, replace_by};
+use crate::{Folder, PassContext, Result};
 
 const RULES: &[(&str, Rule)] = &[
     ("signed-weights", signed_weights),
@@ -21,7 +22,7 @@ const RULES: &[(&str, Rule)] = &[
 
 /// The pass.
 pub fn legalize(graph: &mut Graph, cx: &PassContext, folder: &Folder) -> Result<()> {
-    if !graph.nodes().iter().any(|node| super::is_quantized(node) || node.is_nest()) {
+    if !graph.nodes().iter().any(|node| is_quantized(node) || node.is_nest()) {
         return Ok(());
     }
     let mut rewriter = Rewriter::new(graph, cx);

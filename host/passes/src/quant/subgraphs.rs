@@ -9,9 +9,9 @@ use tenon_ops::{AffineType, Role, quant_rule};
 use tenon_plugin_api::ops::{DequantizeLinear, QuantizeLinear};
 
 use super::boundary::{affine_type, is_float, require_usable};
+use super::notes::{give_up, note};
 use super::table::may_be_tabled;
-use super::{give_up, note};
-use crate::passes::{PassContext, Result};
+use crate::{PassContext, Result};
 
 /// The subgraphs in which every operator has a rule. Those that share a node count as one.
 #[derive(Default)]

@@ -9,9 +9,9 @@ use tenon_ops::{AffineType, Builder, Quantized, elements, is_elementwise};
 use tenon_plugin_api::ops::{DequantizeLinear, Lookup, QuantizeLinear};
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::evaluate_constant;
-use crate::passes::rewrite::Replacement;
-use crate::passes::{self, PassContext};
+use super::canonicalize::evaluate_constant;
+use crate::PassContext;
+use crate::rewrite::Replacement;
 
 /// The name of the composite.
 const FUNCTION: &str = "quantized-function";
@@ -113,7 +113,7 @@ impl Chain<'_> {
 }
 
 /// The `Lookup` that replaces a node, if it is such a composite.
-pub fn tabulate(graph: &mut Graph, node: &Node, cx: &PassContext) -> passes::Result<Replacement> {
+pub fn tabulate(graph: &mut Graph, node: &Node, cx: &PassContext) -> crate::Result<Replacement> {
     let (&[x], [body]) = (&node.inputs[..], &node.bodies[..]) else { return Ok(None) };
     if node.composite_name().as_deref() != Some(FUNCTION)
         || !is_function(&body.graph)

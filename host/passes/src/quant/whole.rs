@@ -11,13 +11,13 @@ use tenon_plugin_api::ops::{DequantizeLinear, Div, Mul, QuantizeLinear};
 use tenon_plugin_api::{Result, error};
 
 use super::boundary::{affine_type, dequantized, is_float, plain, substitute};
+use super::notes::{TO_INTEGER, give_up};
 use super::subgraphs::Subgraphs;
 use super::table::{Chain, may_be_tabled, number};
-use super::{TO_INTEGER, give_up};
-use crate::passes::{self, PassContext};
+use crate::PassContext;
 
 /// The main part of `fake-quant-to-integer`.
-pub fn rewrite_subgraphs(graph: &mut Graph, cx: &PassContext) -> passes::Result<()> {
+pub fn rewrite_subgraphs(graph: &mut Graph, cx: &PassContext) -> crate::Result<()> {
     let subgraphs = Subgraphs::find(graph, cx)?;
     let (ids, uses) = (graph.node_ids(), graph.use_counts());
     let nodes = graph.take_nodes(0);

@@ -8,12 +8,13 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use tenon_ir::{DType, Node, ValueId};
-use tenon_plugin_api::ops::{Add, Clip, Erf, Gelu, GeluApproximation, HardSigmoid, HardSwish};
-use tenon_plugin_api::ops::{Mul, Pow, Sigmoid, Swish, Tanh};
+use tenon_plugin_api::ops::{
+    Add, Clip, Erf, Gelu, GeluApproximation, HardSigmoid, HardSwish, Mul, Pow, Sigmoid, Swish, Tanh,
+};
 
-use crate::passes::magnitude::{fits_attribute, is_moderate};
-use crate::passes::rewrite::Replacement;
-use crate::passes::site::{Site, replace_by};
+use crate::magnitude::{fits_attribute, is_moderate};
+use crate::rewrite::Replacement;
+use crate::site::{Site, replace_by};
 
 /// How many nodes deep a product or a polynomial is followed.
 const DEPTH: usize = 5;

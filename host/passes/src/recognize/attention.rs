@@ -4,9 +4,9 @@ use tenon_ir::{Node, ValueId};
 use tenon_plugin_api::Result;
 use tenon_plugin_api::ops::{Add, Attention, IsNaN, MaskedAttention, MatMul, Softmax, Where};
 
-use crate::passes::magnitude::{fits_attribute, is_moderate};
-use crate::passes::rewrite::Replacement;
-use crate::passes::site::{Site, replace_by};
+use crate::magnitude::{fits_attribute, is_moderate};
+use crate::rewrite::Replacement;
+use crate::site::{Site, replace_by};
 
 /// One step between the scores and their softmax.
 enum Mask {

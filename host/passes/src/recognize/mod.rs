@@ -5,7 +5,7 @@ mod activation;
 mod attention;
 mod normalization;
 
-use super::rewrite::Rule;
+use crate::rewrite::Rule;
 
 pub const RULES: &[(&str, Rule)] = &[
     ("gated-activation", activation::gated_activation),

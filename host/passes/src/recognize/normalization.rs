@@ -3,12 +3,13 @@
 
 use tenon_ir::{Node, ValueId};
 use tenon_plugin_api::Result;
-use tenon_plugin_api::ops::{Add, Div, LayerNormalization, Mul, Pow, RMSNormalization};
-use tenon_plugin_api::ops::{Reciprocal, ReduceMean, Sqrt, Sub};
+use tenon_plugin_api::ops::{
+    Add, Div, LayerNormalization, Mul, Pow, RMSNormalization, Reciprocal, ReduceMean, Sqrt, Sub,
+};
 
-use crate::passes::magnitude::fits_attribute;
-use crate::passes::rewrite::Replacement;
-use crate::passes::site::{Site, either_order, replace_by};
+use crate::magnitude::fits_attribute;
+use crate::rewrite::Replacement;
+use crate::site::{Site, either_order, replace_by};
 
 /// `sqrt(mean(of²) + epsilon)`, over the axes from `axis` on.
 struct Deviation {

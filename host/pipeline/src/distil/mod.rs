@@ -4,26 +4,25 @@
 
 mod student;
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tenon_formats::{NamedTensors, read_npz, write_npz};
 use tenon_ir::{Graph, Tensor};
+use tenon_manager::{Backend, Need};
+use tenon_passes::PassContext;
 use tenon_plugin_api::{Result, ensure, error};
+use tenon_tools::{emit, write_project};
 
 use self::student::{Weight, student};
-use super::config::Distil;
-use super::dataset::Sample;
-use super::model::Edge;
-use super::strategy;
-use super::tool::{Bench, Decided, Tool};
-use crate::files::{NamedTensors, read_npz, write_npz};
-use crate::passes::PassContext;
-use crate::plugins::{Backend, Need};
-use crate::tools::{emit, write_project};
+use crate::config::Distil;
+use crate::dataset::Sample;
+use crate::model::Edge;
+use crate::strategy;
+use crate::tool::{Bench, Decided, Tool};
 
 const TRAINER: &str = include_str!("train.py");
 const TORCH: &str = "torch";

@@ -1,11 +1,11 @@
 //! A model in the form that can be trained: its weights are inputs, and it rounds in float.
 
+use tenon_formats::NamedTensors;
 use tenon_ir::{Attrs, DType, Graph, Id, Node, NodeId, Tensor, ValueId};
-use tenon_ops::elements;
+use tenon_ops::{elements, onnx_operator};
 use tenon_plugin_api::{Result, ensure, error};
 
-use crate::files::NamedTensors;
-use crate::pipeline::model::{Edge, Model, append, int, map_slices};
+use crate::model::{Edge, Model, append, int, map_slices};
 
 /// A constant that training may change.
 pub struct Weight {
@@ -96,11 +96,9 @@ impl Weight {
         let mut weights = Vec::<Self>::new();
         for id in graph.node_ids() {
             let node = &graph[id];
-            let is_trained = ["Conv", "ConvTranspose", "Gemm", "MatMul"].contains(&&*node.op)
-                || node.op.ends_with("Normalization");
-            for &value in
-                node.inputs.iter().take(3).skip(1).filter(|&&it| is_trained && model.is_f32(it))
-            {
+            let learned = onnx_operator(&node.op).map_or(0..0, |op| op.learned.clone());
+            let operands = node.inputs.iter().take(learned.end).skip(learned.start);
+            for &value in operands.filter(|&&it| model.is_f32(it)) {
                 let stored =
                     graph.producer(value).filter(|&it| &*graph[it].op == "DequantizeLinear");
                 let (edge, rounding) = match stored {

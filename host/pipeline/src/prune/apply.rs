@@ -1,13 +1,20 @@
 //! Cuts channels out of a model.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 use tenon_ir::{Attr, Graph, Tensor, ValueId};
 use tenon_ops::elements;
 use tenon_plugin_api::{Result, bail, ensure};
 
-use super::Kept;
 use super::channels::{Axis, Channel, Channels, Edit};
-use crate::pipeline::model::{Edge, Model, map_slices};
+use crate::model::{Edge, Model, map_slices};
+
+/// The channels of its result that a layer keeps.
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Kept {
+    pub keep: Vec<usize>,
+}
 
 /// The classes of channels that are removed.
 pub type Gone = FxHashSet<Channel>;

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tenon_ir::{Node, NodeId, ValueId};
 use tenon_ops::elements;
 
-use crate::pipeline::model::{Layer, Model, int};
+use crate::model::{Layer, Model, int};
 
 /// Operators that treat each element alone. Their operands broadcast.
 const ELEMENTWISE: &str = "Abs Add Cast Celu Clip Div Dropout Elu Erf Exp Gelu HardSigmoid HardSwish \

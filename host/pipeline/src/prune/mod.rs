@@ -6,29 +6,21 @@ mod channels;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use tenon_formats::NamedTensors;
 use tenon_ir::Graph;
 use tenon_plugin_api::{Result, ensure};
+use tenon_runtime::Progress;
 
-use self::apply::{Gone, cut, mask, removed};
+use self::apply::{Gone, Kept, cut, mask, removed};
 use self::channels::{Channel, Channels};
-use super::config::{Limits, Norm, Prune};
-use super::model::{Edge, Layer, Model, slices};
-use super::score::{distance, outputs};
-use super::strategy::{self, Strategy};
-use super::tool::{Bench, Decided, Judge, Tool};
-use crate::files::NamedTensors;
-use crate::runtime::Progress;
+use crate::config::{Limits, Norm, Prune};
+use crate::model::{Edge, Layer, Model, slices};
+use crate::score::{distance, outputs};
+use crate::strategy::{self, Strategy};
+use crate::tool::{Bench, Decided, Judge, Tool};
 
 /// A search lowers a group's density by this much at a time.
 const STEP: f64 = 0.125;
-
-/// The channels of its result that a layer keeps.
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Kept {
-    keep: Vec<usize>,
-}
 
 /// Channels that the same layers make, so that they are ranked against each other.
 struct Group {

@@ -5,9 +5,9 @@ use tenon_ir::{Attrs, DType, Graph, Tensor, TensorType, ValueId};
 use tenon_plugin_api::{Result, ensure};
 
 use super::edges::{Norm, constant};
+use super::encoding::{Encoding, FLOAT};
 use super::rounding::round;
-use super::{Encoding, FLOAT};
-use crate::pipeline::model::{Edge, Model, append};
+use crate::model::{Edge, Model, append};
 
 pub fn apply(model: &Model, decisions: &[(Edge, Encoding)]) -> Result<Graph> {
     let chosen = decisions.iter().filter(|(_, encoding)| encoding.nbits != FLOAT);

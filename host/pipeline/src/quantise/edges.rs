@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{Node, NodeId, Tensor, ValueId};
 use tenon_plugin_api::Result;
 
-use crate::pipeline::model::{Edge, Model, map_slices};
+use crate::model::{Edge, Model, map_slices};
 
 /// Operators that only move or pick numbers, so their result keeps its operand's encoding.
 const SELECTING: [&str; 8] = [

@@ -2,7 +2,7 @@
 
 use tenon_plugin_api::{Result, ensure};
 
-use crate::pipeline::config::Calibration;
+use crate::config::Calibration;
 
 const BINS: usize = 2048;
 /// How many narrower ranges the methods that search try.

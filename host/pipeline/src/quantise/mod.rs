@@ -3,6 +3,7 @@
 
 mod apply;
 mod edges;
+mod encoding;
 mod histogram;
 mod rounding;
 mod search;
@@ -10,42 +11,20 @@ mod search;
 use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::{Deserialize, Serialize};
+use tenon_formats::NamedTensors;
 use tenon_ir::{Graph, NodeId, ValueId};
 use tenon_plugin_api::{Result, ensure};
+use tenon_runtime::Progress;
 
 use self::edges::Selection;
+use self::encoding::{Encoding, FLOAT};
 use self::histogram::Histogram;
-use super::config::{Calibration, Quantise};
-use super::dataset::Sample;
-use super::model::{Edge, Model, exposing, slices};
-use super::score::outputs;
-use super::strategy::{self, Strategy};
-use super::tool::{Bench, Decided, Tool};
-use crate::files::NamedTensors;
-use crate::runtime::Progress;
-
-/// The `nbits` of an edge that stays in float.
-const FLOAT: i32 = -1;
-
-/// How one edge is stored: real = (stored − zero point) × scale.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Encoding {
-    nbits: i32,
-    #[serde(default)]
-    signed: bool,
-    /// The axis along which the scales lie, if there is one for each channel.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    axis: Option<usize>,
-    #[serde(default)]
-    scale: Vec<f32>,
-    #[serde(default)]
-    zero_point: Vec<i32>,
-    /// Whether a layer's weights are rounded so that each filter's errors cancel.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    balanced: bool,
-}
+use crate::config::{Calibration, Quantise};
+use crate::dataset::Sample;
+use crate::model::{Edge, Model, exposing, slices};
+use crate::score::outputs;
+use crate::strategy::{self, Strategy};
+use crate::tool::{Bench, Decided, Tool};
 
 /// What the table and the strategies say of one edge.
 #[derive(Clone, Copy)]

@@ -5,8 +5,8 @@
 
 use tenon_ir::Tensor;
 
-use super::Encoding;
-use crate::pipeline::model::map_slices;
+use super::encoding::Encoding;
+use crate::model::map_slices;
 
 struct Rounded {
     stored: i32,

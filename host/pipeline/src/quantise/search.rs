@@ -3,11 +3,11 @@
 use rustc_hash::FxHashSet;
 use tenon_ir::{Graph, NodeId};
 use tenon_plugin_api::Result;
+use tenon_runtime::Progress;
 
-use crate::pipeline::config::Limits;
-use crate::pipeline::dataset::Sample;
-use crate::pipeline::tool::{Bench, Judge};
-use crate::runtime::Progress;
+use crate::config::Limits;
+use crate::dataset::Sample;
+use crate::tool::{Bench, Judge};
 
 type Layers = FxHashSet<NodeId>;
 

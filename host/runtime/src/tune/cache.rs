@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
+use tenon_formats::write_atomically;
 use tenon_ir::{Graph, text};
-
-use crate::files::write_atomically;
-use crate::partition::{Policy, Tuned, Tuning};
-use crate::plugins::processor;
+use tenon_manager::processor;
+use tenon_partition::{Policy, Tuned, Tuning};
 
 /// The version of the files' format, which is part of their names.
 const FORMAT: u32 = 1;

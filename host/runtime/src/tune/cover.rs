@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{Graph, Id};
+use tenon_partition::Measurement;
+use tenon_passes::specialize::last_uses;
 use tenon_plugin_api::memory::Buffer;
 
 use super::race::Entrant;
-use crate::partition::Measurement;
-use crate::passes::specialize::last_uses;
-use crate::runtime::Result;
-use crate::runtime::work::operations;
+use crate::Result;
+use crate::products::operations;
 
 /// A boundary leaves one layout and enters another, each at a third of the speed of a plain copy.
 const COPIES_IN_A_BOUNDARY: f64 = 6.;

@@ -13,12 +13,12 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tenon_ir::{Graph, Tensor};
+use tenon_partition::{Measurement, Policy, Report, Tuned};
 
 use self::cache::Cache;
 use self::cover::Parts;
 use self::race::{Entrant, race};
-use super::{Plan, Planner, Result};
-use crate::partition::{Measurement, Policy, Report, Tuned};
+use crate::{Plan, Planner, Result};
 
 /// A candidate replaces an earlier one only if it takes at most this share of that one's time.
 const CLEARLY_FASTER: f64 = 0.985;
@@ -86,7 +86,7 @@ fn measure(
                 entrants.push(entrant);
             }
         }
-        Ok::<_, super::Error>(())
+        Ok::<_, crate::Error>(())
     };
     for backend in backends {
         let everywhere =

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use tenon_ir::{Graph, Tensor};
+use tenon_partition::{Policy, Report};
 
-use crate::partition::{Policy, Report};
-use crate::runtime::{Plan, Planner, Progress, Result};
+use crate::{Plan, Planner, Progress, Result};
 
 const ROUNDS: usize = 9;
 /// A turn ends after this long or this many runs, once it has had two.

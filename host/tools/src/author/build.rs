@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
+use tenon_formats::{FileError, in_file, write_atomically};
+use tenon_manager::{Home, Manifest, Plugin, library_file};
 use tenon_plugin_api::kernel::{ABI_HEADER, ABI_HEADER_NAME};
 use tenon_plugin_api::{Result, ensure, error};
 
 use super::scaffold::HEADER;
-use crate::files::{FileError, in_file, write_atomically};
-use crate::plugins::{Home, Manifest, Plugin, library_file};
 
 /// Builds the plugin in a folder, and gives the path of its library. With a `Cargo.toml`, Cargo
 /// builds it. Otherwise the C and C++ files in `src` are compiled, against headers in `include`

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::Path;
 
 use minijinja::{Environment, Value, context};
+use tenon_formats::disk::DraftFolder;
+use tenon_formats::{FileError, in_file};
+use tenon_manager::{Kind, Manifest, OperatorSpec};
 use tenon_plugin_api::kernel::{ABI_HEADER, ABI_HEADER_NAME};
 use tenon_plugin_api::{Result, ensure, error};
 
 use super::{msc, vendor};
-use crate::files::disk::DraftFolder;
-use crate::files::{FileError, in_file};
-use crate::plugins::{Kind, Manifest, OperatorSpec};
 
 /// The tutorial's backend, which is every new backend's start.
 const BACKEND: &str = include_str!("../../../../plugins/example-backend/src/lib.rs");
@@ -20,7 +20,7 @@ pub const HEADER: &str = "operators.h";
 
 macro_rules! template {
     ($name:literal) => {
-        include_str!(concat!("../../../templates/plugin/", $name, ".jinja"))
+        include_str!(concat!("../../templates/plugin/", $name, ".jinja"))
     };
 }
 

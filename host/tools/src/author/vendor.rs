@@ -4,7 +4,7 @@ use include_dir::{Dir, include_dir};
 use tenon_plugin_api::{Result, error};
 use toml::Table;
 
-static API: Dir = include_dir!("$CARGO_MANIFEST_DIR/../plugin-api");
+static API: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../plugin-api");
 const WORKSPACE: &str = include_str!("../../../../Cargo.toml");
 const LOCK: &str = include_str!("../../../../Cargo.lock");
 

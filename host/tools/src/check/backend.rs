@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use tenon_ir::{DType, Graph, Tensor};
+use tenon_manager::Backend;
 use tenon_ops::evaluate_graph;
+use tenon_partition::Policy;
+use tenon_passes::PassContext;
+use tenon_passes::quant::is_quantized;
 use tenon_plugin_api::Result;
+use tenon_runtime::{Session, SessionOptions};
 
-use super::Conformance;
 use super::cases::{Case, cases};
 use super::data::{agree, inputs_of};
+use super::findings::Conformance;
 use super::graft::{Donor, instance, tangle};
-use crate::partition::{self, Policy};
-use crate::passes::PassContext;
-use crate::passes::quant::is_quantized;
-use crate::plugins::Backend;
-use crate::runtime::{self, Session, SessionOptions};
 
 /// How many graphs are made for each pattern, and how many at random.
 const INSTANCES: usize = 6;
@@ -135,12 +135,13 @@ impl Trial<'_> {
         let rounded = graph.nodes().iter().any(is_quantized);
         for (round, inputs) in rounds(graph)?.into_iter().enumerate() {
             let names = graph.inputs.iter().map(|&input| &*graph[input].name);
-            let (outputs, report) = match session
-                .run_reporting(&Vec::from_iter(names.zip(inputs.clone())))
-            {
-                Err(runtime::Error::Partition(partition::Error::Strict(_))) => return Ok(false),
-                result => result?,
-            };
+            let (outputs, report) =
+                match session.run_reporting(&Vec::from_iter(names.zip(inputs.clone()))) {
+                    Err(tenon_runtime::Error::Partition(tenon_partition::Error::Strict(_))) => {
+                        return Ok(false);
+                    }
+                    result => result?,
+                };
             self.met.extend(report.regions.into_iter().flat_map(|region| region.patterns));
             let outputs: Vec<_> = outputs.into_iter().map(|(_, tensor)| tensor).collect();
             let verdict =

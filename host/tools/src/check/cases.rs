@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 use tenon_ir::{DType, Def, Graph, text};
+use tenon_passes::{Folder, PassContext, simplify, specialize};
 use tenon_plugin_api::Result;
 
 use super::data::{inputs_of, sample};
-use crate::passes::{Folder, PassContext, simplify, specialize};
 
 const LINES: &str = include_str!("cases.txt");
 

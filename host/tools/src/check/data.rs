@@ -5,8 +5,8 @@ use tenon_ir::{DType, Graph, Tensor, Value};
 use tenon_ops::elements;
 use tenon_plugin_api::{Result, bail};
 
-use crate::tools::compare;
-use crate::tools::samples::tensor_of;
+use crate::compare;
+use crate::samples::tensor_of;
 
 /// Random contents for a value with a static type. Its name's first letter chooses the range:
 /// `p` is positive, `i` is an index of 0 or 1, and `q` is any byte. Others are small.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use tenon_ir::{Attrs, Graph, Layout, Node, Origin, Tensor, TensorType};
+use tenon_manager::{CallError, Instance, Operator};
 use tenon_ops::{AnyOp, Builder, CustomRule, View, ViewMut, define, evaluate_graph, permute};
 use tenon_plugin_api::memory::Buffer;
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::Conformance;
 use super::data::{agree, inputs_of};
+use super::findings::Conformance;
 use super::uses::{guesses, settings, typings};
-use crate::plugins::{CallError, Instance, Operator};
 
 pub fn check(operator: &Operator, found: &mut Conformance) {
     let spec = operator.spec();

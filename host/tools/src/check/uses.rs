@@ -1,9 +1,8 @@
 //! The shapes, types and attributes that a custom operator is offered.
 
 use tenon_ir::{Attr, Attrs, DType, TensorType};
+use tenon_manager::OperatorSpec;
 use tenon_plugin_api::kernel::{AttrType, Declaration, Scalar};
-
-use crate::plugins::OperatorSpec;
 
 /// Shapes for the first input. Their sizes differ, so that an axis taken for another shows.
 const SHAPES: [&[usize]; 9] = [

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use tenon_ir::{Attr, Dim, Graph, Name, Origin, Tensor, ValueId};
+use tenon_manager::Backend;
+use tenon_passes::{Instrument, PassContext};
 use tenon_plugin_api::abi::{self, Attribute, Symbol};
 
 use super::whole;
-use crate::passes::{Instrument, PassContext};
-use crate::plugins::Backend;
 
 /// Not 1, where operators fall away; and far apart, so that a clamped size shows.
 const PROBES: [usize; 2] = [2, 61];

@@ -4,10 +4,9 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
+use tenon_formats::Metadata;
 use tenon_plugin_api::abi::{Blob, File, Project};
 use tenon_plugin_api::{Result, ensure, error};
-
-use crate::files::Metadata;
 
 /// The file in a project that holds the model's metadata.
 const METADATA: &str = "metadata.json";

@@ -4,14 +4,12 @@ mod batch;
 mod folder;
 mod whole;
 
-use tenon_ir::{Graph, Tensor};
-use tenon_plugin_api::abi::Project;
-
 pub use folder::{build_project, with_metadata, write_project};
-
-use crate::passes::PassContext;
-use crate::plugins::Backend;
-use crate::runtime::{Result, order_inputs};
+use tenon_ir::{Graph, Tensor};
+use tenon_manager::Backend;
+use tenon_passes::PassContext;
+use tenon_plugin_api::abi::Project;
+use tenon_runtime::{Result, order_inputs};
 
 /// The source project for a model, with the shapes of `inputs`. An input whose contents decide a
 /// shape is fixed too. The batch size stays free where the model allows it.

@@ -1,14 +1,13 @@
 //! Makes a whole model one region, with plain inputs and outputs under the model's names.
 
 use tenon_ir::{Def, Graph, Layout, Node, Origin, Table, Tensor, ValueId};
+use tenon_manager::Backend;
 use tenon_ops::Builder;
+use tenon_partition::{as_one_region, to_abi};
+use tenon_passes::{Folder, PassContext, simplify, specialize};
 use tenon_plugin_api::ops::{Identity, Reorder};
 use tenon_plugin_api::{Operator, abi};
-
-use crate::partition::{as_one_region, to_abi};
-use crate::passes::{Folder, PassContext, simplify, specialize};
-use crate::plugins::Backend;
-use crate::runtime::Result;
+use tenon_runtime::Result;
 
 /// What `backend` is shown of a model.
 pub fn region(

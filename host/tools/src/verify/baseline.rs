@@ -5,14 +5,14 @@ use std::cell::{Cell, OnceCell, RefCell};
 
 use tenon_ir::{Graph, Node, Tensor};
 use tenon_ops::{definition, evaluate_graph};
+use tenon_passes::PassContext;
+use tenon_runtime::{Engine, Planner, Program, Result, SessionOptions};
 
 use super::allowance::Allowance;
 use super::noise::{Noise, Trial, decomposition, quantizes};
 use super::tolerance::Tolerance;
 use super::values::Values;
 use super::verdict::Culprit;
-use crate::passes::PassContext;
-use crate::runtime::{Engine, Planner, Program, Result, SessionOptions};
 
 /// The model on `reference` with no rewrite made, and the inputs of its runs.
 pub struct Baseline<'a> {

@@ -15,6 +15,7 @@ mod values;
 mod verdict;
 
 use tenon_ir::{Graph, Tensor};
+use tenon_runtime::{Result, Session, SessionOptions, order_inputs};
 
 pub use self::allowance::Mismatch;
 use self::baseline::Baseline;
@@ -22,7 +23,6 @@ use self::nodes::Reach;
 use self::outputs::Expected;
 use self::tolerance::{Given, Tolerance};
 pub use self::verdict::{Culprit, Judgement, OutputVerdict, Verdict};
-use crate::runtime::{Result, Session, SessionOptions, order_inputs};
 
 type Named = [(String, Tensor)];
 
@@ -33,7 +33,7 @@ const TRIALS_AFTER_BLAME: usize = 4;
 /// graph as it was imported. Each node is also checked by itself, however the outputs turn out.
 ///
 /// Without a `tolerance`, each element may be as far off as rounding can take it. With one, float
-/// outputs must have at most that [relative error](super::Difference::Relative).
+/// outputs must have at most that [relative error](crate::Difference::Relative).
 pub fn verify(
     model: &Graph,
     inputs: &Named,

@@ -4,15 +4,15 @@ use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
 use tenon_ir::{Graph, Node, Origin, Tensor};
+use tenon_manager::Backend;
 use tenon_ops::{Kind, evaluate_graph, operator};
+use tenon_runtime::{Engine, Planner, Program, Progress, Result, SessionOptions};
 
 use super::allowance::Mismatch;
 use super::piece;
 use super::tolerance::{Given, Tolerance};
 use super::values::Values;
 use super::verdict::Culprit;
-use crate::plugins::Backend;
-use crate::runtime::{Engine, Planner, Program, Progress, Result, SessionOptions};
 
 /// Which nodes are compiled together to be checked.
 #[derive(Clone, Copy, PartialEq)]

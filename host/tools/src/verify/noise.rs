@@ -9,12 +9,12 @@ use std::sync::LazyLock;
 
 use tenon_ir::{DType, Graph, Node, Table, Tensor, ValueId};
 use tenon_ops::{Builder, Kind, elements, evaluate_node, operator};
+use tenon_passes::quant::is_quantized;
 use tenon_plugin_api::ops::Cast;
 use tenon_plugin_api::{Operator, Result};
 
 use super::tolerance::{MARGIN, Tolerance};
 use super::values::Values;
-use crate::passes::quant::is_quantized;
 
 /// A constant with at most this many elements, such as a bias, moves like any operand. Weights stay,
 /// because moving what they multiply already moves every term.

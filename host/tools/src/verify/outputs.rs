@@ -2,11 +2,11 @@
 
 use tenon_ir::{Graph, Tensor};
 use tenon_plugin_api::error;
+use tenon_runtime::Result;
 
 use super::allowance::Allowance;
 use super::verdict::{Judgement, OutputVerdict};
-use crate::runtime::Result;
-use crate::tools::{Difference, compare};
+use crate::{Difference, compare};
 
 /// The right contents of one of a model's outputs.
 pub struct Expected {

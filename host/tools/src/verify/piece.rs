@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use tenon_ir::{Body, Def, Graph, Layout, Node, Table, Tensor, ValueId};
 use tenon_ops::permute;
+use tenon_runtime::{Error, Planner, Result};
 
 use super::allowance::{Allowance, Mismatch};
 use super::noise::{Noise, quantizes};
 use super::tolerance::Tolerance;
 use super::values::Values;
-use crate::runtime::{Error, Planner, Result};
 
 /// How these nodes of a region are wrong, if they are. `values` holds their operands and results.
 pub fn judge(

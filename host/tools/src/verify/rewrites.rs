@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon_ir::Origin;
+use tenon_passes::{Instrument, PassContext};
+use tenon_runtime::Result;
 
 use super::verdict::Culprit;
-use crate::passes::{Instrument, PassContext};
-use crate::runtime::Result;
 
 /// Allows the first `limit` rewrites, and records them.
 struct Limit {

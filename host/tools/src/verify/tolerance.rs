@@ -1,9 +1,9 @@
 //! How much rounding is granted, by the type that is computed in and by the user's wish.
 
 use tenon_ir::DType;
+use tenon_manager::Backend;
 
-use crate::plugins::Backend;
-use crate::tools::Difference;
+use crate::Difference;
 
 /// How many times smaller the simulated rounding is than the error that is granted. A few random
 /// trials may move an element much less than they typically would, and this makes up for it.

@@ -2,9 +2,8 @@
 
 use tenon_ir::{Graph, Table, Tensor, ValueId};
 use tenon_ops::evaluate_node;
+use tenon_passes::specialize::last_uses;
 use tenon_plugin_api::Result;
-
-use crate::passes::specialize::last_uses;
 
 /// The values of one run of a graph in normal form.
 pub struct Values<'a> {

@@ -5,7 +5,7 @@ use std::fmt;
 use tenon_ir::Origin;
 
 use super::allowance::Mismatch;
-use crate::tools::Difference;
+use crate::Difference;
 
 /// What [`verify`](super::verify) found.
 #[derive(Debug)]

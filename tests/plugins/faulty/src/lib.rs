@@ -7,8 +7,10 @@ use std::io::Write;
 use std::os::fd::FromRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use tenon_plugin_api::sdk::{Backend, Blob, Compiled, Executable, Group, Host, KernelKind};
-use tenon_plugin_api::sdk::{Layouts, Pattern, Project, Region, Run};
+use tenon_plugin_api::sdk::{
+    Backend, Blob, Compiled, Executable, Group, Host, KernelKind, Layouts, Pattern, Project,
+    Region, Run,
+};
 use tenon_plugin_api::{DType, Layout, Result, bail, ensure, export_backend, ops};
 
 export_backend!(|config, host| {

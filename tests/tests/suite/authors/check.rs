@@ -1,9 +1,7 @@
 //! `tenon plugin check` passes the bundled plugins, and catches planted faults.
 
-use tenon::tools::{CheckOptions, check_plugin};
-use tenon_tests::{Sandbox, bundled_registry, failure, printed, tenon};
-
-use crate::custom::loading::with_mix;
+use tenon_tests::{Sandbox, bundled_registry, failure, printed, tenon, with_mix};
+use tenon_tools::{CheckOptions, check_plugin};
 
 fn assert_conforms(name: &str, sample: Option<usize>, least: usize) {
     let options = CheckOptions { sample, ..CheckOptions::default() };

@@ -3,14 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use tenon::files::{open_model_with, read_npz};
-use tenon::plugins::{CallErrorKind, Isolate, Need, Services};
-use tenon::{DType, Session, SessionOptions, Tensor, TensorType};
-use tenon_tests::{Sandbox, failure, printed, tenon, zoo_model};
+use tenon::{DType, Tensor, TensorType};
+use tenon_formats::{open_model_with, read_npz};
+use tenon_manager::{CallErrorKind, Isolate, Need, Services};
+use tenon_runtime::{Session, SessionOptions};
+use tenon_tests::{Sandbox, custom_text, failure, printed, tenon, with_mix, zoo_model};
 
 use super::RELU;
-use crate::custom::loading::with_mix;
-use crate::custom::text;
 
 #[test]
 fn a_backend_that_crashes_hangs_or_babbles_is_an_error_that_names_it() {
@@ -46,7 +45,8 @@ fn an_operator_that_crashes_works_again_in_the_next_run() {
     let sandbox = with_mix("", "", "if (x[0] < 0) abort()", "");
     let manifest = std::fs::read_to_string(sandbox.path("plugins/mix.toml")).unwrap();
     sandbox.write("plugins/mix.toml", manifest.replace("abi = '1'", "abi = '1'\nisolate = true"));
-    let model = sandbox.write("m.txt", text("x: f32[2]", "y = @Mix(x, x) from node; return y"));
+    let model =
+        sandbox.write("m.txt", custom_text("x: f32[2]", "y = @Mix(x, x) from node; return y"));
     let graph = open_model_with(model, &sandbox.registry()).unwrap();
     let session = Session::new(graph, SessionOptions::default()).unwrap();
     let run = |first: f32| session.run(&[("x", Tensor::new([2], &[first, 2.]).unwrap())]);
@@ -114,7 +114,7 @@ fn an_operator_never_computes_in_less_memory_than_it_asks_for() {
         sandbox.write("length", length.to_string());
     };
     ask_for(16, 2);
-    let model = sandbox.write("m.txt", text("x: f32[2]", "y = @Mix(x, x); return y"));
+    let model = sandbox.write("m.txt", custom_text("x: f32[2]", "y = @Mix(x, x); return y"));
     let graph = open_model_with(model, &sandbox.registry().isolate(Isolate::default())).unwrap();
     let session = Session::new(graph, SessionOptions::default()).unwrap();
     let run = || match session.run(&[("x", Tensor::new([2], &[1f32, 2.]).unwrap())]) {
@@ -155,5 +155,5 @@ fn resnet50_is_right_on_an_isolated_dnnl() {
     printed(command.args(["--backends=dnnl", "--strict", "--outputs"]).arg(sandbox.path("y.npz")));
     let [got, expected] =
         [sandbox.path("y.npz"), folder.join("expected.npz")].map(|it| read_npz(it).unwrap());
-    assert!(tenon::tools::compare(&got[0].1, &expected[0].1).is_within(None));
+    assert!(tenon_tools::compare(&got[0].1, &expected[0].1).is_within(None));
 }

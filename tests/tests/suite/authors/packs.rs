@@ -3,11 +3,9 @@
 use std::fs;
 use std::io::{Cursor, Read, Write};
 
-use tenon_tests::{Sandbox, failure, printed};
+use tenon_tests::{Sandbox, failure, printed, with_mix};
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
-
-use crate::custom::loading::with_mix;
 
 /// A pack in which one entry is replaced, added or, with no contents, left out.
 fn altered(pack: &[u8], name: &str, contents: Option<&[u8]>) -> Vec<u8> {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use assert_cmd::Command;
 use tenon::Tensor;
-use tenon::files::{read_npz, write_npz};
+use tenon_formats::{read_npz, write_npz};
 use tenon_tests::{Sandbox, failure, printed, with_cargo};
 
 use super::RELU;

@@ -2,14 +2,13 @@
 
 use std::fmt::Write;
 
-use tenon::partition::Policy;
-use tenon::plugins::{Backend, Need, Services};
-use tenon::tools::compare;
-use tenon::{SessionOptions, Tensor};
-use tenon_tests::{Interpreter, bundled_registry};
-
-use crate::dnnl_case::Case;
-use crate::tensorrt_simulator::Gpu;
+use tenon::Tensor;
+use tenon_manager::{Backend, Need, Services};
+use tenon_partition::Policy;
+use tenon_runtime::SessionOptions;
+use tenon_tests::simulator::Gpu;
+use tenon_tests::{Case, Interpreter, bundled_registry};
+use tenon_tools::compare;
 
 const NAN: f32 = f32::NAN;
 const INF: f32 = f32::INFINITY;
@@ -281,5 +280,5 @@ fn the_python_backends_keep_the_selection() {
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
 fn tensorrt_keeps_the_selection() {
-    Gpu::new().run(&as_one_case(&examples()), &["--strict"], &[]);
+    Gpu::default().run(&as_one_case(&examples()), &["--strict"], &[]);
 }

@@ -1,10 +1,8 @@
 //! NaN, infinities and extreme numbers on the processor's backends, element by element.
 
-use tenon::SessionOptions;
-use tenon::plugins::Services;
-
-use crate::cpu::paths;
-use crate::dnnl_case::{Case, dnnl, strictly_dnnl};
+use tenon_manager::Services;
+use tenon_runtime::SessionOptions;
+use tenon_tests::{Case, cpu_paths, dnnl, strictly_dnnl};
 
 const INFINITY: f32 = f32::INFINITY;
 
@@ -126,7 +124,7 @@ fn check_known_values(backends: impl Fn() -> Vec<(String, SessionOptions)>) {
 
 #[test]
 fn activations_on_cpu() {
-    check_activations(|| paths().collect());
+    check_activations(|| cpu_paths().collect());
 }
 
 #[test]
@@ -139,7 +137,7 @@ fn activations_on_dnnl() {
 #[test]
 fn maxima_and_gelu_on_cpu_and_reference() {
     check_known_values(|| {
-        paths().chain([("reference".into(), SessionOptions::default())]).collect()
+        cpu_paths().chain([("reference".into(), SessionOptions::default())]).collect()
     });
 }
 

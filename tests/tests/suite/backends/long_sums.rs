@@ -1,9 +1,7 @@
 //! Sums of very many terms on the processor's backends, against arithmetic.
 
-use tenon::SessionOptions;
-
-use crate::cpu::paths;
-use crate::dnnl_case::{Case, strictly_dnnl};
+use tenon_runtime::SessionOptions;
+use tenon_tests::{Case, cpu_paths, strictly_dnnl};
 
 /// A model of one input, and the value that all elements of its result have.
 struct Sum {
@@ -78,7 +76,7 @@ fn check(backends: impl Fn() -> Vec<(String, SessionOptions)>) {
 
 #[test]
 fn they_do_not_drift_on_cpu() {
-    check(|| paths().collect());
+    check(|| cpu_paths().collect());
 }
 
 #[test]

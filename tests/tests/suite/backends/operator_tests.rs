@@ -1,13 +1,10 @@
 //! One suite for every backend in `manifests/`: it declines a case, or is right.
 
-use std::io::{self, Write};
 use std::path::Path;
 
 use assert_cmd::Command;
-use tenon::plugins::{Isolation, Kind, Need, Services};
-use tenon_tests::{Sandbox, bundled_registry, operator_cases, repository, test_python};
-
-use crate::conformance::nodes_on;
+use tenon_manager::{Isolation, Kind, Need, Services};
+use tenon_tests::{Sandbox, bundled_registry, nodes_on, operator_cases, repository, test_python};
 
 /// How many cases a backend in a worker is given. One in the process is quick, and gets them all.
 const SAMPLE: usize = 100;
@@ -32,8 +29,7 @@ fn backends() -> Vec<Candidate> {
             Err(error) => {
                 let is_excused = name == "tensorrt" && !Path::new("/dev/nvidiactl").exists();
                 assert!(is_excused && error.to_string().contains("GPU"), "{name}: {error}");
-                // Unlike `eprintln!`, this is shown for a test that passes.
-                writeln!(io::stderr(), "note: with no GPU, `{name}` is not tested").unwrap();
+                tenon_tests::note(&format!("with no GPU, `{name}` is not tested"));
             }
         }
     }

@@ -1,11 +1,11 @@
 //! Real models, against ONNX Runtime's outputs.
 
-use tenon::files::{open_model, read_npz};
-use tenon::partition::{Report, Rule};
-use tenon::plugins::{Backend, Need, Services};
-use tenon::tools::{compare, verify};
-use tenon::{Session, SessionOptions};
+use tenon_formats::{open_model, read_npz};
+use tenon_manager::{Backend, Need, Services};
+use tenon_partition::{Report, Rule};
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{Interpreter, bundled_registry, zoo_model};
+use tenon_tools::{compare, verify};
 
 const VISION: [&str; 4] = ["resnet18", "resnet50", "mobilenetv2", "efficientnet_b0"];
 const TRANSFORMERS: [&str; 3] = ["dinov2_small", "distilbert", "minilm"];

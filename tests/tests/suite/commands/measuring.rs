@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 use tenon::Tensor;
-use tenon::files::{read_npz, write_npz};
+use tenon_formats::{read_npz, write_npz};
 use tenon_tests::{Sandbox, failure, printed, processor_has, repository, tenon};
 
 const ELEMENTWISE: &str = "tenon 1 graph(x: f32[64, 1024]) opset 17 {

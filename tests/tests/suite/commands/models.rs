@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use tenon::Tensor;
-use tenon::files::{read_npz, write_npz};
+use tenon_formats::{read_npz, write_npz};
 use tenon_tests::{Sandbox, model, repository};
 
 /// A folder with `m.txt` and `in.npz`, in which the bundled plugins are found.

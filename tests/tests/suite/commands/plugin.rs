@@ -5,9 +5,7 @@ use std::process::Command;
 use std::{fs, io};
 
 use serde_json::Value;
-use tenon_tests::{Sandbox, library, tenon_binary};
-
-use crate::discovery::manifest;
+use tenon_tests::{Sandbox, example_manifest, library, tenon_binary};
 
 fn list(tenon: &mut assert_cmd::Command) -> Vec<Value> {
     let result = tenon.args(["plugin", "list", "--json"]).assert().success().stderr("");
@@ -19,7 +17,7 @@ fn library_file(name: &str) -> String {
 }
 
 fn manifest_with_own_library(name: &str) -> String {
-    manifest(name, "").replace("tenon_example_backend", name)
+    example_manifest(name, "").replace("tenon_example_backend", name)
 }
 
 #[test]
@@ -42,10 +40,10 @@ fn each_broken_plugin_is_listed_with_its_reason() {
         add(name, manifest_with_own_library(name));
         sandbox.write(format!("plugins/{}", library_file(name)), code)
     };
-    add("typo", manifest("typo", "").replace("library", "libary"));
+    add("typo", example_manifest("typo", "").replace("library", "libary"));
     add("garbled", "[plugin".into());
     add("huge", " ".repeat(2 << 20));
-    add("old", manifest("old", "").replace("abi = '1'", "abi = '0'"));
+    add("old", example_manifest("old", "").replace("abi = '1'", "abi = '0'"));
     add("lost", manifest_with_own_library("lost"));
     add_library("text", "not a library\n".repeat(20).as_bytes());
     add_library("cut", &fs::read(library("tenon_example_backend")).unwrap()[..20_000]);
@@ -53,7 +51,7 @@ fn each_broken_plugin_is_listed_with_its_reason() {
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-xc", "/dev/null", "-o"]).arg(add_library("plain", b""));
     assert!(cc.status().unwrap().success());
-    add("good", manifest("good", ""));
+    add("good", example_manifest("good", ""));
 
     let rows = list(&mut sandbox.tenon());
     let row = |name| rows.iter().find(|row| row["name"] == name).unwrap();
@@ -79,7 +77,7 @@ fn the_first_folder_wins_and_the_current_one_is_never_searched() {
     let sandbox = Sandbox::default();
     let folders = ["flag", "path1", "path2", "plugins", "bin/plugins"];
     for folder in folders.iter().chain(&["."]) {
-        sandbox.write(format!("{folder}/twin.toml"), manifest("twin", ""));
+        sandbox.write(format!("{folder}/twin.toml"), example_manifest("twin", ""));
     }
     // A program that this process wrote could still be open for writing in a forked child.
     let mut cp = Command::new("cp");

@@ -3,13 +3,11 @@
 use std::process::Command;
 use std::{fs, thread};
 
-use tenon::plugins::RuntimeState;
-use tenon_tests::{Sandbox, bundled_registry, test_python};
-
-use crate::discovery::manifest;
+use tenon_manager::RuntimeState;
+use tenon_tests::{Sandbox, bundled_registry, example_manifest, test_python};
 
 fn declare(sandbox: &Sandbox, runtime: &str) {
-    sandbox.write("plugins/acme.toml", manifest("acme", &format!("[runtime]\n{runtime}")));
+    sandbox.write("plugins/acme.toml", example_manifest("acme", &format!("[runtime]\n{runtime}")));
 }
 
 fn failure(tenon: &mut assert_cmd::Command) -> String {

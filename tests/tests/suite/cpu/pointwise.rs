@@ -97,7 +97,7 @@ fn movement_of_plain_and_transposed_tensors() {
 fn an_index_out_of_range_is_an_error() {
     let case = Case::new("x[4,3] i[2]", "at = Cast(i, to=7); y = Gather(x, at); return y");
     let case = case.starting_with(1, &[1.0, 4.0]);
-    for (path, options) in super::paths() {
+    for (path, options) in tenon_tests::cpu_paths() {
         let error = case.session(options).run(&case.inputs).unwrap_err().to_string();
         assert!(error.contains("index 4 is out of range for a size of 4"), "{path}: {error}");
     }

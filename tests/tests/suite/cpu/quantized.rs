@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
-use tenon::SessionOptions;
+use tenon_runtime::SessionOptions;
+use tenon_tests::cpu_paths;
 
-use super::{Case, kernels, paths};
+use super::{Case, kernels};
 
 /// The text of a quantised model, whose tensors `x`, `y`, … are u8 or i8.
 struct Model {
@@ -47,7 +48,7 @@ impl Model {
             case.session(options).run(&case.inputs).unwrap()[0].1.to_vec::<f32>().unwrap()
         };
         let wanted = run(SessionOptions::default());
-        for (path, options) in paths() {
+        for (path, options) in cpu_paths() {
             let errors =
                 run(options).into_iter().zip(&wanted).map(|(got, wanted)| (got - wanted).abs());
             let errors: Vec<_> = errors.filter(|&error| error > 1e-5 || error.is_nan()).collect();
@@ -58,7 +59,7 @@ impl Model {
                 errors.len()
             );
         }
-        let mut seen = kernels(&case, paths().next().unwrap().1);
+        let mut seen = kernels(&case, cpu_paths().next().unwrap().1);
         seen.retain(|kernel| kernel != "pointwise");
         assert_eq!(seen, expected);
     }

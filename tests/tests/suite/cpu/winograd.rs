@@ -1,6 +1,8 @@
 //! Winograd's convolution, element by element against sums in f64.
 
-use super::{Case, kernels, paths};
+use tenon_tests::cpu_paths;
+
+use super::{Case, kernels};
 
 /// The height and the width of the image, which leave partial patches at two edges.
 const SIZE: [usize; 2] = [13, 18];
@@ -75,8 +77,8 @@ impl Convolution {
         let outputs = FILTERS * SIZE.map(|size| size + 2 * pad - 2).iter().product::<usize>();
         let expected: Vec<_> = (0..outputs).map(|output| self.sums(output)).collect();
         for case in [constant, given].map(|case| case.starting_with(0, image)) {
-            assert!(kernels(&case, paths().next().unwrap().1).contains(&"winograd".into()));
-            for (path, options) in paths() {
+            assert!(kernels(&case, cpu_paths().next().unwrap().1).contains(&"winograd".into()));
+            for (path, options) in cpu_paths() {
                 let got = case.session(options).run(&case.inputs).unwrap()[0].1.to_vec::<f32>();
                 for (at, (got, (sum, magnitude))) in
                     got.unwrap().into_iter().zip(&expected).enumerate()
@@ -98,7 +100,7 @@ fn one_lit_pixel_leaves_no_negative_sum_for_a_square_root() {
     let case = Case::new("x[1,16,8,8]", body).filled(0, |at| f32::from(at == 0));
     let expected: Vec<_> =
         (0..1024).map(|at| f32::from([0, 1, 8, 9].contains(&(at % 64)))).collect();
-    for (path, options) in paths() {
+    for (path, options) in cpu_paths() {
         let outputs = case.session(options).run(&case.inputs).unwrap();
         assert_eq!(outputs[0].1.to_vec::<f32>().unwrap(), expected, "{path}");
     }

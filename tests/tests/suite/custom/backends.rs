@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
 use serde_json::Value;
-use tenon::files::read_npz;
-use tenon::plugins::Home;
-use tenon::tools::compare;
-use tenon_tests::{Sandbox, repository, tenon, test_python};
-
-use super::text;
+use tenon_formats::read_npz;
+use tenon_manager::Home;
+use tenon_tests::{Sandbox, custom_text, repository, tenon, test_python};
+use tenon_tools::compare;
 
 /// A folder with `model.onnx`, `inputs.npz` and `expected.npz`.
 struct Case(Sandbox);
@@ -149,7 +147,7 @@ fn rtx_builds_decompositions_and_splits_around_the_rest() {
         c = @Polynomial(b, coefficients=[0.5, 2.], powers=[0, 3]); e = @GeGlu(c)
         y = Conv(e, w); return y, d";
     let constants = "w: f32[2, 2, 1, 1] = [1, 2, 3, 4]; scale: f32[2] = [1, 2]";
-    case.0.write("m.txt", text("x: f32[1, 2, 4, 4]", &format!("{constants}; {body}")));
+    case.0.write("m.txt", custom_text("x: f32[1, 2, 4, 4]", &format!("{constants}; {body}")));
     case.tenon("emit m.txt --backend tensorrt --out project --build");
     assert!(fs::metadata(case.0.path("project/model.engine")).unwrap().len() > 0);
 }

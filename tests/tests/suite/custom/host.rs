@@ -1,13 +1,15 @@
 //! Custom nodes in import, passes, layout inference, the runtime and export.
 
-use tenon::files::open_model_with;
-use tenon::partition::Policy;
-use tenon::passes::{Folder, PassContext, simplify, specialize};
-use tenon::plugins::{Need, Services};
-use tenon::tools::{compare, random_inputs};
-use tenon::{Graph, Session, SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_formats::open_model_with;
+use tenon_ir::Graph;
+use tenon_manager::{Need, Services};
 use tenon_ops::{Builder, evaluate_graph};
+use tenon_partition::Policy;
+use tenon_passes::{Folder, PassContext, simplify, specialize};
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{Sandbox, bundled_registry};
+use tenon_tools::{compare, random_inputs};
 
 use super::{floats, open, run};
 
@@ -90,7 +92,7 @@ fn both_forms_export_to_onnx_and_import_again() {
         example("x: f32[2]", "y: f32[2] = @Polynomial(x, coefficients=[2.], powers=[2]); return y");
     let (sandbox, x) = (Sandbox::default(), floats(&[2], &[2., 3.]));
     for graph in [specialize(&general, std::slice::from_ref(&x)).unwrap(), general] {
-        tenon::onnx::export(&graph, &Default::default(), sandbox.path("m.onnx")).unwrap();
+        tenon_formats::onnx::export(&graph, &Default::default(), sandbox.path("m.onnx")).unwrap();
         let again = open_model_with(sandbox.path("m.onnx"), &bundled_registry()).unwrap();
         assert_eq!(&*again.nodes()[0].op, "tenon.example::Polynomial");
         assert_eq!(run(again, x.clone()).unwrap(), [8., 18.]);

@@ -1,51 +1,10 @@
 //! Finding and loading operator plugins, and what happens when one is missing or wrong.
 
-use std::path::Path;
+use tenon_tests::{Sandbox, custom_text, failure, mix_manifest, with_mix};
 
-use tenon_plugin_api::kernel::{ABI_HEADER, ABI_HEADER_NAME};
-use tenon_tests::{Sandbox, failure};
-
-use super::{floats, open, run, text};
+use super::{floats, open, run};
 
 const EXAMPLES: &str = include_str!("../../../../manifests/example-ops.toml");
-
-/// A plugin with the one operator `DOMAIN::Mix`, from two tensors to one.
-fn manifest(plugin: &str, domain: &str, more: &str) -> String {
-    format!(
-        "[plugin]\nname = '{plugin}'\nversion = '1.0.0'\nkind = 'operators'\nabi = '1'
-         library = 'mix'\n[[operators]]\ndomain = '{domain}'\nname = 'Mix'\nsymbol = 'mix'
-         inputs = [{{ name = 'x', type = 'f32' }}, {{ name = 'w', type = 'f32' }}]
-         outputs = [{{ name = 'y', type = 'f32' }}]\n{more}\n"
-    )
-}
-
-/// A sandbox whose `tenon.example::Mix` is C++ with these bodies. By default it adds the operands'
-/// elements in the order of memory.
-pub fn with_mix(infer_outputs: &str, infer_layouts: &str, compute: &str, more: &str) -> Sandbox {
-    let sandbox = Sandbox::default();
-    sandbox.write("plugins/mix.toml", manifest("mix", "tenon.example", more));
-    sandbox.write(ABI_HEADER_NAME, ABI_HEADER);
-    sandbox.write("mix.h", sandbox.registry().find("mix").unwrap().manifest().unwrap().c_header());
-    let function =
-        |name, body| format!("static int32_t {name}(TenonCall *c) {{ {body}; return 0; }}\n");
-    let add = format!(
-        "auto x = (float *)c->inputs[0].data, w = (float *)c->inputs[1].data;
-         auto y = (float *)c->outputs[0].data;
-         for (int i = 0; i < tenon_elements(c->outputs); i++) y[i] = x[i] + w[i];
-         {compute}"
-    );
-    let source = [
-        "#include <stdlib.h>\n#include \"mix.h\"\n".into(),
-        function("infer", infer_outputs),
-        function("lay_out", infer_layouts),
-        function("compute", &add),
-        "MIX_EXPORT(.infer_outputs = infer, .compute = compute, .infer_layouts = lay_out)\n".into(),
-    ];
-    sandbox.write("mix.cpp", source.concat());
-    let mut compiler = sandbox.command(Path::new("c++"));
-    compiler.args(["-shared", "-fPIC", "mix.cpp", "-o", "plugins/libmix.so"]).assert().success();
-    sandbox
-}
 
 fn mix(sandbox: &Sandbox) -> Result<Vec<f32>, String> {
     let body = "w: f32[2, 3] = [10, 20, 30, 40, 50, 60]; y = @Mix(x, w) from node; return y";
@@ -113,7 +72,7 @@ fn a_library_must_be_what_its_manifest_says() {
 #[test]
 fn a_missing_or_ambiguous_operator_says_where_to_look() {
     let sandbox = Sandbox::default();
-    sandbox.write("m.txt", text("x: f32[2]", "y = @GeGlu(x); return y"));
+    sandbox.write("m.txt", custom_text("x: f32[2]", "y = @GeGlu(x); return y"));
     let error = failure(sandbox.tenon().args(["run", "m.txt"]));
     let folder = sandbox.path("plugins").display().to_string();
     assert!(error.contains("tenon.example::GeGlu") && error.contains(&folder), "{error}");
@@ -130,12 +89,12 @@ fn a_run_loads_none_of_a_thousand_unused_plugins() {
     let sandbox = with_mix(&format!("return 0; }} {announce} int32_t unused() {{"), "", "", "");
     for index in 0..1000 {
         let name = format!("unused{index}");
-        sandbox.write(format!("plugins/{name}.toml"), manifest(&name, &name, ""));
+        sandbox.write(format!("plugins/{name}.toml"), mix_manifest(&name, &name, ""));
     }
     sandbox.write("plugins/examples.toml", EXAMPLES);
     sandbox.link_library("tenon_example_ops");
     for (node, is_loaded) in [("@GeGlu(x)", false), ("@Mix(x, x)", true)] {
-        sandbox.write("m.txt", text("x: f32[2]", &format!("y = {node}; return y")));
+        sandbox.write("m.txt", custom_text("x: f32[2]", &format!("y = {node}; return y")));
         sandbox.tenon().args(["run", "m.txt"]).assert().success();
         assert_eq!(sandbox.path("loaded").exists(), is_loaded, "{node}");
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tenon::files::open_model_with;
+use tenon_formats::open_model_with;
 use tenon_tests::{Sandbox, bundled_registry, repository};
 
 use super::{floats, run};

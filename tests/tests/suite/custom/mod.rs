@@ -2,25 +2,19 @@
 
 mod backends;
 mod host;
-pub mod loading;
+mod loading;
 mod manual;
 
-use tenon::files::open_model_with;
-use tenon::plugins::Registry;
-use tenon::{Graph, Session, SessionOptions, Tensor};
-use tenon_tests::Sandbox;
-
-/// A text graph in which `@Name` stands for that example operator.
-pub fn text(inputs: &str, body: &str) -> String {
-    let mut pieces = body.split('@');
-    let start = pieces.next().unwrap().to_string();
-    let quoted = pieces.map(|rest| format!("\"tenon.example::{}", rest.replacen('(', "\"(", 1)));
-    format!("tenon 1 graph({inputs}) opset 17 {{ {start}{} }}", quoted.collect::<String>())
-}
+use tenon::Tensor;
+use tenon_formats::open_model_with;
+use tenon_ir::Graph;
+use tenon_manager::Registry;
+use tenon_runtime::{Session, SessionOptions};
+use tenon_tests::{Sandbox, custom_text};
 
 fn open(registry: &Registry, inputs: &str, body: &str) -> Result<Graph, String> {
     let sandbox = Sandbox::default();
-    let path = sandbox.write("model.txt", text(inputs, body));
+    let path = sandbox.write("model.txt", custom_text(inputs, body));
     open_model_with(path, registry).map_err(|error| error.to_string())
 }
 

@@ -3,11 +3,10 @@
 use std::fs;
 
 use assert_cmd::Command;
-use tenon::files::{read_npz, write_npz};
-use tenon_tests::{Sandbox, tenon};
+use tenon_formats::{read_npz, write_npz};
+use tenon_tests::{Case, Sandbox, tenon};
 
-use crate::dnnl_case::Case;
-use crate::dnnl_operators::{IN_BLOCKS, OPERATORS};
+use super::operators::{IN_BLOCKS, OPERATORS};
 
 const BLOCK: &str = "a = Conv(x, Weight, Bias, strides=[2,2], pads=[1,1,1,1]) from stem/conv
     b = Relu(a); c = Conv(b, Mix) from block/conv; sum = Add(c, b)

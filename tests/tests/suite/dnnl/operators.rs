@@ -1,8 +1,7 @@
 //! Each operator and pattern of `dnnl` against `reference`.
 
-use tenon::plugins::Services;
-
-use crate::dnnl_case::{Case, dnnl};
+use tenon_manager::Services;
+use tenon_tests::{Case, dnnl};
 
 const SPECIAL: [f32; 8] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0, 2.5, -7.0, 9.0];
 

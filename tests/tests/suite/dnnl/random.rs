@@ -2,9 +2,8 @@
 //! many kernels by these, so a table of cases reaches few of them.
 
 use fastrand::Rng;
-use tenon::plugins::Services;
-
-use crate::dnnl_case::{Case, dnnl};
+use tenon_manager::Services;
+use tenon_tests::{Case, dnnl};
 
 const CASES: u64 = 60;
 

@@ -1,9 +1,9 @@
 //! What a session on `dnnl` shares between its plans and its runs.
 
-use tenon::plugins::Services;
-use tenon::{Session, SessionOptions, Tensor};
-
-use crate::dnnl_case::{Case, Named, dnnl};
+use tenon::Tensor;
+use tenon_manager::Services;
+use tenon_runtime::{Session, SessionOptions};
+use tenon_tests::{Case, Named, dnnl};
 
 fn outputs(session: &Session, inputs: &Named) -> Vec<f32> {
     session.run(inputs).unwrap()[0].1.to_vec().unwrap()

@@ -4,16 +4,16 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use tenon::plugins::Home;
-use tenon::tools::random_inputs;
 use tenon::write_npz;
+use tenon_manager::Home;
 use tenon_tests::{Sandbox, printed, repository, tenon_binary, with_cargo};
+use tenon_tools::random_inputs;
 
 /// Installing comes first, because its wheel is what the pages' Python imports.
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(repository().join("docs")).unwrap().map(|it| it.unwrap().path());
     let mut paths: Vec<_> = docs.filter(|path| path.extension().unwrap() == "md").collect();
-    paths.push(repository().join("README.md"));
+    paths.extend(["README.md", "CHANGELOG.md"].map(|name| repository().join(name)));
     paths.sort_by_key(|path| (!path.ends_with("installing.md"), path.clone()));
     paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
@@ -29,8 +29,8 @@ fn with_examples() -> Sandbox {
     for name in ["scripts", "tests"] {
         symlink(repository().join(name), sandbox.path(name)).unwrap();
     }
-    let graph = tenon::files::open_model(repository().join("tests/models/tiny.txt")).unwrap();
-    tenon::onnx::export(&graph, &Default::default(), sandbox.path("model.onnx")).unwrap();
+    let graph = tenon_formats::open_model(repository().join("tests/models/tiny.txt")).unwrap();
+    tenon_formats::onnx::export(&graph, &Default::default(), sandbox.path("model.onnx")).unwrap();
     for (name, rows) in [("in.npz", 1), ("samples.npz", 16)] {
         let inputs = random_inputs(&graph, &[("image".into(), vec![rows, 2, 8, 8])]).unwrap();
         write_npz(sandbox.path(name), &inputs).unwrap();
@@ -93,6 +93,7 @@ fn every_link_leads_somewhere() {
         let links = page.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
         for link in links.filter(|link| !link.contains("://")) {
             let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            assert!(!file.starts_with("../"), "{path:?}: {link} is not in the archive");
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             let has_section = || {
                 let text = fs::read_to_string(&target).unwrap();

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::{env, fs};
 
-use tenon::SessionOptions;
-use tenon::files::{open_model, read_npz};
-use tenon::onnx::CONTROL_FLOW;
-use tenon::partition::Policy;
-use tenon::plugins::{Backend, Kind, Need, Services};
-use tenon::tools::explain;
+use tenon_formats::onnx::CONTROL_FLOW;
+use tenon_formats::{open_model, read_npz};
+use tenon_manager::{Backend, Kind, Need, Services};
+use tenon_partition::Policy;
+use tenon_runtime::SessionOptions;
 use tenon_tests::{bundled_registry, operator_cases, repository};
+use tenon_tools::explain;
 
 fn backends() -> Vec<Backend> {
     let registry = bundled_registry();
-    let is_backend = |plugin: &&tenon::plugins::Plugin| {
+    let is_backend = |plugin: &&tenon_manager::Plugin| {
         plugin.shadowed_by().is_none()
             && plugin.manifest().is_ok_and(|it| it.plugin.kind == Kind::Backend)
     };

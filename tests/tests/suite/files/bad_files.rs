@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use tenon::files::{open_model, read_npz, write_npz};
-use tenon::{Session, SessionOptions};
+use tenon_formats::{open_model, read_npz, write_npz};
 use tenon_ir::{Tensor, text};
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::Sandbox;
 
 const MODEL: &str = "tenon 1
@@ -38,7 +38,7 @@ fn inputs(shape: [usize; 3], pick: i64) -> Vec<(String, Tensor)> {
 fn files() -> Sandbox {
     let sandbox = Sandbox::default();
     sandbox.write("model.txt", MODEL);
-    tenon::onnx::export(
+    tenon_formats::onnx::export(
         &text::parse(MODEL).unwrap(),
         &Default::default(),
         sandbox.path("model.onnx"),

@@ -2,12 +2,13 @@
 
 use std::fs;
 
-use tenon::files::{Model, read_npz};
-use tenon::passes::PassContext;
-use tenon::plugins::{Need, Services};
-use tenon::tools::compare;
-use tenon::{Choices, Session};
+use tenon::Choices;
+use tenon_formats::{Model, read_npz};
+use tenon_manager::{Need, Services};
+use tenon_passes::PassContext;
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{Sandbox, bundled_registry, failure, printed, tenon};
+use tenon_tools::compare;
 
 /// Its weights are large enough to be keyed by their history, and it folds a batch norm.
 fn network(batch: &str) -> String {
@@ -61,8 +62,10 @@ fn weights_are_packed_again_only_for_other_kernels() {
         choices.options = options.iter().map(|it| it.to_string()).collect();
         let model = Model::open(sandbox.path("m.tenon"), Default::default(), &registry).unwrap();
         let places = (&registry, &services);
-        let options = choices.for_model(&model, PassContext::default(), places, Need::Run).unwrap();
-        let inputs = tenon::tools::random_inputs(&model.graph, &[]).unwrap();
+        let options =
+            SessionOptions::for_model(&choices, &model, PassContext::default(), places, Need::Run)
+                .unwrap();
+        let inputs = tenon_tools::random_inputs(&model.graph, &[]).unwrap();
         Session::new(model.graph, options).unwrap().run(&inputs).unwrap();
         services.packs()
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use tenon::files::disk::files_in;
+use tenon_formats::disk::files_in;
 use tenon_tests::{Sandbox, failure, printed};
 
 const TORCH: &str = "tenon emit m.txt --backend torch --out out";

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tenon::plugins::{Backend, Home, Kind, Need, Registry, RuntimeState, Services};
+use tenon_manager::{Backend, Home, Kind, Need, Registry, RuntimeState, Services};
 use tenon_plugin_api::{Attrs, DType, abi, ops};
 use tenon_tests::{RegionBuilder, Sandbox, bundled_registry, libraries, repository};
 
@@ -13,7 +13,7 @@ fn without_runtimes() -> Registry {
     Registry::search(&[repository().join("manifests")], &Home::at(Sandbox::default().path("")))
 }
 
-fn load(registry: &Registry, name: &str, need: Need) -> tenon::plugins::Result<Backend> {
+fn load(registry: &Registry, name: &str, need: Need) -> tenon_manager::Result<Backend> {
     Ok(registry.backends(Some(&[name.into()]), &[], &Services::new(1), need)?.remove(0))
 }
 

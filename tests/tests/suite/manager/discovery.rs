@@ -1,22 +1,13 @@
 //! Which backends a registry gives, in what order, and with what options.
 
-use tenon::plugins::{Backend, Need, Result, Services};
-use tenon_tests::Sandbox;
-
-/// A manifest for the example's library under another name, followed by `more`.
-pub fn manifest(name: &str, more: &str) -> String {
-    format!(
-        "[plugin]\nname = '{name}'\nversion = '1.0.0'\nkind = 'backend'\nabi = '1'\n\
-         library = 'tenon_example_backend'\n{more}\n\
-         [options.fuse]\ntype = 'bool'\ndefault = true\n"
-    )
-}
+use tenon_manager::{Backend, Need, Result, Services};
+use tenon_tests::{Sandbox, example_manifest};
 
 fn sandbox(plugins: &[(&str, &str)]) -> Sandbox {
     let sandbox = Sandbox::default();
     sandbox.link_library("tenon_example_backend");
     for (name, more) in plugins {
-        sandbox.write(format!("plugins/{name}.toml"), manifest(name, more));
+        sandbox.write(format!("plugins/{name}.toml"), example_manifest(name, more));
     }
     sandbox
 }
@@ -42,7 +33,8 @@ fn the_defaults_are_the_working_in_process_backends_by_priority() {
         ("remote", "[backend]\nisolation = 'worker'"),
         ("typo", "[backend]\npriorty = 1"),
     ]);
-    sandbox.write("plugins/lost.toml", manifest("lost", "").replace("tenon_example", "lost"));
+    sandbox
+        .write("plugins/lost.toml", example_manifest("lost", "").replace("tenon_example", "lost"));
     let defaults = load(&sandbox, None, &[]).unwrap();
     assert_eq!(names(&defaults), ["cpu", "top", "also-tied", "tied", "low"]);
     assert_eq!(defaults[1].min_region_work(), 500);
@@ -86,8 +78,10 @@ fn a_library_is_loaded_only_when_it_is_needed() {
     let sandbox = sandbox(&[("other", "")]);
     let code = std::fs::read(tenon_tests::library("tenon_example_backend")).unwrap();
     let library = sandbox.write("plugins/liblazy.so", code).canonicalize().unwrap();
-    sandbox
-        .write("plugins/lazy.toml", manifest("lazy", "").replace("tenon_example_backend", "lazy"));
+    sandbox.write(
+        "plugins/lazy.toml",
+        example_manifest("lazy", "").replace("tenon_example_backend", "lazy"),
+    );
     let is_mapped =
         || std::fs::read_to_string("/proc/self/maps").unwrap().contains(library.to_str().unwrap());
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenon::plugins::{Backend, Need, Result, Services};
+use tenon_manager::{Backend, Need, Result, Services};
 use tenon_plugin_api::ops;
 use tenon_tests::{RegionBuilder, Sandbox};
 

@@ -145,7 +145,7 @@ fn the_result_of_every_pass_can_be_read_back_and_planned() {
     let test = Interpreter::taking(&["Relu"]).patterns(add_relu()).channels_last().named("test");
     let (graph, policy) = (graph(&ADD_RELU.replace("[2]", "[2, 3, 4]")), policy([test], &[]));
     let direct = split(&graph, &policy).graph;
-    for pass in partition::PASSES {
+    for pass in tenon_partition::PASSES {
         let shown = tenon_ir::text::parse(&after(&[pass], &graph, &policy).to_string()).unwrap();
         assert!(structurally_equal(&split(&shown, &policy).graph, &direct), "{shown}");
     }
@@ -153,7 +153,8 @@ fn the_result_of_every_pass_can_be_read_back_and_planned() {
 
 #[test]
 fn an_unknown_or_needed_pass_is_named() {
-    let run = |pass, cx| partition::run_passes(graph(ADD_RELU), &[pass], &Policy::default(), &cx);
+    let run =
+        |pass, cx| tenon_partition::run_passes(graph(ADD_RELU), &[pass], &Policy::default(), &cx);
     assert!(
         matches!(run("plaice", verifying()), Err(Error::UnknownPass { pass, .. }) if pass == "plaice")
     );

@@ -1,7 +1,7 @@
 //! `fuse-ops` and `defuse-ops`.
 
-use tenon::passes::{defuse_ops, fuse_ops};
 use tenon_ir::{Node, structurally_equal};
+use tenon_passes::{defuse_ops, fuse_ops};
 
 use super::*;
 

@@ -82,7 +82,7 @@ fn the_same_memory_is_renamed_at_a_boundary() {
 #[test]
 fn a_backend_gets_a_constant_in_its_layout() {
     let partitioned = split(&graph(NETWORK), &policy([nhwc("a", &["Conv"])], &[]));
-    let seen = partition::to_abi(&partitioned.graph.nodes()[0].bodies[0].graph).unwrap();
+    let seen = tenon_partition::to_abi(&partitioned.graph.nodes()[0].bodies[0].graph).unwrap();
     let region = tenon_plugin_api::sdk::Region::new(&seen);
     let weights = region.values().find(|value| value.is_constant()).unwrap();
     assert_eq!(weights.to_vec::<f32>().unwrap(), [1., 3., 2., 4., 5., 7., 6., 8.]);

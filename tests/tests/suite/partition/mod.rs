@@ -10,11 +10,11 @@ mod replanning;
 mod rules;
 mod scale;
 
-use tenon::partition::{self, Bans, Error, Partitioned, Policy, Report};
-use tenon::passes::PassContext;
-use tenon::plugins::Backend;
-use tenon::{Session, SessionOptions};
 use tenon_ir::{DType, Graph, Tensor};
+use tenon_manager::Backend;
+use tenon_partition::{Bans, Error, Partitioned, Policy, Report};
+use tenon_passes::PassContext;
+use tenon_runtime::{Session, SessionOptions};
 
 /// A graph in normal form, with its types inferred.
 fn graph(text: &str) -> Graph {
@@ -37,7 +37,7 @@ fn verifying() -> PassContext {
 }
 
 fn try_split(graph: &Graph, policy: &Policy) -> Result<Partitioned, Error> {
-    partition::partition(graph.clone(), policy, &Bans::default(), &verifying())
+    tenon_partition::partition(graph.clone(), policy, &Bans::default(), &verifying())
 }
 
 /// Partitions a graph, and checks that it still computes the same.
@@ -49,7 +49,7 @@ fn split_under(graph: &Graph, policy: &Policy, cx: &PassContext) -> Partitioned 
     // A test backend that is not given what it asked for fails to compile, which a run survives.
     let report = run(graph, policy, cx);
     assert!(report.declined.iter().all(|it| !it.reason.contains("`compile`")), "{report}");
-    partition::partition(graph.clone(), policy, &Bans::default(), cx).unwrap()
+    tenon_partition::partition(graph.clone(), policy, &Bans::default(), cx).unwrap()
 }
 
 /// Runs a graph on the backends, and compares its results with the plain kernels' on the whole.
@@ -95,5 +95,5 @@ fn reasons(report: &Report) -> Vec<String> {
 }
 
 fn after(passes: &[&str], graph: &Graph, policy: &Policy) -> Graph {
-    partition::run_passes(graph.clone(), passes, policy, &verifying()).unwrap()
+    tenon_partition::run_passes(graph.clone(), passes, policy, &verifying()).unwrap()
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use fastrand::Rng;
-use tenon::passes::{defuse_ops, fuse_ops};
 use tenon_ir::{Id, Layout, structurally_equal};
+use tenon_passes::{defuse_ops, fuse_ops};
 use tenon_plugin_api::sdk::{Chain, Operand};
 use tenon_tests::Interpreter;
 

@@ -1,6 +1,6 @@
 //! How regions grow, and what their boundaries hold.
 
-use tenon::plugins::{Need, Services};
+use tenon_manager::{Need, Services};
 use tenon_tests::{Interpreter, Sandbox};
 
 use super::*;
@@ -93,7 +93,7 @@ fn no_backend_sees_a_passed_constant_or_repeated_output() {
     );
     let partitioned = split(&graph, &taking(&["Add", "Relu"]));
     let [region] = partitioned.graph.nodes() else { panic!("{}", partitioned.graph) };
-    let seen = partition::to_abi(&region.bodies[0].graph).unwrap();
+    let seen = tenon_partition::to_abi(&region.bodies[0].graph).unwrap();
     assert_eq!((seen.inputs.len(), seen.nodes.len(), seen.outputs.len()), (1, 1, 1));
     assert_eq!(partitioned.graph.output_names, graph.output_names);
 }

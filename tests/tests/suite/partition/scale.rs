@@ -20,6 +20,6 @@ fn a_long_chain_with_long_skips_is_partitioned() {
     graph.add_output("y", values[LEN]);
     let policy = policy([Interpreter::taking(&["Add"]).named("test")], &[]);
     let cx = PassContext { verify: false, ..verifying() };
-    let partitioned = partition::partition(graph, &policy, &Bans::default(), &cx).unwrap();
+    let partitioned = tenon_partition::partition(graph, &policy, &Bans::default(), &cx).unwrap();
     assert_eq!(partitioned.graph.nodes().len(), LEN);
 }

@@ -1,11 +1,11 @@
 //! Constants for which a rewrite would change more than rounding, and which it must leave alone.
 
 use tenon::Tensor;
-use tenon::passes::{Folder, PassContext, simplify, specialize};
-use tenon::tools::compare;
 use tenon_ops::evaluate_graph;
+use tenon_passes::{Folder, PassContext, simplify, specialize};
 use tenon_plugin_api::Element;
 use tenon_tests::model;
+use tenon_tools::compare;
 
 use super::{left, ops};
 

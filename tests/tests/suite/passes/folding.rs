@@ -1,6 +1,6 @@
 //! Constant folding, and folding into a layer's weights.
 
-use tenon::passes::PassContext;
+use tenon_passes::PassContext;
 
 use super::{left, ops, simplified, simplified_under};
 

@@ -5,11 +5,11 @@ mod extremes;
 mod folding;
 mod recognition;
 
-use tenon::Graph;
-use tenon::passes::{Folder, PassContext, simplify, specialize};
-use tenon::tools::{compare, random_inputs};
+use tenon_ir::Graph;
 use tenon_ops::evaluate_graph;
+use tenon_passes::{Folder, PassContext, simplify, specialize};
 use tenon_tests::model;
+use tenon_tools::{compare, random_inputs};
 
 /// The model after the passes of `cx`, which must give what it gave before them.
 #[track_caller]

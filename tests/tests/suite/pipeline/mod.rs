@@ -7,8 +7,9 @@ mod tools;
 use std::fs;
 
 use serde_json::Value;
-use tenon::files::{open_model, write_npz};
-use tenon::{Graph, Tensor};
+use tenon::Tensor;
+use tenon_formats::{open_model, write_npz};
+use tenon_ir::Graph;
 use tenon_tests::{Sandbox, failure, printed, tenon};
 
 /// A residual add, a concat, a depthwise convolution, a batch norm and a flatten.

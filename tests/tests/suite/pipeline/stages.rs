@@ -2,12 +2,11 @@
 
 use std::fs;
 
-use tenon::files::{read_npz, write_npz};
 use tenon::{Choices, Session, Tensor};
-use tenon_tests::{Sandbox, printed};
+use tenon_formats::{read_npz, write_npz};
+use tenon_tests::{Sandbox, custom_text, printed};
 
 use super::{Project, figure, network, numbers, rerun, stage};
-use crate::custom::text;
 
 const BOTH: &str = "max_error = 10; [prune]; [quantise]";
 
@@ -181,7 +180,7 @@ fn with_operator(node: &str) -> Project {
         weights("w", 4),
         weights("v", 4)
     );
-    Project::of(&text("x: f32[1, 4, 5, 5]", &body), &[3, 4, 5, 5])
+    Project::of(&custom_text("x: f32[1, 4, 5, 5]", &body), &[3, 4, 5, 5])
 }
 
 #[test]

@@ -3,10 +3,12 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use tenon::files::read_npz;
-use tenon::tools::compare;
-use tenon::{Graph, Session, SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_formats::read_npz;
+use tenon_ir::Graph;
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::printed;
+use tenon_tools::compare;
 
 use super::{Project, figure, network, rerun, stage};
 

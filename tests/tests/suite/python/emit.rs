@@ -4,10 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use assert_cmd::Command;
-use tenon::files::{open_model, write_npz};
-use tenon::tools::random_inputs;
-use tenon::{Session, SessionOptions};
+use tenon_formats::{open_model, write_npz};
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{Sandbox, bundled_registry, repository, tenon, test_python};
+use tenon_tools::random_inputs;
 
 use super::{BACKENDS, assert_close, emit, python, run_project};
 

@@ -7,12 +7,13 @@ mod zoo;
 use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
-use tenon::files::read_npz;
-use tenon::partition::Policy;
-use tenon::plugins::{Home, Need, Services};
-use tenon::tools::compare;
-use tenon::{SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_formats::read_npz;
+use tenon_manager::{Home, Need, Services};
+use tenon_partition::Policy;
+use tenon_runtime::SessionOptions;
 use tenon_tests::{bundled_registry, tenon};
+use tenon_tools::compare;
 
 const BACKENDS: [&str; 3] = ["torch", "relax", "tensorflow"];
 

@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use tenon::{Session, Tensor};
+use tenon::Tensor;
+use tenon_runtime::Session;
 use tenon_tests::{Sandbox, model, repository, tenon, tenon_binary, test_python};
 
 use super::{BACKENDS, environment, strictly};

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use tenon::Session;
-use tenon::files::{open_model, read_npz};
+use tenon_formats::{open_model, read_npz};
+use tenon_runtime::Session;
 use tenon_tests::{Sandbox, zoo_model};
 
 use super::{BACKENDS, assert_close, emit, python, run_project, strictly};

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use assert_cmd::Command;
-use tenon::files::{read_npz, write_npz};
-use tenon::plugins::Services;
-use tenon::{SessionOptions, Tensor};
-use tenon_tests::{Sandbox, tenon, tenon_binary};
+use tenon::Tensor;
+use tenon_formats::{read_npz, write_npz};
+use tenon_manager::Services;
+use tenon_runtime::SessionOptions;
+use tenon_tests::simulator::{HOME, assert_covered, generators_used, in_home, on_case, stdout};
+use tenon_tests::{Sandbox, dnnl, tenon, tenon_binary};
 
 use super::rules::{INTEGER, WIDE};
 use super::steps_apart;
 use super::wrapped::{Style, Wrapped, operators};
-use crate::dnnl_case::dnnl;
-use crate::tensorrt_simulator::{HOME, assert_covered, generators_used, in_home, on_case, stdout};
 
 /// A convolution that is rounded, and then added to a tensor that another one computes.
 const RESIDUAL: (&str, &str) = (

@@ -5,18 +5,20 @@ use std::fs;
 use std::path::Path;
 
 use assert_cmd::Command;
-use tenon::files::{open_model, read_npz};
-use tenon::partition::Report;
-use tenon::plugins::{Need, Services};
-use tenon::tools::{compare, verify};
-use tenon::{Session, SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_formats::{open_model, read_npz};
+use tenon_manager::{Need, Services};
 use tenon_ops::elements;
-use tenon_tests::{Sandbox, bundled_registry, repository, tenon_binary, test_python, zoo_model};
+use tenon_partition::Report;
+use tenon_runtime::{Session, SessionOptions};
+use tenon_tests::simulator::{HOME, in_home, on_case, stderr};
+use tenon_tests::{
+    Sandbox, bundled_registry, dnnl, repository, tenon_binary, test_python, zoo_model,
+};
+use tenon_tools::{compare, verify};
 
 use super::steps_apart;
 use super::wrapped::operators;
-use crate::dnnl_case::dnnl;
-use crate::tensorrt_simulator::{HOME, in_home, on_case, stderr};
 
 /// Each model with the largest relative error that it may have, or `None` if `verify` judges it.
 /// One number that rounds the other way can grow to a tenth of MiniLM's output, so no fixed bound

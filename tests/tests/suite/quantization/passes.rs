@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use tenon::files::open_model_with;
-use tenon::partition::Report;
-use tenon::passes::{Instrument, PassContext};
-use tenon::tools::{compare, explain};
-use tenon::{Session, SessionOptions};
+use tenon_formats::open_model_with;
+use tenon_partition::Report;
+use tenon_passes::{Instrument, PassContext};
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{Interpreter, Sandbox, bundled_registry};
+use tenon_tools::{compare, explain};
 
 use super::steps_apart;
 use super::wrapped::{Style, Wrapped, operators};
@@ -173,8 +173,8 @@ fn unsigned_weights_around_128_become_signed_and_zero_points_may_be_left_out() {
          q = QuantizeLinear(p, t); return q",
     );
     let x = tenon::Tensor::new([1, 2], &[1u8, 3]).unwrap();
-    let mut graph = tenon::passes::specialize(&model, std::slice::from_ref(&x)).unwrap();
-    tenon::passes::simplify(&mut graph, &PassContext::default(), &Default::default()).unwrap();
+    let mut graph = tenon_passes::specialize(&model, std::slice::from_ref(&x)).unwrap();
+    tenon_passes::simplify(&mut graph, &PassContext::default(), &Default::default()).unwrap();
     let [product] = graph.nodes() else { panic!("{graph}") };
     assert_eq!(graph.constant(product.inputs[1]).unwrap().to_vec::<i8>().unwrap(), [-128, 127]);
     // 253 / 2 is a half, which goes to the even number.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use tenon::passes::{Folder, simplify, specialize};
-use tenon::{SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_passes::{Folder, simplify, specialize};
+use tenon_runtime::SessionOptions;
 
 use super::wrapped::{Style, Wrapped, operators};
 

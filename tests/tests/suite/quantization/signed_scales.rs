@@ -1,10 +1,10 @@
 //! Negative and zero scales, under every rule and on every backend that runs integers.
 
-use tenon::SessionOptions;
-use tenon::partition::Policy;
-use tenon::plugins::{Need, Services};
-use tenon::tools::explain;
+use tenon_manager::{Need, Services};
+use tenon_partition::Policy;
+use tenon_runtime::SessionOptions;
 use tenon_tests::bundled_registry;
+use tenon_tools::explain;
 
 use super::rules::{INTEGER, WIDE};
 use super::wrapped::{Style, Wrapped, operators};

@@ -3,10 +3,11 @@
 use std::fmt::Write;
 
 use fastrand::Rng;
-use tenon::partition::Report;
-use tenon::{Graph, Session, SessionOptions, Tensor};
-use tenon_ir::{DType, TensorType};
+use tenon::Tensor;
+use tenon_ir::{DType, Graph, TensorType};
 use tenon_ops::elements;
+use tenon_partition::Report;
+use tenon_runtime::{Session, SessionOptions};
 
 use super::steps_apart;
 

@@ -1,7 +1,8 @@
 //! `If`, `Loop` and `Scan`, with bodies that are split between backends.
 
-use tenon::{Session, SessionOptions, Tensor};
+use tenon::Tensor;
 use tenon_ir::{DType, TensorType};
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::model;
 
 use super::{floats, run, session};

@@ -1,19 +1,20 @@
-//! Long, large and interrupted work. Each runs in a process of its own, whose memory is its own.
+//! Sessions that live long. Each test has a process to itself, whose memory and time it measures.
 
 use std::fs;
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use tenon::{Choices, Session, Tensor, read_npz};
-use tenon_tests::{Sandbox, printed, repository, test_python};
+use tenon::{Choices, Session, Tensor};
+use tenon_tests::printed;
 
-/// Whether this is a process that runs only the test `name`. If not, it has run in one.
-fn is_alone(name: &str) -> bool {
+/// Whether this is a process that runs only the calling test. If not, it has run in one.
+fn is_alone() -> bool {
     if std::env::var_os("TENON_TEST_ALONE").is_some() {
         return true;
     }
     let mut again = assert_cmd::Command::new(std::env::current_exe().unwrap());
-    again.args(["--exact", &format!("hardening::{name}")]).env("TENON_TEST_ALONE", "1");
+    let test = std::thread::current();
+    again.args(["--exact", test.name().unwrap()]).env("TENON_TEST_ALONE", "1");
     assert!(printed(&mut again).contains("1 passed"));
     false
 }
@@ -32,7 +33,7 @@ fn on_cpu(model: &str) -> Session {
 
 #[test]
 fn a_hundred_thousand_runs_are_right_with_flat_memory() {
-    if !is_alone("a_hundred_thousand_runs_are_right_with_flat_memory") {
+    if !is_alone() {
         return;
     }
     let session = &on_cpu(
@@ -60,7 +61,7 @@ fn a_hundred_thousand_runs_are_right_with_flat_memory() {
 
 #[test]
 fn an_idle_session_uses_no_processor_time() {
-    if !is_alone("an_idle_session_uses_no_processor_time") {
+    if !is_alone() {
         return;
     }
     let session = on_cpu("tenon 1 graph(x: f32[256, 256]) opset 17 { y = MatMul(x, x); return y }");
@@ -70,28 +71,4 @@ fn an_idle_session_uses_no_processor_time() {
         own("stat", 13) + own("stat", 14)
     });
     assert!(after <= before + 1, "{} ticks", after - before);
-}
-
-#[test]
-#[ignore = "needs Python: run scripts/test"]
-fn a_model_of_over_two_gigabytes_runs() {
-    let sandbox = Sandbox::default();
-    let mut make = sandbox.command(&test_python());
-    printed(make.arg(repository().join("tests/models/make_large.py")));
-    assert!(fs::metadata(sandbox.path("weights")).unwrap().len() > 1 << 31);
-    printed(sandbox.tenon().args(["run", "large.onnx", "--inputs=in.npz", "--outputs=out.npz"]));
-    let y = read_npz(sandbox.path("out.npz")).unwrap()[0].1.to_vec::<f32>().unwrap();
-    assert_eq!(y, [[0.; 1024], [7.; 1024]].concat());
-}
-
-#[test]
-#[ignore = "needs Python: run scripts/test"]
-fn each_fuzz_target_survives_a_short_run() {
-    for target in ["onnx", "text", "bundle", "pack", "worker"] {
-        let (sandbox, rounds) =
-            (Sandbox::default(), if target == "worker" { "40" } else { "1500" });
-        let mut fuzz = sandbox.command(env!("CARGO_BIN_EXE_fuzz").as_ref());
-        fuzz.arg(target).arg(tenon_tests::operator_cases()).args(["--rounds", rounds]);
-        assert!(printed(&mut fuzz).contains(&format!("{rounds} inputs")));
-    }
 }

@@ -4,10 +4,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use tenon::plugins::{Need, Services};
-use tenon::tools::random_inputs;
-use tenon::{Session, SessionOptions};
+use tenon_manager::{Need, Services};
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{bundled_registry, model};
+use tenon_tools::random_inputs;
 
 use super::{floats, run, session};
 

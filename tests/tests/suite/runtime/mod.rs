@@ -1,12 +1,14 @@
 //! Sessions: their plans, stages, control flow and memory.
 
 mod control;
+mod endurance;
 mod memory;
 mod onnx_runtime;
 mod opening;
 mod plans;
 
-use tenon::{Session, SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{Interpreter, model};
 
 /// A session in which the backend `test` takes these operators.

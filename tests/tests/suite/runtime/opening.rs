@@ -1,6 +1,7 @@
 //! What a session refuses when it opens, and what it must leave for a run to decide.
 
-use tenon::{Session, SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::model;
 
 use super::{floats, run, session};

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tenon::passes::Instrument;
-use tenon::{Graph, Session, Tensor};
+use tenon::Tensor;
+use tenon_ir::Graph;
+use tenon_passes::Instrument;
+use tenon_runtime::Session;
 use tenon_tests::model;
 
 use super::{floats, options, run, session};

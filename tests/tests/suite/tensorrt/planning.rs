@@ -4,10 +4,8 @@ use std::fs;
 
 use assert_cmd::Command;
 use serde_json::Value;
-use tenon_tests::{Sandbox, tenon_binary};
-
-use crate::dnnl_case::Case;
-use crate::tensorrt_simulator::{in_home, real_runtime, stderr, stdout};
+use tenon_tests::simulator::{in_home, real_runtime, stderr, stdout};
+use tenon_tests::{Case, Sandbox, tenon_binary};
 
 fn tenon(sandbox: &Sandbox, verb: &str, model: &str) -> Command {
     let mut tenon = in_home(tenon_binary(), &sandbox.path(""));

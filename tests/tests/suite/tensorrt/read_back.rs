@@ -7,18 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use assert_cmd::Command;
-use tenon::files::read_npz;
-use tenon::tools::compare;
-use tenon_tests::{Sandbox, repository, tenon_binary, test_python, zoo_model};
-
-use crate::dnnl_case::Case;
-use crate::tensorrt_simulator::{
+use tenon_formats::read_npz;
+use tenon_tests::simulator::{
     HOME, assert_covered, generators_used, in_home, on_case, real_runtime, stderr, stdout,
     write_case,
 };
+use tenon_tests::{Case, Sandbox, repository, tenon_binary, test_python, zoo_model};
+use tenon_tools::compare;
 
 /// ONNX's operator tests, of which each generator has at least one.
-const SAMPLE: &str = include_str!("../../tensorrt/sample.txt");
+const SAMPLE: &str = include_str!("../../../tensorrt/sample.txt");
 
 /// What those tests lack: constant weights, the patterns, and graphs that TensorRT once refused.
 const OWN_CASES: [(&str, &str); 8] = [

@@ -4,13 +4,11 @@
 use std::ffi::c_void;
 use std::{fs, ptr};
 
-use tenon::plugins::{Home, Need, Registry, Services};
+use tenon_manager::{Home, Need, Registry, Services};
 use tenon_plugin_api::abi::{DLDevice, DLTensor, RunArgs};
 use tenon_plugin_api::{DType, ops};
-use tenon_tests::{RegionBuilder, repository};
-
-use crate::dnnl_case::Case;
-use crate::tensorrt_simulator::{Gpu, HOME, stderr};
+use tenon_tests::simulator::{Gpu, HOME, stderr};
+use tenon_tests::{Case, RegionBuilder, repository};
 
 fn scaled_by(factor: f32) -> Case {
     Case::new("x[4]", &format!("k: f32[] = {factor}; a = Mul(x, k); y = Exp(a); return y"))
@@ -19,7 +17,7 @@ fn scaled_by(factor: f32) -> Case {
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
 fn an_engine_is_built_again_only_if_what_it_depends_on_changes() {
-    let gpu = Gpu::new();
+    let gpu = Gpu::default();
     let builds = |case: &Case, arguments: &[&str], variables: &[(&str, &str)]| {
         gpu.run(case, arguments, variables);
         gpu.events("build").concat()
@@ -38,7 +36,7 @@ fn an_engine_is_built_again_only_if_what_it_depends_on_changes() {
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
 fn a_damaged_or_stale_engine_is_reported_and_rebuilt() {
-    let (gpu, case) = (Gpu::new(), scaled_by(2.0));
+    let (gpu, case) = (Gpu::default(), scaled_by(2.0));
     gpu.run(&case, &[], &[]);
     let mut engines = fs::read_dir(gpu.0.path("cache/tensorrt/engines")).unwrap();
     let path = engines.next().unwrap().unwrap().path();
@@ -63,7 +61,7 @@ fn a_damaged_or_stale_engine_is_reported_and_rebuilt() {
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
 fn a_failed_build_quotes_tensorrt_and_falls_back() {
-    let (gpu, case) = (Gpu::new(), scaled_by(2.0));
+    let (gpu, case) = (Gpu::default(), scaled_by(2.0));
     let warning = gpu.run(&case, &[], &[("SIMULATOR_FAULT", "build")]);
     let mut strict = gpu.command("run", &case);
     let error = stderr(&strict.arg("--strict").env("SIMULATOR_FAULT", "build").assert().code(1));
@@ -75,7 +73,7 @@ fn a_failed_build_quotes_tensorrt_and_falls_back() {
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
 fn buffers_are_reused_and_only_the_edge_is_copied() {
-    let gpu = Gpu::new();
+    let gpu = Gpu::default();
     gpu.command("bench", &scaled_by(2.0)).arg("--seconds=0.1").assert().success();
     let runs = gpu.events("run").len();
     assert!(runs > 1);
@@ -135,7 +133,7 @@ fn sixteen_bits_lose_digits_but_not_range() {
          big: f32[] = 1e6; s = Mul(m, big); y = RMSNormalization(s, G); return y",
     );
     let (gpu, case) =
-        (Gpu::new(), case.starting_with(1, &[f32::MIN; 6]).starting_with(2, &[0.0; 4]));
+        (Gpu::default(), case.starting_with(1, &[f32::MIN; 6]).starting_with(2, &[0.0; 4]));
     for (precision, loose, tight) in [("f16", "1e-2", "1e-5"), ("bf16", "5e-2", "1e-3")] {
         for (tolerance, code) in [(loose, 0), (tight, 1)] {
             let mut verify = gpu.command("verify", &case);
@@ -161,5 +159,5 @@ fn nan_wins_and_equal_elements_keep_their_order() {
          g, h = TopK(x, k); i, j = TopK(x, k, largest=0); flags = Greater(z, low)
          whole = Cast(flags, to=6); l, m = TopK(whole, k); return a, b, c, d, e, f, g, h, i, j, l, m",
     );
-    Gpu::new().run(&case.starting_with(0, rows.as_flattened()), &["--strict"], &[]);
+    Gpu::default().run(&case.starting_with(0, rows.as_flattened()), &["--strict"], &[]);
 }

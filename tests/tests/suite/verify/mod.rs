@@ -5,9 +5,11 @@ mod nodes;
 mod outputs;
 mod plugins;
 
-use tenon::tools::{Verdict, verify};
-use tenon::{Graph, SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_ir::Graph;
+use tenon_runtime::SessionOptions;
 use tenon_tests::Interpreter;
+use tenon_tools::{Verdict, verify};
 
 /// Verifies a model on a backend called `suspect`, with the default settings.
 fn on(backend: Interpreter, model: &Graph, inputs: &[(String, Tensor)]) -> Verdict {

@@ -1,12 +1,13 @@
 //! Faults that are planted in a backend's nodes.
 
-use tenon::tools::{random_inputs, verify};
-use tenon::{Graph, SessionOptions, Tensor};
+use tenon::Tensor;
+use tenon_ir::Graph;
 use tenon_ops::elements;
-use tenon_tests::{Interpreter, model};
+use tenon_runtime::SessionOptions;
+use tenon_tests::{Case, Interpreter, model};
+use tenon_tools::{random_inputs, verify};
 
 use super::{assert_blames, assert_right, on, vector};
-use crate::dnnl_case::Case;
 
 const BLOCK: &str = "w: f32[2, 2, 1, 1] = [1, -2, 0.5, 3]
     a = Conv(x, w); b = Relu(a); c = Conv(b, w); d = Add(c, x); y = Tanh(d); return y";

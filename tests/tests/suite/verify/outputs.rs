@@ -1,11 +1,12 @@
 //! Whole models: amplified rounding, and expected outputs that are wrong.
 
-use tenon::tools::{Culprit, Judgement, Verdict, verify};
-use tenon::{Graph, SessionOptions, Tensor};
-use tenon_tests::{Interpreter, model};
+use tenon::Tensor;
+use tenon_ir::Graph;
+use tenon_runtime::SessionOptions;
+use tenon_tests::{Case, Interpreter, model};
+use tenon_tools::{Culprit, Judgement, Verdict, verify};
 
 use super::{assert_blames, assert_right, on, vector};
-use crate::dnnl_case::Case;
 
 /// A layer whose scale is folded into it, and then a sine of a large phase, as a vocoder has.
 fn vocoder() -> (Graph, Vec<(String, Tensor)>) {

@@ -1,15 +1,12 @@
 //! Custom operators that do not do what their plugins say.
 
-use tenon_tests::{Sandbox, failure, printed};
-
-use crate::custom::loading::with_mix;
-use crate::custom::text;
+use tenon_tests::{Sandbox, custom_text, failure, printed, with_mix};
 
 #[test]
 fn a_custom_kernel_that_differs_from_its_decomposition_is_named() {
     let sandbox = Sandbox::default();
     sandbox.link_library("tenon_example_ops");
-    sandbox.write("m.txt", text("x: f32[3, 8]", "g = @GeGlu(x); y = Neg(g); return y"));
+    sandbox.write("m.txt", custom_text("x: f32[3, 8]", "g = @GeGlu(x); y = Neg(g); return y"));
     let manifest = include_str!("../../../../manifests/example-ops.toml");
     sandbox.write("plugins/example-ops.toml", manifest);
     printed(sandbox.tenon().args(["verify", "m.txt"]));
@@ -32,7 +29,7 @@ fn a_rewrite_that_changes_the_results_is_found_among_the_others() {
         gate = Sigmoid(x); silu = Mul(gate, x)
         q = QuantizeLinear(x, s, z); d = DequantizeLinear(q, s, z); sums = @Mix(d, d)
         r = QuantizeLinear(sums, s, z); e = DequantizeLinear(r, s, z); y = Add(silu, e); return y";
-    sandbox.write("m.txt", text("x: f32[4]", body));
+    sandbox.write("m.txt", custom_text("x: f32[4]", body));
     let said = failure(sandbox.tenon().args(["verify", "m.txt"]));
     let blame = "the first wrong rewrite is `lookup-table` at tenon.example::Mix `sums`, after";
     assert!(said.contains(blame), "{said}");

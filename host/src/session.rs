@@ -1,0 +1,84 @@
+//! The part of the runtime's session that every later release keeps.
+
+use std::path::Path;
+
+use tenon_formats::{Access, FileError, Metadata, Model};
+use tenon_ir::{Tensor, Type};
+use tenon_manager::{Device, Need, Registry, Services};
+use tenon_passes::PassContext;
+use tenon_runtime::{Choices, Result, SessionOptions};
+
+/// A model with its backends. The first run with some input shapes plans for them; later ones
+/// reuse the plan, and allocate no tensor memory. Several threads may run one session at once.
+pub struct Session {
+    inner: tenon_runtime::Session,
+    metadata: Metadata,
+}
+
+impl Session {
+    /// Opens an ONNX file, a text graph or a bundle, with the plugins that Tenon finds.
+    pub fn load(path: impl AsRef<Path>, choices: &Choices) -> Result<Self> {
+        let access = if choices.map_weights { Access::Shared } else { Access::Private };
+        Self::load_with(choices, |registry| Model::open(path, access, registry))
+    }
+
+    /// Like [`load`](Self::load), for a model in memory, which cannot have external data.
+    pub fn load_bytes(bytes: Vec<u8>, choices: &Choices) -> Result<Self> {
+        Self::load_with(choices, |registry| Model::from_bytes(bytes, registry))
+    }
+
+    fn load_with(
+        choices: &Choices,
+        open: impl FnOnce(&Registry) -> Result<Model, FileError>,
+    ) -> Result<Self> {
+        let registry = Registry::discover(&choices.plugin_dirs)?;
+        let registry = choices.device.into_iter().fold(registry, Registry::defaulting_to);
+        let (model, services) = (open(&registry)?, Services::new(choices.threads));
+        let mut passes = PassContext::default();
+        passes.opt_level = choices.opt_level.unwrap_or(passes.opt_level);
+        let plugins = (&registry, &services);
+        let options = SessionOptions::for_model(choices, &model, passes, plugins, Need::Run)?;
+        let inner = tenon_runtime::Session::new(model.graph, options)?;
+        Ok(Self { inner, metadata: model.metadata })
+    }
+
+    /// The name and declared type of each input.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &Type)> {
+        self.inner.inputs()
+    }
+
+    /// The name and declared type of each output.
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, &Type)> {
+        self.inner.outputs()
+    }
+
+    /// The backends in order of priority. `reference` follows them all.
+    pub fn backends(&self) -> impl Iterator<Item = &str> {
+        self.inner.backends().iter().map(|backend| backend.name())
+    }
+
+    /// The device that each of the [`backends`](Self::backends) computes on.
+    pub fn devices(&self) -> impl Iterator<Item = Device> {
+        self.inner.backends().iter().map(|backend| backend.device())
+    }
+
+    /// What the model says about itself.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// The model's outputs, in order and under their names.
+    pub fn run(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Vec<(String, Tensor)>> {
+        self.inner.run(inputs)
+    }
+
+    /// Like [`run`](Self::run), but gives [`Error::Cancelled`](crate::Error::Cancelled) once
+    /// `should_stop` says so. That is asked between regions, and in each turn of a loop.
+    pub fn run_until(
+        &self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Vec<(String, Tensor)>> {
+        self.inner.run_until(inputs, should_stop)
+    }
+}

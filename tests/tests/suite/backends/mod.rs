@@ -1,0 +1,7 @@
+//! What every backend must get right, whichever computes it.
+
+mod attention;
+mod extreme_values;
+mod long_sums;
+mod operator_tests;
+mod zoo;

@@ -1,0 +1,7 @@
+//! The commands, as a user calls them.
+
+mod measuring;
+mod models;
+mod pages;
+mod plugin;
+mod setup;

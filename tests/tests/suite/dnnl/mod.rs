@@ -1,0 +1,6 @@
+//! The backend for oneDNN.
+
+mod emit;
+mod operators;
+mod random;
+mod session;

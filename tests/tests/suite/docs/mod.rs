@@ -1,0 +1,4 @@
+//! The manual is true.
+
+mod manual;
+mod operator_table;
