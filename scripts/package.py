@@ -39,7 +39,7 @@ def program_files(built: Path) -> dict[str, Path]:
 
 def write_archive(built: Path, folder: Path) -> None:
     name = f"tenon-{VERSION}-{platform.machine()}-linux"
-    papers = {paper: ROOT / paper for paper in ("README.md", "LICENSE", "docs")}
+    papers = {paper: ROOT / paper for paper in ("README.md", "CHANGELOG.md", "LICENSE", "docs")}
     with tarfile.open(folder / f"{name}.tar.gz", "w:gz", compresslevel=1) as archive:
         for inside, path in (program_files(built) | papers).items():
             archive.add(path, f"{name}/{inside}")
