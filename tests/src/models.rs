@@ -1,7 +1,7 @@
 //! Models for tests: small ones from text, the zoo's, and ONNX's operator tests.
 
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::LazyLock;
 
 use assert_cmd::Command;
 use tenon_ir::Graph;
@@ -14,16 +14,14 @@ pub fn model(inputs: &str, body: &str) -> Graph {
     tenon_ir::text::parse(&format!("tenon 1 graph({inputs}) opset 17 {{ {body} }}")).unwrap()
 }
 
-/// The folder of one of the zoo's models, which is made on first use. The zoo is in `TENON_ZOO`,
-/// or else in Cargo's target folder.
+/// The folder of one of the zoo's models. The zoo is in `TENON_ZOO`, or else in Cargo's target
+/// folder.
+#[track_caller]
 pub fn zoo_model(name: &str) -> PathBuf {
-    static MAKING: Mutex<()> = Mutex::new(());
-    let _one_at_a_time = MAKING.lock().unwrap_or_else(PoisonError::into_inner);
     let zoo = std::env::var_os("TENON_ZOO").map_or_else(|| in_target("zoo"), PathBuf::from);
-    if !zoo.join(name).join("expected.npz").exists() {
-        Command::new(repository().join("scripts/make-zoo")).arg(&zoo).arg(name).assert().success();
-    }
-    zoo.join(name)
+    let folder = zoo.join(name);
+    assert!(folder.join("expected.npz").exists(), "{folder:?} is missing: run scripts/test");
+    folder
 }
 
 /// The folder of ONNX's operator tests, which are made on first use.
