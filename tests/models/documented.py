@@ -1,4 +1,4 @@
-"""`write LABELS` saves a model with every kind of metadata; `compare FILE...` finds it all again."""
+"""`write LABELS` saves a model with every kind of metadata; `compare FILE...` finds it again."""
 
 import sys
 
@@ -30,7 +30,13 @@ def metadata(path):
     parts += [node for node in graph.node if node.name == "dense"]
     return (
         [(part.doc_string, [(it.key, it.value) for it in part.metadata_props]) for part in parts],
-        (model.model_version, model.domain, model.producer_name, model.producer_version, graph.name),
+        (
+            model.model_version,
+            model.domain,
+            model.producer_name,
+            model.producer_version,
+            graph.name,
+        ),
     )
 
 

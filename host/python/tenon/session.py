@@ -97,7 +97,7 @@ class InferenceSession:
         source, _ = self._state
         if _stamp(source) != self._stamp:
             raise InvalidModel(
-                f"{source!s} has changed since the session opened, so a copy would run another model"
+                f"{source!s} has changed since the session opened, so a copy would differ"
             )
         return self._state
 
