@@ -1,4 +1,4 @@
-//! The manual's commands run, and its links lead somewhere.
+//! The manual's commands run and print what it shows, and its links lead somewhere.
 
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
@@ -8,6 +8,7 @@ use tenon::write_npz;
 use tenon_manager::Home;
 use tenon_tests::{Sandbox, printed, repository, tenon_binary, with_cargo};
 use tenon_tools::random_inputs;
+use wildmatch::WildMatchPattern;
 
 /// Installing comes first, because its wheel is what the pages' Python imports.
 fn pages() -> Vec<(PathBuf, String)> {
@@ -21,6 +22,21 @@ fn pages() -> Vec<(PathBuf, String)> {
 /// The language and the text of each block of code.
 fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
+}
+
+/// Each command of a `console` block, with the lines that are shown as its output.
+fn transcript(block: &str) -> impl Iterator<Item = (&str, &str)> {
+    block
+        .strip_prefix("$ ")
+        .unwrap()
+        .split("\n$ ")
+        .map(|it| it.split_once('\n').unwrap_or((it, "")))
+}
+
+/// Whether `shown` is `output`. In `shown`, `…` stands for any text.
+fn shows(shown: &str, output: &str) -> bool {
+    let pattern = WildMatchPattern::<'…', '\0'>::new(shown.trim_end());
+    pattern.matches(output.trim_end())
 }
 
 /// A folder with the files that the manual takes for granted.
@@ -54,13 +70,17 @@ fn every_command_runs() {
     for (_, page) in pages() {
         for (language, code) in blocks(&page) {
             let scripts = match language {
-                "sh" => code.lines().filter(|line| !is_left_out(line)).collect(),
-                "python" => vec![code],
+                "sh" => code.lines().filter(|it| !is_left_out(it)).map(|it| (it, "…")).collect(),
+                "console" => transcript(code).collect(),
+                "python" => vec![(code, "…")],
                 _ => vec![],
             };
-            for script in scripts {
-                let program =
-                    if language == "sh" { "bash".into() } else { sandbox.path("env/bin/python") };
+            for (script, shown) in scripts {
+                let program = if language == "python" {
+                    sandbox.path("env/bin/python")
+                } else {
+                    "bash".into()
+                };
                 let mut command = sandbox.command(&program);
                 command.args(["-c", script]).env("PATH", &path).env("PROFILE", "dev");
                 command.env("URL", format!("file://{}", repository().display()));
@@ -69,11 +89,12 @@ fn every_command_runs() {
                     command.env("TENON_PLUGIN_PATH", repository().join("manifests"));
                 }
                 // The scripts use the checkout's own build.
-                printed(if script.starts_with("scripts/") {
+                let output = printed(if script.starts_with("scripts/") {
                     &mut command
                 } else {
                     with_cargo(&mut command)
                 });
+                assert!(shows(shown, &output), "{script}\n{output}");
                 count += 1;
             }
         }
