@@ -15,8 +15,7 @@ type Kernel = fn(f32, f32) -> f32;
 
 /// The kernel for a node or a match. The error is the reason that `tenon explain` shows.
 fn kernel(group: Group) -> Result<Kernel> {
-    group.nodes().try_for_each(|node| node.attrs()?.allow_only(&[]))?;
-    Ok(match group.pattern().unwrap_or(group.root().op()) {
+    let kernel: Kernel = match group.pattern().unwrap_or(group.root().op()) {
         "Abs" => |x, _| x.abs(),
         "Neg" => |x, _| -x,
         "Relu" => |x, _| relu(x),
@@ -24,7 +23,9 @@ fn kernel(group: Group) -> Result<Kernel> {
         "Mul" => |a, b| a * b,
         "add_relu" => |a, b| relu(a + b),
         other => bail!("{other} is not supported"),
-    })
+    };
+    group.nodes().try_for_each(|node| node.attrs()?.allow_only(&[]))?;
+    Ok(kernel)
 }
 
 /// Unlike `f32::max`, this keeps a NaN.
