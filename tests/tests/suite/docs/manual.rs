@@ -84,6 +84,8 @@ fn every_command_runs() {
                 let mut command = sandbox.command(&program);
                 command.args(["-c", script]).env("PATH", &path).env("PROFILE", "dev");
                 command.env("URL", format!("file://{}", repository().display()));
+                // The manual shows what a machine without a GPU prints.
+                command.env("CUDA_VISIBLE_DEVICES", "");
                 command.env("CARGO_INSTALL_ROOT", sandbox.path("installed"));
                 if script.starts_with("tenon ") {
                     command.env("TENON_PLUGIN_PATH", repository().join("manifests"));
