@@ -62,3 +62,10 @@ pub fn library(name: &str) -> &'static Path {
 pub fn test_python() -> PathBuf {
     env::var_os("TENON_TEST_PYTHON").expect("TENON_TEST_PYTHON is not set: run scripts/test").into()
 }
+
+/// A Python that has the lists in `tests/benchmark`, with PyTorch and its exporter.
+pub fn benchmark_python() -> PathBuf {
+    let mut script = assert_cmd::Command::new(repository().join("scripts/test-python"));
+    let path = script.arg("benchmark").unwrap().stdout;
+    String::from_utf8_lossy(&path).trim().into()
+}

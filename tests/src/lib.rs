@@ -13,7 +13,7 @@ mod sandbox;
 pub mod simulator;
 
 pub use backends::{CPU_PATHS, CpuPath, cpu_paths, dnnl, strictly_dnnl};
-pub use built::{libraries, library, repository, tenon_binary, test_python};
+pub use built::{benchmark_python, libraries, library, repository, tenon_binary, test_python};
 pub use case::{Case, Named};
 pub use interpreter::Interpreter;
 pub use models::{in_target, model, nodes_on, operator_cases, zoo_model};

@@ -1,10 +1,9 @@
 //! The wheel and the archive that `scripts/package` writes, used outside the checkout.
 
 use std::fs;
-use std::path::PathBuf;
 
 use assert_cmd::Command;
-use tenon_tests::{Sandbox, printed, repository, zoo_model};
+use tenon_tests::{Sandbox, benchmark_python, printed, repository, zoo_model};
 
 #[test]
 #[ignore = "needs the zoo, oneDNN and Python: run scripts/test"]
@@ -24,8 +23,7 @@ fn the_wheel_and_the_archive_work_alone() {
         printed(verify.args(["verify", "--strict", backend]).args(files));
     }
 
-    let python = printed(Command::new(scripts.join("test-python")).arg("benchmark"));
-    let python = PathBuf::from(python.trim());
+    let python = benchmark_python();
     let install = ["-m", "pip", "install", "--no-deps", "--no-index", "--target=site"];
     printed(sandbox.command(&python).args(install).arg(file(".whl")));
     let mut pytest = Command::new(python);

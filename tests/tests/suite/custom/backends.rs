@@ -7,7 +7,7 @@ use assert_cmd::Command;
 use serde_json::Value;
 use tenon_formats::read_npz;
 use tenon_manager::Home;
-use tenon_tests::{Sandbox, custom_text, repository, tenon, test_python};
+use tenon_tests::{Sandbox, benchmark_python, custom_text, repository, tenon, test_python};
 use tenon_tools::compare;
 
 /// A folder with `model.onnx`, `inputs.npz` and `expected.npz`.
@@ -99,12 +99,8 @@ fn on_reference_and_beside_dnnl() {
 fn in_torch_and_back_through_its_exporter() {
     let case = Case::new();
     case.check_python("torch");
-    // The exporter needs packages that only the tests' Python has.
-    let find = "import sysconfig; print(sysconfig.get_path('purelib'), end='')";
-    let packages = Command::new(test_python()).args(["-c", find]).unwrap().stdout;
-    let mut export = case.python("torch");
-    export.arg(fixture("export_torch.py")).arg(String::from_utf8(packages).unwrap());
-    export.assert().success();
+    // The exporter needs packages that the backend's runtime does not have.
+    case.0.command(&benchmark_python()).arg(fixture("export_torch.py")).assert().success();
     case.check_run("exported.onnx", "--backends reference");
 }
 

@@ -20,7 +20,8 @@ fn open(registry: &Registry, inputs: &str, body: &str) -> Result<Graph, String> 
 
 /// The first output of a model on `reference`, given its input `x`.
 fn run(graph: Graph, x: Tensor) -> Result<Vec<f32>, String> {
-    let outputs = Session::new(graph, SessionOptions::default()).unwrap().run(&[("x", x)]);
+    let session = Session::new(graph, SessionOptions::default());
+    let outputs = session.and_then(|session| session.run(&[("x", x)]));
     Ok(tenon_ops::elements(&outputs.map_err(|error| error.to_string())?[0].1))
 }
 

@@ -168,7 +168,8 @@ fn a_transformer_layer_copies_nothing() {
     );
     let layer = case("x[1,5,16] Q[16,16] K[16,16] V[16,16] O[16,16] B[16] S[16]", &body);
     layer.check();
-    let expected = "linear linear linear matmul softmax matmul linear layer_normalization";
+    // The queries are scaled before their product with the keys, which then cannot overflow.
+    let expected = "linear linear linear eltwise matmul softmax matmul linear layer_normalization";
     assert_eq!(layer.primitives(&[]).join(" "), expected);
 }
 

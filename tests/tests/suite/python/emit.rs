@@ -95,8 +95,20 @@ fn a_project_requires_what_setup_installs() {
         emit(&tiny(), backend, &sandbox.path("out")).assert().success();
         let listed = fs::read_to_string(sandbox.path("out/requirements.txt")).unwrap();
         let registry = bundled_registry();
-        let installed = &registry.find(backend).unwrap().manifest().unwrap().runtime.pip;
-        assert_eq!(listed.lines().collect::<Vec<_>>(), *installed);
+        let runtime = &registry.find(backend).unwrap().manifest().unwrap().runtime;
+        if runtime.conda.is_empty() {
+            assert_eq!(listed.lines().collect::<Vec<_>>(), runtime.pip);
+            continue;
+        }
+        // conda spells versions in another way, and PyTorch as `pytorch`.
+        let name_and_oldest = |package: &str| {
+            let mut words = package.split([' ', '>', '=', ',']).filter(|word| !word.is_empty());
+            let name = words.next().unwrap().replace("pytorch", "torch");
+            (name, words.next().unwrap().replace(".*", ""))
+        };
+        let installed = runtime.conda.iter().filter(|package| !package.starts_with("python "));
+        let installed: Vec<_> = installed.map(|package| name_and_oldest(package)).collect();
+        assert_eq!(listed.lines().map(name_and_oldest).collect::<Vec<_>>(), installed);
     }
 }
 
