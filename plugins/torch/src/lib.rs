@@ -10,7 +10,8 @@ static TORCH: Framework = Framework {
     title: "PyTorch",
     module: "torch",
     thread_variables: &["OMP_NUM_THREADS", "MKL_NUM_THREADS"],
-    environment: &[],
+    // LLVM's OpenMP would keep the cores busy for 200 ms after a run, while other backends work.
+    environment: &[("KMP_BLOCKTIME", "1")],
     requirements: include_str!("../templates/requirements.txt"),
     usage: include_str!("../templates/usage.md"),
     template: include_str!("../templates/model.py.jinja"),

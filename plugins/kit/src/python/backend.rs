@@ -39,13 +39,17 @@ impl PythonBackend {
     /// Makes the backend. No Python runs until it is probed or compiles.
     pub fn new(framework: &'static Framework, config: Config, host: &Host) -> Result<Self> {
         let name = config.name();
-        let python = match config.option::<PathBuf>("python")? {
-            own if own.as_os_str().is_empty() => config.runtime_dir().join("bin/python"),
-            own => own,
+        let (python, bytecode) = match config.option::<PathBuf>("python")? {
+            // `tenon setup` leaves compiling to the first import, so its result must be kept.
+            own if own.as_os_str().is_empty() => {
+                (config.runtime_dir().join("bin/python"), Some(("PYTHONDONTWRITEBYTECODE", "")))
+            }
+            own => (own, None),
         };
         let threads = OsString::from(host.threads().to_string());
         let budget = framework.thread_variables.iter().map(|&name| (name, threads.clone()));
-        let fixed = framework.environment.iter().map(|&(name, value)| (name, value.into()));
+        let fixed = framework.environment.iter().copied().chain(bytecode);
+        let fixed = fixed.map(|(name, value)| (name, value.into()));
         let settings = Settings {
             python,
             module: framework.module,
