@@ -20,7 +20,7 @@ pub fn tenon() -> Command {
 /// Lets the Rust projects that a command builds share one unoptimised build of their dependencies.
 pub fn with_cargo(command: &mut Command) -> &mut Command {
     command.env("CARGO_TARGET_DIR", tenon_binary().with_file_name("scaffolds"));
-    command.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0").env("TENON_PROGRAM", tenon_binary())
+    command.env("RUSTFLAGS", "-Copt-level=0").env("TENON_PROGRAM", tenon_binary())
 }
 
 /// The standard output of a command that must succeed.
