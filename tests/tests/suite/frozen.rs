@@ -1,4 +1,4 @@
-//! What was built with or written by release 1.0 still works. See `tests/frozen`.
+//! What was built with or written by a release still works. See `tests/frozen`.
 
 use std::fs;
 
@@ -44,6 +44,29 @@ fn stored_models_open_and_are_right() {
         let files = "--inputs=stored/in.npz --expected=stored/out.npz";
         tenon(&sandbox, &format!("verify stored/{model} {files} --strict"));
     }
+}
+
+#[test]
+fn stored_models_keep_their_metadata() {
+    let sandbox = frozen();
+    for model in ["model.txt", "model.tenon"] {
+        let files = "--inputs=stored/in.npz --expected=stored/out.npz";
+        tenon(&sandbox, &format!("verify stored/described/{model} {files} --strict"));
+        let text = tenon(&sandbox, &format!("opt stored/described/{model}"));
+        for said in [r#""version":7"#, r#"[["labels","cat,dog"]]"#, "Two channels"] {
+            assert!(text.contains(said), "{model} has lost {said}:\n{text}");
+        }
+    }
+}
+
+#[test]
+fn a_stored_record_says_which_files_of_an_emitted_folder_are_tenons() {
+    let sandbox = frozen();
+    let folder = "stored/described/emitted";
+    fs::write(sandbox.path(format!("{folder}/notes.txt")), "mine").unwrap();
+    tenon(&sandbox, &format!("emit stored/model.txt --backend=torch --out={folder}"));
+    assert!(!sandbox.path(format!("{folder}/metadata.json")).exists());
+    assert!(sandbox.path(format!("{folder}/notes.txt")).exists());
 }
 
 #[test]
