@@ -52,7 +52,8 @@ fn stored_models_keep_their_metadata() {
     for model in ["model.txt", "model.tenon"] {
         let files = "--inputs=stored/in.npz --expected=stored/out.npz";
         tenon(&sandbox, &format!("verify stored/described/{model} {files} --strict"));
-        let text = tenon(&sandbox, &format!("opt stored/described/{model}"));
+        tenon(&sandbox, &format!("opt stored/described/{model} -o again.txt"));
+        let text = fs::read_to_string(sandbox.path("again.txt")).unwrap();
         for said in [r#""version":7"#, r#"[["labels","cat,dog"]]"#, "Two channels"] {
             assert!(text.contains(said), "{model} has lost {said}:\n{text}");
         }
@@ -64,7 +65,9 @@ fn a_stored_record_says_which_files_of_an_emitted_folder_are_tenons() {
     let sandbox = frozen();
     let folder = "stored/described/emitted";
     fs::write(sandbox.path(format!("{folder}/notes.txt")), "mine").unwrap();
-    tenon(&sandbox, &format!("emit stored/model.txt --backend=torch --out={folder}"));
+    printed(
+        &mut sandbox.shell(&format!("tenon emit stored/model.txt --backend=torch --out={folder}")),
+    );
     assert!(!sandbox.path(format!("{folder}/metadata.json")).exists());
     assert!(sandbox.path(format!("{folder}/notes.txt")).exists());
 }
