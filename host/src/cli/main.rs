@@ -67,7 +67,7 @@ enum Command {
     Opt(opt::Args),
     /// Write a model as a stand-alone source project
     Emit(emit::Args),
-    /// Write a bundle, which opens fast: the model with its placement and packed weights
+    /// Write a bundle: the model with its placement and packed weights
     Compile(compile::Args),
     /// Compress and compile a model in stages, each checked against the original
     Pipeline(pipeline::Args),
