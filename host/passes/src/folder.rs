@@ -1,6 +1,6 @@
 //! Evaluates nodes on constants, for `fold-constants` and for the rewrites that change weights.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Node, Tensor, ValueId};
@@ -22,7 +22,8 @@ pub struct Folder {
 
 #[derive(Default)]
 struct Kept {
-    results: FxHashMap<Key, Vec<Tensor>>,
+    /// Each is locked while it is computed, so that only those who want the same results wait.
+    results: FxHashMap<Key, Arc<Mutex<Option<Vec<Tensor>>>>>,
     bytes: usize,
 }
 
@@ -44,21 +45,29 @@ impl Folder {
             return Ok(evaluate_node(node, inputs)?);
         }
         let key = recipe(node, inputs);
-        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(results) = kept.results.get(&key) {
+        let slot = lock(&self.kept).results.entry(key).or_default().clone();
+        let mut held = lock(&slot);
+        if let Some(results) = &*held {
             return Ok(results.clone());
         }
-        let results = evaluate_node(node, inputs)?;
-        let bytes = results.iter().map(|result| result.bytes().len()).sum();
+        let results = evaluate_node(node, inputs);
+        let bytes = results.iter().flatten().map(|result| result.bytes().len()).sum();
+        let mut kept = lock(&self.kept);
+        kept.results.remove(&key);
         if (WORTH_KEEPING..=self.budget).contains(&bytes) {
             if kept.bytes + bytes > self.budget {
                 *kept = Kept::default();
             }
             kept.bytes += bytes;
-            kept.results.insert(key, results.clone());
+            kept.results.insert(key, slot.clone());
+            *held = results.as_ref().ok().cloned();
         }
-        Ok(results)
+        Ok(results?)
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn constant_operands(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {

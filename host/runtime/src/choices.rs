@@ -23,7 +23,8 @@ pub struct Choices {
     pub precision: Option<String>,
     /// How long may be spent on placing nodes by measurement, if any time at all.
     pub tune: Option<Duration>,
-    /// How many threads compute. Zero means one for each processor.
+    /// How many threads compute, in a pool of the session's own. Zero means the pool that the
+    /// whole process shares, which has one thread for each processor.
     pub threads: usize,
     /// 0 leaves the arithmetic alone, 1 makes exact rewrites, and the default, 2, also those that
     /// change rounding.

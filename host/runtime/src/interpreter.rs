@@ -1,20 +1,17 @@
 //! Walks a general graph stage by stage, with a bounded cache of plans for each starting point.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Node, Table, Tensor, ValueId};
 use tenon_ops::{Item, evaluate_onnx_node};
-use tenon_passes::signature::{Known, Scope, Signature};
+use tenon_passes::signature::{Known, Scope};
 use tenon_passes::specialize::{Stage, last_uses, next_stage, runs_alone};
 use tenon_plugin_api::error;
 
+use crate::plan_cache::PlanCache;
 use crate::{Planner, Result, control};
-
-/// How many plans are kept for each node at which a stage starts.
-const PLANS_KEPT: usize = 64;
 
 /// What a [`Program`] does with its stages: runs them, or also explains or checks them.
 pub trait Engine {
@@ -63,8 +60,7 @@ pub struct Program<P> {
     last_uses: Table<ValueId, usize>,
     /// The programs of the bodies of the node at each position.
     bodies: FxHashMap<usize, Vec<Program<P>>>,
-    /// The plans for each starting position, most recently used first.
-    plans: Mutex<FxHashMap<usize, VecDeque<Arc<Planned<P>>>>>,
+    plans: PlanCache<Planned<P>>,
 }
 
 struct Planned<P> {
@@ -73,7 +69,6 @@ struct Planned<P> {
     /// Whether each output turned out to be a constant.
     constant: Vec<bool>,
     end: usize,
-    signature: Signature,
     writes: Vec<(ValueId, Item<usize>)>,
 }
 
@@ -86,7 +81,7 @@ impl<P> Program<P> {
             (position, node.bodies.iter().map(|body| Self::new(body.graph.clone())).collect())
         });
         let (bodies, last_uses) = (bodies.collect(), last_uses(&graph));
-        Self { graph, last_uses, bodies, plans: Mutex::default() }
+        Self { graph, last_uses, bodies, plans: PlanCache::default() }
     }
 
     /// The outputs of a model, whose inputs and outputs are all tensors.
@@ -151,32 +146,24 @@ impl<P> Program<P> {
         Ok(Some(planned.end))
     }
 
-    /// The plan that fits the scope, and its inputs. The lock is held while planning, so that runs
-    /// which start together plan once.
+    /// The plan that fits the scope, and its inputs.
     fn plan_for(
         &self,
         engine: &impl Engine<Plan = P>,
         scope: &Scope,
         start: usize,
     ) -> Result<(Arc<Planned<P>>, Vec<Tensor>)> {
-        let mut plans = self.lock();
-        let kept = plans.entry(start).or_default();
-        let fits = |(index, planned): (usize, &Arc<Planned<P>>)| {
-            Some((index, planned.signature.inputs(scope)?))
+        let lower = || {
+            let Stage { graph, end, signature, writes } =
+                next_stage(&self.graph, &self.last_uses, scope, start)?;
+            Ok((signature, (graph, end, writes)))
         };
-        if let Some((index, inputs)) = kept.iter().enumerate().find_map(fits) {
-            kept.make_contiguous()[..=index].rotate_right(1);
-            return Ok((kept[0].clone(), inputs));
-        }
-        let Stage { graph, end, signature, writes } =
-            next_stage(&self.graph, &self.last_uses, scope, start)?;
-        let graph = engine.planner().simplify(graph)?;
-        let constant = graph.outputs.iter().map(|&v| graph.constant(v).is_some()).collect();
-        let inputs = signature.inputs(scope).expect("a stage fits the scope that it was made for");
-        let plan = (end > start).then(|| engine.plan(graph, &inputs)).transpose()?;
-        kept.push_front(Arc::new(Planned { plan, constant, end, signature, writes }));
-        kept.truncate(PLANS_KEPT);
-        Ok((kept[0].clone(), inputs))
+        self.plans.get_or_make(start, scope, lower, |(graph, end, writes), inputs| {
+            let graph = engine.planner().simplify(graph)?;
+            let constant = graph.outputs.iter().map(|&v| graph.constant(v).is_some()).collect();
+            let plan = (end > start).then(|| engine.plan(graph, inputs)).transpose()?;
+            Ok(Planned { plan, constant, end, writes })
+        })
     }
 
     fn run_node(
@@ -204,9 +191,5 @@ impl<P> Program<P> {
         };
         node.outputs.iter().zip(results).for_each(|(&output, item)| scope.set(output, item));
         Ok(())
-    }
-
-    fn lock(&self) -> MutexGuard<'_, FxHashMap<usize, VecDeque<Arc<Planned<P>>>>> {
-        self.plans.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -8,6 +8,7 @@ mod inputs;
 mod interpreter;
 mod options;
 mod plan;
+mod plan_cache;
 mod planner;
 mod products;
 mod progress;

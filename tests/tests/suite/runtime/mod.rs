@@ -1,5 +1,6 @@
 //! Sessions: their plans, stages, control flow and memory.
 
+mod concurrency;
 mod control;
 mod endurance;
 mod memory;
