@@ -1,5 +1,6 @@
 """The installed wheel, with NumPy and PyTorch imported first. `suite/packages.rs` runs this."""
 
+import multiprocessing
 import os
 import pickle
 import re
@@ -19,6 +20,7 @@ import torch
 
 import tenon  # isort: skip
 
+PLUGINS = Path(tenon.__file__).parent / "bin" / "plugins"
 RESNET = Path(os.environ["TENON_TEST_CASE"])
 
 
@@ -76,17 +78,20 @@ def test_providers_are_mapped_or_warned_of():
         tenon.InferenceSession(TWO, providers=["CUDAExecutionProvider"])
 
 
+def beside_libraries(manifest, folder):
+    (folder / "own.toml").write_text(manifest)
+    for library in PLUGINS.glob("*.so"):
+        (folder / library.name).symlink_to(library)
+    return {"plugin_dirs": [folder]}
+
+
 @pytest.fixture
 def with_gpu(tmp_path):
     """The example backend, under TensorRT's name and with its place and device."""
-    plugins = Path(tenon.__file__).parent / "bin" / "plugins"
-    real = tomllib.loads((plugins / "tensorrt.toml").read_text())["backend"]
-    manifest = (plugins / "example.toml").read_text().replace('"example"', '"tensorrt"')
+    real = tomllib.loads((PLUGINS / "tensorrt.toml").read_text())["backend"]
+    manifest = (PLUGINS / "example.toml").read_text().replace('"example"', '"tensorrt"')
     placement = f"[backend]\npriority = {real['priority']}\ndevice = '{real['device']}'\n"
-    (tmp_path / "gpu.toml").write_text(re.sub(r"\[backend\][^[]*", placement, manifest))
-    for library in plugins.glob("*.so"):
-        (tmp_path / library.name).symlink_to(library)
-    return {"plugin_dirs": [tmp_path]}
+    return beside_libraries(re.sub(r"\[backend\][^[]*", placement, manifest), tmp_path)
 
 
 def test_the_cpu_provider_means_the_processor(with_gpu, tmp_path):
@@ -175,6 +180,70 @@ def test_a_run_releases_the_gil_and_obeys_ctrl_c():
     with pytest.raises(KeyboardInterrupt):
         session.run(None, {"x": [1], "turns": 1 << 60})
     assert session.run(None, {"x": [1], "turns": 3})[0] == -1
+
+
+def in_a_fork(work):
+    """Starts `work` in a forked child, and gives a function that waits for it to succeed."""
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+
+    def wait():
+        child.join(120)
+        assert child.exitcode == 0
+
+    return wait
+
+
+def pool_threads():
+    names = [(task / "comm").read_text() for task in Path("/proc/self/task").iterdir()]
+    return sum(name.startswith("tenon-") for name in names)
+
+
+def test_sessions_share_one_thread_pool_by_default():
+    def work():
+        sessions = [tenon.InferenceSession(TWO, backends=["cpu"]) for _ in range(5)]
+        for session in sessions:
+            session.run(None, {"x": np.ones((1 << 18, 2), np.float32)})
+        assert pool_threads() < len(os.sched_getaffinity(0))
+
+    # A child has none of the threads of the other tests' sessions.
+    in_a_fork(work)()
+
+
+@pytest.fixture
+def with_isolated(tmp_path):
+    """The example backend, in a child process and under the name `isolated`."""
+    manifest = (PLUGINS / "example.toml").read_text()
+    return beside_libraries(manifest.replace('"example"', '"isolated"\nisolate = true'), tmp_path)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "dnnl", "torch", "isolated"])
+def test_a_forked_child_uses_drops_and_creates_sessions(backend, with_isolated):
+    def create():
+        model = text("x: f32[n]", "y = Relu(x); return y")
+        keywords = {"backends": [backend], "strict": True, "threads": 2, **with_isolated}
+        return tenon.InferenceSession(model, **keywords)
+
+    def check(session, value):
+        x = np.tile(np.float32([value, -value]), 1 << 17)
+        for _ in range(30):
+            assert np.array_equal(session.run(None, {"x": x})[0], np.maximum(x, 0))
+
+    def work():
+        sessions.pop()
+        check(sessions[0], 2)
+        assert backend != "cpu" or pool_threads() == 1
+        sessions.pop()
+        check(create(), 3)
+
+    sessions = [create(), create()]
+    for index in range(2):
+        check(sessions[index], 1)
+    wait = in_a_fork(work)
+    check(sessions[0], 4)
+    wait()
+    for index in range(2):
+        check(sessions[index], 5)
 
 
 def test_a_pickled_session_runs_in_another_process():

@@ -1,9 +1,8 @@
 //! What the host lends to plugins, and the table through which they reach it.
 #![allow(unsafe_code)]
 
-use std::num::NonZero;
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, thread};
 
 use tenon_formats::Packed;
 use tenon_plugin_api::abi::{
@@ -12,22 +11,22 @@ use tenon_plugin_api::abi::{
 use tenon_plugin_api::sdk;
 
 use crate::packed::PackedCache;
-use crate::pool::Pool;
+use crate::pool::{self, Pool};
 
 /// The thread pool, the log and the cache of packed weights that a session's backends share.
 pub struct Services {
-    pool: Pool,
+    pool: Arc<Pool>,
     packed: PackedCache,
 }
 
 impl Services {
     /// The most threads that a pool has.
-    pub const MAX_THREADS: usize = 1024;
+    pub const MAX_THREADS: usize = pool::MAX_THREADS;
 
-    /// Starts a pool of `threads`, the caller's included. Zero means one for each processor.
+    /// Starts a pool of `threads`, the caller's included. Zero means the pool that the whole
+    /// process shares, which has one thread for each processor.
     pub fn new(threads: usize) -> Arc<Self> {
-        let threads = NonZero::new(threads).or_else(|| thread::available_parallelism().ok());
-        let pool = Pool::new(threads.map_or(1, NonZero::get).min(Self::MAX_THREADS));
+        let pool = if threads == 0 { Pool::common() } else { Arc::new(Pool::new(threads)) };
         Arc::new(Self { pool, packed: PackedCache::default() })
     }
 
@@ -38,15 +37,15 @@ impl Services {
 
     /// Calls `body` once with each index below `count`, and passes on a panic in any call.
     ///
-    /// Inside another loop, or while another thread has the pool, the calls run one after another
+    /// Inside another loop, or while the pool is busy with others, the calls run one after another
     /// on the caller's thread. So one must never wait for another.
     pub fn parallel_for(&self, count: usize, body: &(dyn Fn(usize) + Sync)) {
-        self.pool.parallel_for(count, body);
+        self.pool.crew().parallel_for(count, body);
     }
 
     /// Frees the cores that idle threads spin on, because another process is about to compute.
     pub(crate) fn rest(&self) {
-        self.pool.rest();
+        self.pool.crew().rest();
     }
 
     /// How many times a backend has packed weights, as opposed to finding them in the cache.

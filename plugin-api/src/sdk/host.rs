@@ -29,7 +29,7 @@ impl Host {
     /// Calls `body` once with each index below `count`, and fails if a call panicked.
     ///
     /// The calls may run one after another on the caller's thread, as they do inside another loop
-    /// or while another run has the pool. So one must never wait for another.
+    /// or while other runs keep the pool busy. So one must never wait for another.
     pub fn parallel_for<F: Fn(usize) + Sync>(&self, count: usize, body: F) -> Result<()> {
         unsafe extern "C" fn call<F: Fn(usize)>(data: *const c_void, index: usize) {
             // SAFETY: `data` is the `state` below, which outlives the loop.

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{self, Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
@@ -23,8 +23,12 @@ const EXIT_TIME: Duration = Duration::from_secs(2);
 const F_SETSIG: libc::c_int = 10;
 
 /// A child at the head of its own process group. Dropping it ends the group.
+///
+/// It belongs to the process that started it. A fork of that process finds it not
+/// [alive](Self::is_alive), must not call it, and leaves it running.
 pub struct ChildProcess {
     child: Child,
+    parent: u32,
     channel: Channel,
     /// Is only held. The system closes it when this process ends, however that happens.
     _lifeline: PipeReader,
@@ -40,14 +44,15 @@ impl ChildProcess {
         command.stdin(OwnedFd::from(their_socket)).stdout(their_lifeline.try_clone()?);
         let child = command.process_group(0).spawn()?;
         let channel = Channel::new(our_socket);
-        let process = Self { child, channel, _lifeline: our_lifeline, status: None };
+        let process =
+            Self { child, parent: process::id(), channel, _lifeline: our_lifeline, status: None };
         kill_on_close(&their_lifeline, process.group())?;
         Ok(process)
     }
 
     /// Whether it can take another call, which it can until one has crashed.
     pub fn is_alive(&self) -> bool {
-        self.status.is_none()
+        self.status.is_none() && self.parent == process::id()
     }
 
     /// Sends a request and waits for the reply. The whole exchange may take `timeout`.
@@ -110,7 +115,9 @@ impl ChildProcess {
 
 impl Drop for ChildProcess {
     fn drop(&mut self) {
-        self.end();
+        if self.is_alive() {
+            self.end();
+        }
     }
 }
 

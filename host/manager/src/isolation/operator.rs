@@ -29,7 +29,7 @@ struct Child {
 
 impl IsolatedOperator {
     pub fn start(entry: Entry, timeout: Duration, watch_memory: bool) -> Result<Self> {
-        let child = Mutex::new(Child { process: open(&entry, timeout)?, memory: None });
+        let child = Mutex::new(Child::start(&entry, timeout)?);
         Ok(Self { entry, timeout, watch_memory, child })
     }
 
@@ -37,7 +37,7 @@ impl IsolatedOperator {
     fn child(&self) -> Result<MutexGuard<'_, Child>, CallError> {
         let mut child = self.child.lock().unwrap_or_else(PoisonError::into_inner);
         if !child.process.is_alive() {
-            child.process = open(&self.entry, self.timeout)?;
+            *child = Child::start(&self.entry, self.timeout)?;
         }
         Ok(child)
     }
@@ -47,8 +47,11 @@ impl IsolatedOperator {
     }
 }
 
-fn open(entry: &Entry, timeout: Duration) -> Result<PluginProcess, CallError> {
-    PluginProcess::start(Request::LoadOperator(entry.clone()), timeout)
+impl Child {
+    fn start(entry: &Entry, timeout: Duration) -> Result<Self, CallError> {
+        let process = PluginProcess::start(Request::LoadOperator(entry.clone()), timeout)?;
+        Ok(Self { process, memory: None })
+    }
 }
 
 impl Functions for IsolatedOperator {

@@ -1,46 +1,59 @@
-//! A thread pool for loops that take microseconds.
+//! Worker threads for loops that take microseconds.
 //!
 //! The caller starts on a loop at once, and workers join it as they notice it. Each thread owns a
 //! range of the indices, so that it meets the same data in loop after loop, and then steals from
 //! the others. The caller waits only for workers that have joined: one that the system has not
 //! scheduled delays nobody.
+//!
+//! Loops that overlap each have a lane, and the workers go round the lanes.
 #![allow(unsafe_code)]
 
 use std::any::Any;
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
 
-/// How long a waiting thread keeps its core to itself: longer than the gap between two kernels.
-const SPIN: Duration = Duration::from_micros(50);
-/// How long it stays awake while offering the core to others, before it sleeps.
-const LINGER: Duration = Duration::from_millis(1);
+use super::bell::Bell;
 
-// `Shared::gate` holds the loop's number, whether it may be joined, and how many have joined it.
+/// An idle worker looks at every lane, so more of them would make it slower to notice a loop.
+const MAX_LANES: usize = 8;
+
+// `Lane::gate` holds the loop's number, whether it may be joined, and how many have joined it.
 const JOINED: u64 = OPEN - 1;
 const OPEN: u64 = 1 << 16;
 const NEXT_LOOP: u64 = OPEN << 1;
 
-pub(crate) struct Pool {
+thread_local! {
+    static IN_LOOP: Cell<bool> = const { Cell::new(false) };
+}
+
+pub struct Crew {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
-    /// Whether some thread is in `parallel_for`.
-    taken: AtomicBool,
+    /// One bit for each lane that no caller has.
+    free_lanes: AtomicU32,
 }
 
 #[derive(Default)]
 struct Shared {
+    lanes: Box<[Lane]>,
+    stopping: AtomicBool,
+    opened: Bell,
+    left: Bell,
+}
+
+/// Where one caller at a time offers its loop to the workers.
+#[derive(Default)]
+#[repr(align(128))]
+struct Lane {
     gate: AtomicU64,
     /// The current loop. It is valid for a worker from joining until leaving.
     job: AtomicPtr<Job<'static>>,
-    stopping: AtomicBool,
     /// One for each thread. The caller's is the first.
     shares: Box<[Share]>,
-    opened: Bell,
-    left: Bell,
 }
 
 /// The indices that a thread has yet to do, on cache lines of their own.
@@ -57,11 +70,13 @@ struct Job<'a> {
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-impl Pool {
+impl Crew {
     /// Starts `threads - 1` workers, or as many as the system allows.
     pub fn new(threads: usize) -> Self {
-        let shares = (0..threads).map(|_| Share::default()).collect();
-        let shared = Arc::new(Shared { shares, ..Shared::default() });
+        let shares = || (0..threads).map(|_| Share::default()).collect();
+        let lanes =
+            (0..threads.min(MAX_LANES)).map(|_| Lane { shares: shares(), ..Lane::default() });
+        let shared = Arc::new(Shared { lanes: lanes.collect(), ..Shared::default() });
         let spawn = |seat| {
             let shared = Arc::clone(&shared);
             let worker = thread::Builder::new().name(format!("tenon-{seat}"));
@@ -69,7 +84,8 @@ impl Pool {
             worker.inspect_err(|error| tracing::warn!("using only {seat} threads: {error}")).ok()
         };
         let workers = (1..threads).map_while(spawn).collect();
-        Self { shared, workers, taken: AtomicBool::new(false) }
+        let free_lanes = AtomicU32::new((1 << shared.lanes.len()) - 1);
+        Self { shared, workers, free_lanes }
     }
 
     pub fn threads(&self) -> usize {
@@ -78,38 +94,45 @@ impl Pool {
 
     /// Sends idle workers to sleep now, without lingering for another loop.
     pub fn rest(&self) {
-        self.shared.opened.hushed.store(true, Relaxed);
+        self.shared.opened.hush(true);
     }
 
     pub fn parallel_for(&self, count: usize, body: &(dyn Fn(usize) + Sync)) {
         let threads = self.threads().min(count);
-        if threads < 2 || self.taken.swap(true, Acquire) {
+        let wants_help = threads > 1 && !IN_LOOP.get();
+        let Some(index) = wants_help.then(|| self.take_lane()).flatten() else {
             return (0..count).for_each(body);
-        }
-        let shared = &*self.shared;
-        let job = Job { body, shares: &shared.shares[..threads], panic: Mutex::new(None) };
+        };
+        let (shared, lane) = (&*self.shared, &self.shared.lanes[index]);
+        let job = Job { body, shares: &lane.shares[..threads], panic: Mutex::new(None) };
         let start = |seat: usize| seat * (count / threads) + seat.min(count % threads);
         for (seat, share) in job.shares.iter().enumerate() {
             share.next.store(start(seat), Relaxed);
             share.end.store(start(seat + 1), Relaxed);
         }
-        shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
-        shared.opened.hushed.store(false, Relaxed);
-        shared.gate.fetch_add(NEXT_LOOP + OPEN, SeqCst);
+        lane.job.store((&raw const job).cast_mut().cast(), Relaxed);
+        shared.opened.hush(false);
+        lane.gate.fetch_add(NEXT_LOOP + OPEN, SeqCst);
         shared.opened.ring();
 
         job.work(0);
 
-        shared.gate.fetch_sub(OPEN, SeqCst);
-        shared.left.wait_until(|| shared.gate.load(SeqCst) & JOINED == 0);
-        self.taken.store(false, Release);
+        lane.gate.fetch_sub(OPEN, SeqCst);
+        shared.left.wait_until(|| lane.gate.load(SeqCst) & JOINED == 0);
+        self.free_lanes.fetch_or(1 << index, Release);
         if let Ok(Some(payload)) = job.panic.into_inner() {
             panic::resume_unwind(payload);
         }
     }
+
+    fn take_lane(&self) -> Option<usize> {
+        let without_first = |free: u32| (free != 0).then(|| free & (free - 1));
+        let free = self.free_lanes.fetch_update(Acquire, Relaxed, without_first).ok()?;
+        Some(free.trailing_zeros() as usize)
+    }
 }
 
-impl Drop for Pool {
+impl Drop for Crew {
     fn drop(&mut self) {
         self.shared.stopping.store(true, SeqCst);
         self.shared.opened.ring();
@@ -122,24 +145,24 @@ impl Drop for Pool {
 impl Shared {
     /// A worker's life: it joins each loop that is still open when it looks.
     fn serve(&self, seat: usize) {
-        let mut seen = 0;
-        loop {
-            let is_new = || self.gate.load(SeqCst) / NEXT_LOOP != seen;
-            self.opened.wait_until(|| is_new() || self.stopping.load(SeqCst));
-            if self.stopping.load(SeqCst) {
-                return;
+        let mut seen = [0; MAX_LANES];
+        while !self.stopping.load(SeqCst) {
+            for (lane, seen) in self.lanes.iter().zip(&mut seen) {
+                let join = |gate| (gate & OPEN != 0 && gate / NEXT_LOOP != *seen).then(|| gate + 1);
+                let joined = lane.gate.fetch_update(SeqCst, SeqCst, join);
+                let (Ok(gate) | Err(gate)) = joined;
+                *seen = gate / NEXT_LOOP;
+                if joined.is_ok() {
+                    // SAFETY: the job was stored before the gate opened, and its owner keeps it
+                    // alive until every worker that has joined has left.
+                    unsafe { &*lane.job.load(Relaxed) }.work(seat);
+                    lane.gate.fetch_sub(1, SeqCst);
+                    self.left.ring();
+                }
             }
-            let join = |gate| (gate & OPEN != 0).then_some(gate + 1);
-            let joined = self.gate.fetch_update(SeqCst, SeqCst, join);
-            let (Ok(gate) | Err(gate)) = joined;
-            seen = gate / NEXT_LOOP;
-            if joined.is_ok() {
-                // SAFETY: the job was stored before the gate opened, and its owner keeps it alive
-                // until every worker that has joined has left.
-                unsafe { &*self.job.load(Relaxed) }.work(seat);
-                self.gate.fetch_sub(1, SeqCst);
-                self.left.ring();
-            }
+            let is_new = |(lane, seen): (&Lane, u64)| lane.gate.load(SeqCst) / NEXT_LOOP != seen;
+            let has_news = || self.lanes.iter().zip(seen).any(is_new);
+            self.opened.wait_until(|| has_news() || self.stopping.load(SeqCst));
         }
     }
 }
@@ -157,50 +180,11 @@ impl Job<'_> {
                 }
             }
         };
-        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(drain)) {
+        IN_LOOP.set(true);
+        let outcome = panic::catch_unwind(AssertUnwindSafe(drain));
+        IN_LOOP.set(false);
+        if let Err(payload) = outcome {
             self.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
-        }
-    }
-}
-
-/// Lets threads wait for a condition on `SeqCst` atomics. While nobody sleeps, ringing is one load.
-#[derive(Default)]
-struct Bell {
-    sleepers: AtomicUsize,
-    /// Whether the condition is known to be far off.
-    hushed: AtomicBool,
-    lock: Mutex<()>,
-    wake: Condvar,
-}
-
-impl Bell {
-    fn wait_until(&self, ready: impl Fn() -> bool) {
-        let mut since = None;
-        loop {
-            for _ in 0..64 {
-                if ready() {
-                    return;
-                }
-                std::hint::spin_loop();
-            }
-            match since.get_or_insert_with(Instant::now).elapsed() {
-                waited if waited > LINGER || self.hushed.load(Relaxed) => break,
-                waited if waited > SPIN => thread::yield_now(),
-                _ => {}
-            }
-        }
-        self.sleepers.fetch_add(1, SeqCst);
-        let lock = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(self.wake.wait_while(lock, |()| !ready()));
-        self.sleepers.fetch_sub(1, SeqCst);
-    }
-
-    /// To be called after making the condition true.
-    fn ring(&self) {
-        if self.sleepers.load(SeqCst) > 0 {
-            // Taking the lock waits out a sleeper that is between its last look and its sleep.
-            drop(self.lock.lock());
-            self.wake.notify_all();
         }
     }
 }
@@ -209,30 +193,31 @@ impl Bell {
 mod tests {
     use std::sync::Barrier;
 
+    use super::super::bell::LINGER;
     use super::*;
 
-    fn assert_each_index_runs_once(pool: &Pool, count: usize) {
+    fn assert_each_index_runs_once(crew: &Crew, count: usize) {
         let calls: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
-        pool.parallel_for(count, &|index| _ = calls[index].fetch_add(1, Relaxed));
+        crew.parallel_for(count, &|index| _ = calls[index].fetch_add(1, Relaxed));
         assert!(calls.iter().all(|calls| calls.load(Relaxed) == 1), "{calls:?}");
     }
 
     #[test]
     fn every_index_runs_once() {
         for threads in [1, 2, 3, 16] {
-            let pool = Pool::new(threads);
-            (0..100).for_each(|count| assert_each_index_runs_once(&pool, count));
+            let crew = Crew::new(threads);
+            (0..100).for_each(|count| assert_each_index_runs_once(&crew, count));
         }
     }
 
     #[test]
     fn sleeping_workers_wake_and_a_sleeping_caller_is_woken() {
-        let pool = Pool::new(4);
+        let crew = Crew::new(4);
         for _ in 0..3 {
             thread::sleep(10 * LINGER);
             // Only four different threads can pass the barrier.
             let (barrier, finished) = (Barrier::new(4), AtomicUsize::new(0));
-            pool.parallel_for(4, &|index| {
+            crew.parallel_for(4, &|index| {
                 barrier.wait();
                 thread::sleep(5 * LINGER * index as u32);
                 finished.fetch_add(1, Relaxed);
@@ -243,13 +228,13 @@ mod tests {
 
     #[test]
     fn callers_may_contend_and_nest() {
-        let pool = Pool::new(4);
+        let crew = Crew::new(4);
         thread::scope(|scope| {
             for _ in 0..6 {
                 scope.spawn(|| {
                     for round in 0..300 {
-                        assert_each_index_runs_once(&pool, round % 23);
-                        pool.parallel_for(3, &|_| assert_each_index_runs_once(&pool, 5));
+                        assert_each_index_runs_once(&crew, round % 23);
+                        crew.parallel_for(3, &|_| assert_each_index_runs_once(&crew, 5));
                     }
                 });
             }
@@ -257,15 +242,51 @@ mod tests {
     }
 
     #[test]
-    fn a_workers_panic_reaches_the_caller_and_the_pool_lives_on() {
-        let (pool, barrier) = (Pool::new(2), Barrier::new(2));
+    fn a_second_caller_gets_workers_while_the_first_is_in_its_loop() {
+        let crew = Crew::new(3);
+        let (entered, pair, released) = (Barrier::new(2), Barrier::new(2), Barrier::new(2));
+        let first = |index| {
+            if index == 0 {
+                entered.wait();
+                released.wait();
+            }
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| crew.parallel_for(2, &first));
+            entered.wait();
+            // Only two different threads can pass this barrier.
+            let passed = AtomicUsize::new(0);
+            crew.parallel_for(2, &|_| {
+                pair.wait();
+                passed.fetch_add(1, Relaxed);
+            });
+            released.wait();
+            assert_eq!(passed.into_inner(), 2);
+        });
+    }
+
+    #[test]
+    fn a_loop_inside_another_stays_on_its_thread() {
+        let crew = Crew::new(4);
+        crew.parallel_for(2, &|_| {
+            let outer = thread::current().id();
+            crew.parallel_for(4, &|_| {
+                thread::sleep(LINGER);
+                assert_eq!(thread::current().id(), outer);
+            });
+        });
+    }
+
+    #[test]
+    fn a_workers_panic_reaches_the_caller_and_the_crew_lives_on() {
+        let (crew, barrier) = (Crew::new(2), Barrier::new(2));
         let caller = thread::current().id();
         let body = |_| {
             barrier.wait();
             assert!(thread::current().id() == caller, "in the worker");
         };
-        let panic = panic::catch_unwind(AssertUnwindSafe(|| pool.parallel_for(2, &body)));
+        let panic = panic::catch_unwind(AssertUnwindSafe(|| crew.parallel_for(2, &body)));
         assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"in the worker"));
-        pool.parallel_for(2, &|_| _ = barrier.wait());
+        crew.parallel_for(2, &|_| _ = barrier.wait());
     }
 }

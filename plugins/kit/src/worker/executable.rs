@@ -37,8 +37,8 @@ pub struct Remote {
     nodes: Vec<(Range<usize>, String)>,
     weights: SharedFile,
     /// The inputs and then the outputs.
-    memory: SharedBlocks,
-    tensors: Tensors,
+    ports: Vec<Port>,
+    inputs: usize,
 }
 
 impl Remote {
@@ -57,15 +57,9 @@ impl Remote {
         let weights = SharedFile::new("tenon-weights")?;
         weights.file().write_all_at(&program.weights.to_bytes()?, 0)?;
 
-        let values = || region.inputs().chain(region.outputs());
-        let memory = SharedBlocks::new(values().map(Value::byte_size), 0)?;
-        let mut slots = values().zip(memory.blocks()).map(|(value, &block)| slot(value, block));
-        let inputs = slots.by_ref().take(region.inputs().len()).collect();
-        let outputs = slots.collect();
-        let tensors = Tensors { path: memory.path(), inputs, outputs };
-
-        let Program { source, nodes, .. } = program;
-        let remote = Self { worker, timeouts, id, path, source, nodes, weights, memory, tensors };
+        let ports = region.inputs().chain(region.outputs()).map(Port::of).collect();
+        let (inputs, Program { source, nodes, .. }) = (region.inputs().len(), program);
+        let remote = Self { worker, timeouts, id, path, source, nodes, weights, ports, inputs };
         remote.with_process(|_| Ok(()))?;
         Ok(remote)
     }
@@ -76,17 +70,26 @@ impl Remote {
         let attempt = || {
             let start = || Process::start(self.worker.settings(), self.timeouts.compile);
             let mut process = kept.take().map_or_else(start, Ok)?;
-            if process.programs.insert(self.id) {
-                let Self { id, path, source, tensors, .. } = self;
-                let weights = &self.weights.path();
-                let request = Request::Load { id: *id, path, source, weights, tensors };
-                process.call(&request, self.timeouts.compile)?;
+            if !process.programs.contains_key(&self.id) {
+                self.load_into(&mut process)?;
             }
             work(&mut process)?;
             *kept = Some(process);
             Ok(())
         };
         attempt().map_err(|failure| self.blame(&failure))
+    }
+
+    fn load_into(&self, process: &mut Process) -> Result<(), Failure> {
+        let memory = SharedBlocks::new(self.ports.iter().map(|port| port.byte_size), 0)?;
+        let mut slots = self.ports.iter().zip(memory.blocks()).map(|(port, &at)| port.slot(at));
+        let inputs = slots.by_ref().take(self.inputs).collect();
+        let tensors = &Tensors { path: memory.path(), inputs, outputs: slots.collect() };
+        let (Self { id, path, source, .. }, weights) = (self, &self.weights.path());
+        let request = Request::Load { id: *id, path, source, weights, tensors };
+        process.call(&request, self.timeouts.compile)?;
+        process.programs.insert(*id, memory);
+        Ok(())
     }
 
     /// Names the node whose line is in Python's stack, or else the whole region.
@@ -117,11 +120,11 @@ impl Executable for Remote {
         run.profiler.time(self.worker.settings().module, first, KernelKind::COMPUTE, || {
             self.with_process(|process| {
                 for (index, input) in run.inputs.iter().enumerate() {
-                    self.memory.write(index, input.bytes()?)?;
+                    process.programs[&self.id].write(index, input.bytes()?)?;
                 }
                 process.call(&Request::Run { id: self.id }, self.timeouts.run)?;
                 for (index, output) in run.outputs.iter_mut().enumerate() {
-                    self.memory.read(self.tensors.inputs.len() + index, output.bytes_mut()?)?;
+                    process.programs[&self.id].read(self.inputs + index, output.bytes_mut()?)?;
                 }
                 Ok(())
             })
@@ -133,7 +136,8 @@ impl Drop for Remote {
     fn drop(&mut self) {
         self.worker.lock().take_if(|process| {
             let request = Request::Unload { id: self.id };
-            process.programs.remove(&self.id) && process.call(&request, self.timeouts.run).is_err()
+            process.programs.remove(&self.id).is_some()
+                && process.call(&request, self.timeouts.run).is_err()
         });
     }
 }
@@ -142,11 +146,24 @@ fn file_name(id: u64) -> String {
     format!("tenon_model_{id}.py")
 }
 
-fn slot(value: Value, block: Block) -> Slot {
-    // NumPy has no bf16, and stores one as two plain bytes.
-    let dtype = match value.dtype() {
-        DType::BF16 => "V2",
-        dtype => crate::python::type_name(dtype),
-    };
-    Slot { dtype, shape: value.layout().permute(value.shape()), offset: block.start }
+/// An input or an output, as NumPy sees it.
+struct Port {
+    dtype: &'static str,
+    shape: Vec<usize>,
+    byte_size: usize,
+}
+
+impl Port {
+    fn of(value: Value) -> Self {
+        // NumPy has no bf16, and stores one as two plain bytes.
+        let dtype = match value.dtype() {
+            DType::BF16 => "V2",
+            dtype => crate::python::type_name(dtype),
+        };
+        Self { dtype, shape: value.layout().permute(value.shape()), byte_size: value.byte_size() }
+    }
+
+    fn slot(&self, block: Block) -> Slot {
+        Slot { dtype: self.dtype, shape: self.shape.clone(), offset: block.start }
+    }
 }

@@ -1,6 +1,6 @@
 //! One Python process: what it is asked, and how its failures are explained.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenon_plugin_api::Error;
-use tenon_transport::{ChildProcess, Crash, SharedFile};
+use tenon_transport::{ChildProcess, Crash, SharedBlocks, SharedFile};
 
 use super::settings::Settings;
 
@@ -67,8 +67,8 @@ pub struct Process {
     child: ChildProcess,
     /// All that it prints.
     log: SharedFile,
-    /// The programs that it has loaded.
-    pub programs: HashSet<u64>,
+    /// The programs that it has loaded, each with the memory for its inputs and then its outputs.
+    pub programs: HashMap<u64, SharedBlocks>,
 }
 
 impl Process {
@@ -93,7 +93,12 @@ impl Process {
             .env("TENON_WORKER", include_str!("worker.py"))
             .envs(settings.environment.iter().cloned())
             .stderr(log.file().try_clone()?);
-        Ok(Self { child: ChildProcess::spawn(command)?, log, programs: HashSet::new() })
+        Ok(Self { child: ChildProcess::spawn(command)?, log, programs: HashMap::new() })
+    }
+
+    /// Whether it can take a request.
+    pub fn is_alive(&self) -> bool {
+        self.child.is_alive()
     }
 
     /// Sends a request and waits for its reply. After a failure the process must be dropped.

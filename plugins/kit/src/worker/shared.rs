@@ -31,7 +31,10 @@ impl Worker {
         self.lock().is_some()
     }
 
+    /// Its process, unless that was inherited through a fork.
     pub(super) fn lock(&self) -> MutexGuard<'_, Option<Process>> {
-        self.process.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut process = self.process.lock().unwrap_or_else(PoisonError::into_inner);
+        process.take_if(|process| !process.is_alive());
+        process
     }
 }
