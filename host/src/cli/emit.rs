@@ -43,8 +43,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
         let model = self.model.open(registry)?;
-        let (graph, files) = (&model.graph, &self.model.files(&model));
-        let inputs = self.model.inputs(graph)?;
+        let (graph, files) = (&self.model.sized(&model.graph)?, &self.model.files(&model));
+        let inputs = self.model.inputs(&model.graph)?;
         self.model
             .allow_fixed_inputs(graph, &specialize(graph, &order_inputs(graph, &inputs)?)?)?;
         let backend = self.loading.inspect(registry, self.backend)?;

@@ -12,7 +12,7 @@ use tenon_manager::{Backend, Need, Registry, Services};
 use tenon_partition::Rule;
 use tenon_passes::{Instrument, PassContext};
 use tenon_runtime::{Choices, SessionOptions, order_inputs};
-use tenon_tools::random_inputs;
+use tenon_tools::{fix_sizes, random_inputs};
 
 use crate::error::Result;
 
@@ -28,6 +28,10 @@ pub struct Model {
     /// The shape of an input's random data; may be repeated
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = parse_shape, conflicts_with = "inputs")]
     shape: Vec<(String, Vec<usize>)>,
+
+    /// The size of a dimension that the model's inputs name; may be repeated
+    #[arg(long, value_name = "NAME=N", value_parser = parse_size)]
+    size: Vec<(String, usize)>,
 
     /// Map the model's own files, not private copies; nothing may then change them in place
     #[arg(long)]
@@ -58,11 +62,19 @@ impl Model {
 
     /// Whether the user has said anything about the inputs.
     pub fn has_inputs(&self) -> bool {
-        self.inputs.is_some() || !self.shape.is_empty()
+        self.inputs.is_some() || !self.shape.is_empty() || !self.size.is_empty()
+    }
+
+    /// The model with the dimensions that `--size` names fixed.
+    pub fn sized(&self, graph: &Graph) -> Result<Graph> {
+        let mut graph = graph.clone();
+        fix_sizes(&mut graph, &self.size)?;
+        Ok(graph)
     }
 
     /// The given inputs, checked against the model, or else random ones.
     pub fn inputs(&self, graph: &Graph) -> Result<NamedTensors> {
+        let graph = &self.sized(graph)?;
         let Some(path) = &self.inputs else { return Ok(random_inputs(graph, &self.shape)?) };
         let inputs = read_npz(path)?;
         order_inputs(graph, &inputs).map_err(|error| format!("{}: {error}", path.display()))?;
@@ -92,6 +104,11 @@ fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
     let sizes = sizes.split(['x', 'X', ',']).filter(|_| !sizes.is_empty());
     let sizes = sizes.map(|size| size.trim().parse().map_err(|_| wrong()));
     Ok((name.into(), sizes.collect::<Result<_, _>>()?))
+}
+
+fn parse_size(text: &str) -> Result<(String, usize), String> {
+    let parsed = text.rsplit_once('=').and_then(|(name, size)| Some((name, size.parse().ok()?)));
+    parsed.map(|(name, size)| (name.into(), size)).ok_or_else(|| "expected NAME=128".into())
 }
 
 #[derive(clap::Args)]

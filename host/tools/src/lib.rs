@@ -21,5 +21,5 @@ pub use compile::compile;
 pub use emit::{build_project, emit, with_metadata, write_project};
 pub use explain::{explain, explain_html};
 pub use page::page;
-pub use samples::random_inputs;
+pub use samples::{fix_sizes, random_inputs};
 pub use verify::{Culprit, Judgement, Mismatch, OutputVerdict, Verdict, verify};

@@ -1,6 +1,8 @@
 //! Seeded random inputs, for when the user gives no data.
 
-use tenon_ir::{DType, Dim, Graph, Node, Tensor, TensorType, Value};
+use std::collections::BTreeSet;
+
+use tenon_ir::{DType, Dim, Graph, Node, Tensor, TensorType, Type, Value};
 use tenon_ops::evaluate_node;
 use tenon_plugin_api::ops::Cast;
 use tenon_plugin_api::{Operator, error};
@@ -40,6 +42,34 @@ pub fn random_inputs(
     Ok(tensors)
 }
 
+/// Gives the named dimensions of a model's inputs these sizes. The last size for a name wins.
+pub fn fix_sizes(graph: &mut Graph, sizes: &[(String, usize)]) -> Result<()> {
+    let dims = graph.inputs.iter().flat_map(|&input| graph[input].ty.dims().unwrap_or_default());
+    let names: BTreeSet<_> = dims.filter_map(|dim| label(&dim).map(String::from)).collect();
+    if let Some((name, _)) = sizes.iter().find(|(name, _)| !names.contains(name)) {
+        let names = Vec::from_iter(names.iter().map(|name| format!("`{name}`")));
+        let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+        return Err(error!("the inputs have no dimension `{name}`: they name {names}").into());
+    }
+    let fix = |dim: Dim| match sizes.iter().rfind(|(name, _)| label(&dim) == Some(name)) {
+        Some(&(_, size)) => Dim::Size(size),
+        None => dim,
+    };
+    for input in graph.inputs.clone() {
+        if let Type::Partial(dtype, Some(dims)) = &graph[input].ty {
+            graph[input].ty = Type::declared(*dtype, Some(dims.iter().cloned().map(fix).collect()));
+        }
+    }
+    Ok(())
+}
+
+fn label(dim: &Dim) -> Option<&str> {
+    match dim {
+        Dim::Free(name) if !name.is_empty() => Some(name),
+        _ => None,
+    }
+}
+
 fn fill_shape(Value { name, ty, .. }: &Value, bound: &[(Dim, usize)]) -> Result<Vec<usize>> {
     let unranked = || error!("input `{name}` has no declared rank: give it with --shape");
     let mut guessed = false;
@@ -53,7 +83,9 @@ fn fill_shape(Value { name, ty, .. }: &Value, bound: &[(Dim, usize)]) -> Result<
     };
     let shape: Vec<_> = ty.dims().ok_or_else(unranked)?.into_iter().map(size).collect();
     if guessed {
-        tracing::warn!("input `{name}` is {ty}: using {shape:?}; --shape or --inputs changes that");
+        tracing::warn!(
+            "input `{name}` is {ty}: using {shape:?}; --size, --shape or --inputs changes that"
+        );
     }
     Ok(shape)
 }

@@ -73,11 +73,38 @@ fn a_wrong_input_names_what_the_model_wants() {
 }
 
 #[test]
+fn a_size_sets_a_named_dimension_of_every_input() {
+    let folder = Folder::with("x: f32[n], z: f32[rows, n]", "y = Add(x, z); return y");
+    let said = folder.tenon(0, "run m.txt --size n=3 --size rows=0 --size rows=4");
+    assert!(said.contains("output `y`: f32[4, 3]") && !said.contains("warning"), "{said}");
+    assert!(folder.tenon(0, "opt m.txt --size n=3").contains("z: f32[1, 3]"));
+    folder.fails("run m.txt --size m=3", "no dimension `m`: they name `n`, `rows`");
+    folder.fails("run m.txt --size n=3 --shape x=2", "`x` must be f32[3], but is f32[2]");
+    folder.fails("run m.txt --size n=3 --inputs in.npz", "`x` must be f32[3], but is f32[2]");
+    folder.fails("run m.txt --size n=9999999999999", "too large");
+}
+
+#[test]
+fn emit_fixes_a_dimension_that_has_a_size_but_not_one_that_has_an_example() {
+    let folder = Folder::new();
+    for (option, shape) in [("--size n=3", "[3]"), ("--shape x=3", "[None]")] {
+        folder.tenon(0, &format!("emit m.txt --backend torch --out out {option}"));
+        let source = std::fs::read_to_string(folder.0.path("out/model.py")).unwrap();
+        assert!(source.contains(&format!(r#"("x", "float32", {shape})"#)), "{source}");
+    }
+}
+
+#[test]
 fn wrong_usage_has_its_own_status() {
     let folder = Folder::new();
-    for wrong in
-        ["--shape x", "--opt-level 3", "--disable-pass fold", "--place Relu", "--threads 0"]
-    {
+    for wrong in [
+        "--shape x",
+        "--size n=-1",
+        "--opt-level 3",
+        "--disable-pass fold",
+        "--place Relu",
+        "--threads 0",
+    ] {
         folder.tenon(2, &format!("run m.txt {wrong}"));
     }
 }
