@@ -45,7 +45,7 @@ pub use framework::{AnyOp, Export, Kind, Op, core_operators, decode};
 pub use framework::{Builder, View, ViewMut, check_constants, elements, infer_types};
 pub use framework::{Definition, define, definition, operator};
 pub use framework::{
-    Determinacy, Item, Lowered, Lowering, OnnxOp, Values, onnx_operator, onnx_operators,
+    Determinacy, Item, Lowered, Lowering, OnnxOp, Sequence, Values, onnx_operator, onnx_operators,
 };
 pub use framework::{
     evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,

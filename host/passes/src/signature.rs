@@ -38,6 +38,11 @@ impl Scope {
         }
     }
 
+    /// Whether a value holds a sequence.
+    pub fn holds_sequence(&self, value: ValueId) -> bool {
+        matches!(self.0[value], Item::Sequence(_))
+    }
+
     /// Gives a value its contents.
     pub fn set(&mut self, value: ValueId, item: Item<Known>) {
         self.0[value] = item;
@@ -61,8 +66,8 @@ impl Signature {
         let mut inputs = Vec::new();
         for (value, expected) in &self.0 {
             let held = &scope.0[*value];
-            (held.map(|_| ()) == expected.map(|_| ())).then_some(())?;
-            for (expected, Known { tensor, .. }) in expected.tensors().iter().zip(held.tensors()) {
+            held.is_like(expected).then_some(())?;
+            for (expected, Known { tensor, .. }) in expected.tensors().zip(held.tensors()) {
                 match expected {
                     Expected::Input(ty) if ty == tensor.ty() => inputs.push(tensor.clone()),
                     Expected::Contents(contents) if contents == tensor => {}

@@ -144,6 +144,12 @@ impl<'a> Lowerer<'a> {
         let general = self.general;
         for position in start..general.nodes().len() {
             let node = &general[NodeId::new(position)];
+            // To read a sequence would tie all of this stage to its length.
+            let is_unread =
+                |&v: &ValueId| self.scope.holds_sequence(v) && !self.lowered.contains_key(&v);
+            if position > start && node.inputs.iter().any(is_unread) {
+                return Ok(position);
+            }
             let inputs: Vec<_> = node.inputs.iter().map(|&input| self.read(input)).collect();
             match self.lower(general, node, &inputs)? {
                 Some(results) => self.lowered.extend(node.outputs.iter().copied().zip(results)),

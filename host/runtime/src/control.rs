@@ -54,11 +54,14 @@ struct Body<'a> {
 }
 
 impl Body<'_> {
-    /// Runs the body. Its own inputs change from turn to turn, so none counts as a constant.
+    /// Runs the body. Its own inputs change from turn to turn, so no tensor is a constant.
     fn call(&self, inputs: Vec<Value>) -> Result<Vec<Value>> {
         let takes = self.graph.inputs.len() - self.captures.len();
         require!(takes == inputs.len(), "its body takes {takes} inputs, not {}", inputs.len());
-        let own = inputs.iter().map(|item| item.map(|known| Known::data(&known.tensor)));
+        let own = inputs.into_iter().map(|item| match item {
+            Item::Tensor(Known { tensor, .. }) => value(tensor),
+            other => other,
+        });
         (self.run_body)(self.index, own.chain(self.captures.iter().cloned()).collect())
     }
 

@@ -11,7 +11,7 @@ use tenon_passes::specialize::{Stage, last_uses, next_stage, runs_alone};
 use tenon_plugin_api::error;
 
 use crate::plan_cache::PlanCache;
-use crate::{Planner, Result, control};
+use crate::{Planner, Result, control, sequences};
 
 /// What a [`Program`] does with its stages: runs them, or also explains or checks them.
 pub trait Engine {
@@ -131,10 +131,7 @@ impl<P> Program<P> {
         scope: &mut Scope,
         start: usize,
     ) -> Result<Option<usize>> {
-        let node = &self.graph.nodes()[start];
-        let is_constant =
-            |&v: &ValueId| scope.get(&self.graph, v).tensors().iter().all(|t| t.constant);
-        if self.graph.opset.is_some() && runs_alone(node, || node.inputs.iter().all(is_constant)) {
+        if self.graph.opset.is_some() && self.needs_no_stage(&self.graph.nodes()[start], scope) {
             return Ok(None);
         }
         let (planned, inputs) = self.plan_for(engine, scope, start)?;
@@ -144,6 +141,17 @@ impl<P> Program<P> {
             |&i: &usize| Known { tensor: outputs[i].clone(), constant: planned.constant[i] };
         planned.writes.iter().for_each(|(value, indices)| scope.set(*value, indices.map(known)));
         Ok(Some(planned.end))
+    }
+
+    fn needs_no_stage(&self, node: &Node, scope: &Scope) -> bool {
+        let is_constant = |&v: &ValueId| scope.get(&self.graph, v).tensors().all(|t| t.constant);
+        let is_sequence = |&v: &ValueId| scope.holds_sequence(v);
+        match node.bodies.is_empty() {
+            true if node.inputs.first().is_some_and(is_sequence) && sequences::takes(node) => true,
+            // To inline a branch would tie the stage to the length of each sequence that it captures.
+            false if node.inputs.iter().any(is_sequence) => true,
+            _ => runs_alone(node, || node.inputs.iter().all(is_constant)),
+        }
     }
 
     /// The plan that fits the scope, and its inputs.
@@ -181,6 +189,7 @@ impl<P> Program<P> {
                 let run_body = |index: usize, inputs| bodies[index].run(engine, turns, inputs);
                 control::run(node, opset, &inputs, &run_body)?
             }
+            None if let Some(result) = sequences::run(node, &inputs) => vec![result?],
             None => engine.run_alone(node, || {
                 engine.planner().allow_on_host(node)?;
                 let inputs: Vec<_> =

@@ -14,6 +14,7 @@ mod products;
 mod progress;
 mod reports;
 mod schedule;
+mod sequences;
 mod session;
 mod stacking;
 mod timing;

@@ -1,5 +1,6 @@
 //! Operators on sequences of tensors.
 
+use crate::Sequence;
 use crate::framework::prelude::*;
 use crate::movement::concat::join;
 use crate::movement::reshape::insert_axis;
@@ -8,44 +9,31 @@ use crate::movement::reshape::insert_axis;
 const MAX_PARTS: usize = 1 << 20;
 
 /// The first operand.
-fn sequence<'a>(cx: &mut Lowering<'a>) -> Result<&'a [ValueId]> {
+fn sequence<'a>(cx: &mut Lowering<'a>) -> Result<&'a Sequence<ValueId>> {
     match cx.item(0) {
         Item::Sequence(tensors) => Ok(tensors),
         _ => bail!("input 0 is not a sequence"),
     }
 }
 
-/// A position that may count from the end of `len` tensors, as one below `limit` that does not.
-fn place(position: i64, len: usize, limit: usize) -> Result<usize> {
-    let index = if position < 0 { position + len as i64 } else { position };
-    let inside = (0..limit as i64).contains(&index);
-    ensure!(inside, "position {position} is out of range for a sequence of {len}");
-    Ok(index as usize)
-}
-
 fn lower_construct(cx: &mut Lowering) -> Result<Item> {
     let tensors = cx.inputs()?;
     shape::same_dtype(&tensors.iter().map(|&tensor| cx.ty(tensor)).collect::<Vec<_>>())?;
-    Ok(Item::Sequence(tensors))
+    Ok(Item::Sequence(tensors.into_iter().collect()))
 }
 
 fn lower_at(cx: &mut Lowering) -> Result<ValueId> {
-    let tensors = sequence(cx)?;
-    Ok(tensors[place(cx.int(1)?, tensors.len(), tensors.len())?])
+    sequence(cx)?.at(cx.int(1)?).copied()
 }
 
 fn lower_insert(cx: &mut Lowering) -> Result<Item> {
     let (tensors, tensor) = (sequence(cx)?, cx.input(1)?);
-    shape::same_dtype(&[cx.ty(*tensors.first().unwrap_or(&tensor)), cx.ty(tensor)])?;
-    let len = tensors.len();
-    let index = place(cx.optional_int(2)?.unwrap_or(len as i64), len, len + 1)?;
-    Ok(Item::Sequence([&tensors[..index], &[tensor], &tensors[index..]].concat()))
+    shape::same_dtype(&[cx.ty(*tensors.at(0).unwrap_or(&tensor)), cx.ty(tensor)])?;
+    tensors.with(tensor, cx.optional_int(2)?).map(Item::Sequence)
 }
 
 fn lower_erase(cx: &mut Lowering) -> Result<Item> {
-    let mut tensors = sequence(cx)?.to_vec();
-    tensors.remove(place(cx.optional_int(1)?.unwrap_or(-1), tensors.len(), tensors.len())?);
-    Ok(Item::Sequence(tensors))
+    sequence(cx)?.without(cx.optional_int(1)?).map(Item::Sequence)
 }
 
 fn lower_split(cx: &mut Lowering) -> Result<Item> {
@@ -62,17 +50,18 @@ fn lower_split(cx: &mut Lowering) -> Result<Item> {
     }
     ensure!(split.len() <= MAX_PARTS, "{} is cut into more than {MAX_PARTS} parts", cx.ty(x));
     if size == 0 && split.is_empty() {
-        return Ok(Item::Sequence(Vec::new()));
+        return Ok(Item::Sequence(Sequence::default()));
     }
     let mut parts = cx.apply_all(Split { axis, split }, &[x])?;
     if given.is_none() && !keepdims {
         parts = parts.into_iter().map(|part| cx.reshape(part, &*shape)).collect::<Result<_>>()?;
     }
-    Ok(Item::Sequence(parts))
+    Ok(Item::Sequence(parts.into_iter().collect()))
 }
 
 fn lower_concat(cx: &mut Lowering) -> Result<ValueId> {
-    let (mut parts, stack) = (sequence(cx)?.to_vec(), cx.attr("new_axis", false)?);
+    let (mut parts, stack) =
+        (Vec::from_iter(sequence(cx)?.iter().copied()), cx.attr("new_axis", false)?);
     let Some(&first) = parts.first() else { bail!("the sequence is empty") };
     let axis = cx.required_attr("axis")?;
     if !stack {
@@ -88,7 +77,7 @@ fn lower_concat(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 onnx_ops! {
-    "SequenceEmpty" => |cx| cx.attr("dtype", DType::F32).map(|_| Item::Sequence(Vec::new())),
+    "SequenceEmpty" => |cx| cx.attr("dtype", DType::F32).map(|_| Item::Sequence(Sequence::default())),
     "SequenceLength" => |cx| sequence(cx).and_then(|all| cx.tensor(&[], &[all.len() as i64])),
     "SequenceConstruct" => lower_construct,
     "SequenceAt" => lower_at,
@@ -105,7 +94,7 @@ mod tests {
 
     /// The tensors that an operator gives for the sequence of the scalars 1, 2 and 3.
     fn on_three(op: &str, attrs: Attrs, others: &[i64]) -> Result<Vec<Tensor>> {
-        let sequence = Item::Sequence([1_i64, 2, 3].map(Tensor::scalar).into());
+        let sequence = Item::Sequence((1_i64..=3).map(Tensor::scalar).collect());
         let others = others.iter().map(|&other| Item::Tensor(Tensor::scalar(other)));
         run_on_items((op, 11), attrs, &[sequence].into_iter().chain(others).collect::<Vec<_>>(), 1)
     }

@@ -6,39 +6,7 @@ use tenon_ir::{Attrs, Graph, Node, Tensor, ValueId};
 use tenon_plugin_api::attrs::AttrValue;
 use tenon_plugin_api::{Operator, Result, bail, ensure, error};
 
-use super::{Builder, Values, elements, onnx_operator, shape};
-
-/// What an ONNX value holds. An optional that is full is just its contents.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Item<T = ValueId> {
-    /// An operand that is left out, or an optional that is empty.
-    #[default]
-    None,
-    /// A tensor.
-    Tensor(T),
-    /// A sequence of tensors.
-    Sequence(Vec<T>),
-}
-
-impl<T> Item<T> {
-    /// The tensors in it.
-    pub fn tensors(&self) -> &[T] {
-        match self {
-            Self::None => &[],
-            Self::Tensor(tensor) => std::slice::from_ref(tensor),
-            Self::Sequence(tensors) => tensors,
-        }
-    }
-
-    /// The same structure with each tensor converted.
-    pub fn map<U>(&self, mut convert: impl FnMut(&T) -> U) -> Item<U> {
-        match self {
-            Self::None => Item::None,
-            Self::Tensor(tensor) => Item::Tensor(convert(tensor)),
-            Self::Sequence(tensors) => Item::Sequence(tensors.iter().map(convert).collect()),
-        }
-    }
-}
+use super::{Builder, Item, Values, elements, onnx_operator, shape};
 
 /// The results of a lowering, in the order of the ONNX node's outputs.
 pub struct Lowered(pub(super) Vec<Item>);

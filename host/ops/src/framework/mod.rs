@@ -15,6 +15,7 @@ mod evaluate;
 mod export;
 #[cfg(test)]
 mod hostile;
+mod item;
 mod lowering;
 pub(crate) mod shape;
 mod temporary;
@@ -32,7 +33,8 @@ pub use evaluate::{
     evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
 };
 pub use export::Export;
-pub use lowering::{Item, Lowered, Lowering};
+pub use item::{Item, Sequence};
+pub use lowering::{Lowered, Lowering};
 pub use op::{AnyOp, Kind, Op, core_operators, decode};
 pub use registry::{Determinacy, OnnxOp, onnx_operator, onnx_operators};
 pub use typing::infer_types;

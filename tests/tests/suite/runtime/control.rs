@@ -89,6 +89,48 @@ fn sequences_pass_through_bodies() {
     assert_eq!(outputs, [[-1., -2., -1., -2.]]);
 }
 
+/// Does `step` once, in a body whose `s` is the sequence [1], [2], [3], and joins the sequence `t`.
+fn after_step(step: &str) -> Result<Vec<f32>, String> {
+    let body = format!(
+        "once: i64[] = 1; xs = SplitToSequence(x)
+         changed = Loop(once, _, xs) body(i, c, s) {{ nine: f32[1] = 9; {step}; return c, t }}
+         y = ConcatFromSequence(changed, axis=0); return y"
+    );
+    let outputs = session("x: f32[3]", &body, &[]).run(&[("x", floats(&[1., 2., 3.]))]);
+    Ok(outputs.map_err(|error| error.to_string())?[0].1.to_vec().unwrap())
+}
+
+#[test]
+fn a_body_changes_a_sequence_at_any_position_and_keeps_the_old_one() {
+    for (step, y) in [
+        ("t = SequenceInsert(s, nine)", &[1., 2., 3., 9.][..]),
+        ("t = SequenceInsert(s, nine, i)", &[9., 1., 2., 3.]),
+        ("p: i32[] = -1; t = SequenceInsert(s, nine, p)", &[1., 2., 9., 3.]),
+        ("t = SequenceErase(s)", &[1., 2.]),
+        ("p: i64[] = 1; t = SequenceErase(s, p)", &[1., 3.]),
+        (
+            "u = SequenceErase(s, i); a = SequenceAt(u, i); t = SequenceInsert(s, a)",
+            &[1., 2., 3., 2.],
+        ),
+    ] {
+        assert_eq!(after_step(step).unwrap(), y, "{step}");
+    }
+}
+
+#[test]
+fn a_wrong_change_to_a_sequence_names_the_node() {
+    for (step, cause) in [
+        ("p: i64[] = 4; t = SequenceInsert(s, nine, p)", "position 4 is out of range"),
+        ("p: i64[] = -4; t = SequenceErase(s, p)", "position -4 is out of range"),
+        ("t = SequenceErase(s, nine)", "the position is f32[1], not one integer"),
+        ("t = SequenceInsert(s, i)", "a sequence of f32 cannot hold i64"),
+        ("t = SequenceInsert(s, s)", "input 1 must be a tensor"),
+    ] {
+        let error = after_step(step).unwrap_err();
+        assert!(error.contains("`t`") && error.contains(cause), "{error}");
+    }
+}
+
 /// A model in which the body of `control` draws a vector `r`, whose six values come out in `y`.
 fn drawing(control: &str, draw: &str) -> Session {
     let constants = "n: i64[] = 6; two: i64[] = 2; three: i64[] = 3; steps: f32[6] = 0";

@@ -76,6 +76,46 @@ fn a_shape_that_is_carried_into_a_later_stage_is_not_stale() {
 }
 
 #[test]
+fn a_loop_over_sequences_needs_the_same_few_plans_for_any_number_of_turns() {
+    let reads = "xs = SplitToSequence(x); zero: f32[1] = 0
+        y = Loop(n, _, zero, xs) body(i, c, sum, | xs) {
+            item = SequenceAt(xs, i); next = Add(sum, item); return c, next
+        }";
+    let appends = "empty = SequenceEmpty()
+        built = Loop(n, _, empty, x) body(i, c, s, | x) {
+            item = Gather(x, i); t = SequenceInsert(s, item); u = Identity(t); return c, u
+        }
+        last: i64[] = -1; y = SequenceAt(built, last)";
+    let appends_in_a_branch = "empty = SequenceEmpty()
+        built = Loop(n, _, empty, x) body(i, c, s, | x) {
+            t = If(c, s, x) then_branch(| s, x) {
+                u = SequenceInsert(s, x); return u
+            } else_branch(| s, x) { return s }
+            return c, t
+        }
+        y = SequenceLength(built)";
+    let erases = "xs = SplitToSequence(x); first: i64[] = 0
+        left = Loop(n, _, xs, first) body(i, c, s, | first) { t = SequenceErase(s, first); return c, t }
+        y = SequenceAt(left, first)";
+    let x = floats(&Vec::from_iter((0..200u8).map(f32::from)));
+    type Expected = fn(f64) -> f64;
+    let cases: [(_, Expected); 4] = [
+        (reads, |n| n * (n - 1.) / 2.),
+        (appends, |n| n - 1.),
+        (appends_in_a_branch, |n| n),
+        (erases, |n| n),
+    ];
+    for (body, expected) in cases {
+        let (session, plans) = counted("x: f32[200], n: i64[]", &format!("{body}; return y"));
+        for turns in [1_i64, 150, 70] {
+            let inputs = [("x", x.clone()), ("n", Tensor::scalar(turns))];
+            assert_eq!(run(&session, &inputs), [[expected(turns as f64)]], "{body}");
+        }
+        assert!(plans() <= 2, "{} plans for {body}", plans());
+    }
+}
+
+#[test]
 fn a_data_dependent_node_is_reported_and_breaks_strictness() {
     let (inputs, body) = ("x: f32[3]", "n = Neg(x); y = NonZero(n); return y");
     let x = [("x", floats(&[1., 0., 3.]))];
