@@ -78,7 +78,7 @@ class Case:
         with tempfile.TemporaryDirectory() as scratch:
             outputs = Path(scratch, "outputs.npz")
             output_of(*self.tenon("run", flags), "--outputs", outputs)
-            return relative_error(first_array(outputs), self.folder)
+            return relative_error(first_array(outputs), first_array(self.folder / "expected.npz"))
 
     def take_turns(self, engines: list[Callable[[], Figures]]) -> list[list[Figures]]:
         """Each engine's figures in every round."""

@@ -32,19 +32,22 @@ def onnxruntime(model: Path, feed: Feed, threads: int) -> Run:
     return lambda: session.run(None, feed)[0]
 
 
+def openvino_settings(threads: int) -> dict[str, object]:
+    return {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        # Left to itself it computes in bf16 where the processor can.
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
+
+
 def openvino(model: Path, feed: Feed, threads: int) -> Run:
     import openvino as ov
 
     core = ov.Core()
     network = core.read_model(model)
     network.reshape({name: list(value.shape) for name, value in feed.items()})
-    config = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-        # Left to itself it computes in bf16 where the processor can.
-        "INFERENCE_PRECISION_HINT": "f32",
-    }
-    request = core.compile_model(network, "CPU", config).create_infer_request()
+    request = core.compile_model(network, "CPU", openvino_settings(threads)).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
 
 
@@ -59,9 +62,8 @@ def first_array(path: Path) -> Array:
     return array
 
 
-def relative_error(got: Array, folder: Path) -> float:
-    """The largest difference from the model's expected output, over that output's largest value."""
-    expected = first_array(folder / "expected.npz")
+def relative_error(got: Array, expected: Array) -> float:
+    """The largest difference from the expected output, over that output's largest value."""
     if got.shape != expected.shape:
         return float("inf")
     return float(np.abs(got - expected).max() / np.abs(expected).max())

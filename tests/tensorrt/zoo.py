@@ -51,7 +51,8 @@ def errors(options: argparse.Namespace, project: Path, case: Path) -> list[float
     call(options.tenon, "emit", *model, "--backend=tensorrt", "--build", "--out", project)
     call(project / "model", "run", inputs, emitted)
     call(options.tenon, "run", *model, "--backends=tensorrt", "--strict", "--outputs", inside)
-    return [relative_error(first_array(outputs), case) for outputs in (emitted, inside)]
+    expected = first_array(case / "expected.npz")
+    return [relative_error(first_array(outputs), expected) for outputs in (emitted, inside)]
 
 
 def main() -> None:

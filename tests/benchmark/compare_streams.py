@@ -1,0 +1,69 @@
+"""Compare Tenon with ONNX Runtime and OpenVINO on requests whose shapes change.
+
+The engines take turns for several rounds, each in its own process, and each one's best mean counts.
+The exit status is 1 if Tenon's answers differ from ONNX Runtime's.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from benchmark import F32_TOLERANCE, HERE, figures_of, least, output_of, print_headings, print_row
+from peers import PEERS, relative_error
+from streams import STREAMS
+
+ENGINES = [*PEERS, "tenon"]
+# Engines round a quantised model differently, and a vocoder amplifies rounding.
+TOLERANCES = {"batches_int8": 0.08, "speech": 1e-2}
+
+
+def largest_error(got: Path, expected: Path) -> float:
+    pairs = zip(np.load(got).values(), np.load(expected).values(), strict=True)
+    return float(np.max([relative_error(*pair) for pair in pairs]))
+
+
+def compare(folder: Path, options: argparse.Namespace) -> tuple[float, float]:
+    """Prints a stream's row, and gives Tenon's ratio and its error."""
+    with tempfile.TemporaryDirectory() as scratch:
+        answers = {name: Path(scratch, f"{name}.npz") for name in ENGINES}
+        command = [sys.executable, HERE / "streams.py"]
+        rounds = [
+            [figures_of(*command, name, folder, options.threads, answers[name]) for name in ENGINES]
+            for _ in range(options.rounds)
+        ]
+        error = largest_error(answers["tenon"], answers["onnxruntime"])
+    columns = [list(column) for column in zip(*rounds, strict=True)]
+    *theirs, ours = (least(column, "mean_ms") for column in columns)
+    times = (f"{number:.2f}" for number in [*theirs, ours, min(theirs) / ours])
+    memory = (f"{least(column, 'peak_mib'):.0f}" for column in columns)
+    print_row([folder.name, *times, *memory, f"{error:.1e}"])
+    return min(theirs) / ours, error
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/benchmark-streams", description=__doc__)
+    parser.add_argument("streams", nargs="*", default=list(STREAMS), help=", ".join(STREAMS))
+    parser.add_argument("--models", type=Path, required=True, help="missing ones are made here")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if min(options.threads, options.rounds) <= 0:
+        parser.error("threads and rounds must be above zero")
+    if missing := [name for name in options.streams if not (options.models / name).exists()]:
+        output_of(sys.executable, HERE / "make_stream_models.py", options.models, *missing)
+
+    print_headings([*ENGINES, "Ratio", *(f"{name}, MiB" for name in ENGINES), "Error"])
+    results = {name: compare(options.models / name, options) for name in options.streams}
+    mean = statistics.geometric_mean(ratio for ratio, _ in results.values())
+    blanks = [""] * len(ENGINES)
+    print_row(["Geometric mean", *blanks, f"**{mean:.2f}**", *blanks, ""])
+    for name, (_, error) in results.items():
+        if not error <= TOLERANCES.get(name, F32_TOLERANCE):
+            sys.exit(f"{name}: the relative error is {error:.1e}")
+
+
+if __name__ == "__main__":
+    main()
