@@ -2,6 +2,7 @@
 //! with the host's plain kernels, and holds the host to the ABI's promises.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tenon_ir::{Node, Tensor, TensorType};
 use tenon_manager::Backend;
@@ -19,6 +20,8 @@ pub struct Interpreter {
     ops: Vec<String>,
     patterns: Vec<Pattern>,
     dtypes: Option<Vec<DType>>,
+    most_elements: Option<usize>,
+    compiled: Arc<AtomicUsize>,
     wish: Option<Arc<Wish>>,
     uncompilable: Vec<String>,
     fault: Option<Fault>,
@@ -47,6 +50,16 @@ impl Interpreter {
     /// Declines all other element types.
     pub fn only(self, dtypes: &[DType]) -> Self {
         Self { dtypes: Some(dtypes.into()), ..self }
+    }
+
+    /// Declines an operand with more elements than this.
+    pub fn up_to(self, elements: usize) -> Self {
+        Self { most_elements: Some(elements), ..self }
+    }
+
+    /// Counts the regions that it compiles.
+    pub fn counting(self, compiled: Arc<AtomicUsize>) -> Self {
+        Self { compiled, ..self }
     }
 
     /// Wants each input and output of a group in the layout that `wish` gives. Asked about the
@@ -120,6 +133,8 @@ impl sdk::Backend for Interpreter {
         let op = group.root().op();
         let is_known = group.pattern().is_some() || self.ops.iter().any(|known| known == op);
         ensure!(is_known, "{op} is not supported");
+        let most = self.most_elements.unwrap_or(usize::MAX);
+        ensure!(group.inputs().all(|input| input.elements() <= most), "an operand is too large");
         self.dtypes.as_ref().map_or(Ok(()), |dtypes| group.require_dtypes(dtypes))
     }
 
@@ -129,6 +144,7 @@ impl sdk::Backend for Interpreter {
     }
 
     fn compile(&self, region: Region) -> Result<Compiled> {
+        self.compiled.fetch_add(1, Ordering::Relaxed);
         let all_plain = region.values().all(|value| value.layout().is_plain());
         region.groups().try_for_each(|group| self.require_promises(group, all_plain))?;
         let holds = |wanted: &str| {

@@ -16,7 +16,7 @@ pub use backends::{CPU_PATHS, CpuPath, cpu_paths, dnnl, strictly_dnnl};
 pub use built::{benchmark_python, libraries, library, repository, tenon_binary, test_python};
 pub use case::{Case, Named};
 pub use interpreter::Interpreter;
-pub use models::{in_target, model, nodes_on, operator_cases, zoo_model};
+pub use models::{in_target, model, nodes_on, operator_cases, tally, zoo_model};
 pub use mutation::mutate;
 pub use plugins::{custom_text, example_manifest, mix_manifest, with_mix};
 pub use processor::processor_has;

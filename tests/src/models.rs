@@ -36,7 +36,12 @@ pub fn operator_cases() -> &'static Path {
 
 /// How many nodes a report of `check-cases` says that a backend ran.
 pub fn nodes_on(backend: &str, report: &str) -> usize {
-    let ending = format!(" nodes on {backend}");
+    tally(&format!("nodes on {backend}"), report)
+}
+
+/// The count that such a report gives for something.
+pub fn tally(what: &str, report: &str) -> usize {
+    let ending = format!(" {what}");
     let count = report.lines().find_map(|line| line.trim().strip_suffix(&ending));
     count.map_or(0, |count| count.parse().unwrap())
 }

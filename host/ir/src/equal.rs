@@ -62,7 +62,7 @@ fn pairs(xs: &[ValueId], ys: &[ValueId]) -> impl Iterator<Item = (ValueId, Value
 
 fn same_operation(m: &Node, n: &Node) -> bool {
     let arity = |node: &Node| (node.inputs.len(), node.outputs.len(), node.bodies.len());
-    (&m.op, &m.attrs, arity(m)) == (&n.op, &n.attrs, arity(n))
+    (&m.op, &m.attrs, &m.free_attrs, arity(m)) == (&n.op, &n.attrs, &n.free_attrs, arity(n))
         && m.bodies.iter().zip(&n.bodies).all(|(p, q)| {
             (&p.name, p.captures) == (&q.name, q.captures) && structurally_equal(&p.graph, &q.graph)
         })

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use tenon_plugin_api::Layout;
 
-use crate::{Id, Name, Node, NodeId, Table, Tensor, TensorType, Type, ValueId};
+use crate::{Id, Name, Node, NodeId, Size, Table, Tensor, TensorType, Type, ValueId};
 
 /// A computation. Producers come before their users, so no walk needs recursion or a sort.
 #[derive(Clone, Debug, Default)]
@@ -122,17 +122,65 @@ impl Graph {
         (0..self.values.len()).map(ValueId::new)
     }
 
-    /// A value's static type.
+    /// A value's type. This [pins](Size::pin) any free axis, so the plan will hold for one size.
     ///
     /// # Panics
     /// If it has none. In the normal form every value has.
     pub fn ty(&self, value: ValueId) -> &TensorType {
-        self[value].ty.as_static().expect("the normal form has static types")
+        self[value].ty.as_static().expect("the normal form has types")
     }
 
-    /// A value's static shape. Panics as [`ty`](Self::ty) does.
+    /// A value's shape. It pins and panics as [`ty`](Self::ty) does.
     pub fn shape(&self, value: ValueId) -> &[usize] {
         &self.ty(value).shape
+    }
+
+    /// [Pins](Size::pin) the free axes of a value.
+    pub fn pin(&self, value: ValueId) {
+        self[value].ty.as_static();
+    }
+
+    /// The size of each of a value's axes. Panics as [`ty`](Self::ty) does.
+    pub fn sizes(&self, value: ValueId) -> Vec<Size> {
+        self[value].ty.sizes().expect("the normal form has types")
+    }
+
+    /// The [hint](Type::hint) of a value's type. Panics as [`ty`](Self::ty) does.
+    pub fn hint(&self, value: ValueId) -> &TensorType {
+        self[value].ty.hint().expect("the normal form has types")
+    }
+
+    /// Whether a value has no elements. Panics as [`ty`](Self::ty) does.
+    pub fn is_empty(&self, value: ValueId) -> bool {
+        self.hint(value).elements() == 0
+    }
+
+    /// Whether a value has exactly one element. Panics as [`ty`](Self::ty) does.
+    pub fn is_single(&self, value: ValueId) -> bool {
+        self.hint(value).elements() == 1
+    }
+
+    /// Whether one of a node's attributes, operands or results has a free size.
+    pub fn has_free_sizes(&self, node: &Node) -> bool {
+        !node.free_attrs.is_empty()
+            || node.inputs.iter().chain(&node.outputs).any(|&value| self[value].ty.is_symbolic())
+    }
+
+    /// The graph with a number for each free size, given the values of the symbols.
+    pub fn at(&self, symbols: &[i64]) -> Self {
+        let mut graph = self.clone();
+        graph.fix_sizes(symbols);
+        graph
+    }
+
+    fn fix_sizes(&mut self, symbols: &[i64]) {
+        for value in self.values.iter_mut().filter(|value| value.ty.is_symbolic()) {
+            value.ty = value.ty.at(symbols);
+        }
+        for node in &mut self.nodes {
+            node.fix_attrs(|size| size.at(symbols));
+            node.bodies.iter_mut().for_each(|body| body.graph.fix_sizes(symbols));
+        }
     }
 
     /// The contents of a constant.

@@ -2,7 +2,7 @@
 //!
 //! One [`Graph`] type has two forms. The *general* form is what import gives: ONNX's operators at
 //! the model's own opset, with free dimensions. The *normal* form is what specialising gives: core
-//! operators with static types.
+//! operators, on values whose every axis has a [`Size`].
 //!
 //! ```
 //! use tenon_ir::{DType, Graph, Node, TensorType};
@@ -21,7 +21,9 @@ mod graph;
 mod ids;
 mod nest;
 mod node;
+mod pool;
 mod prune;
+mod sizes;
 mod tensor;
 pub mod text;
 mod types;
@@ -32,9 +34,11 @@ pub use graph::{Def, Graph, Value};
 pub use ids::{Id, NodeId, Table, ValueId};
 pub use nest::{Inliner, Nest};
 pub use node::{Body, Node, Origin};
+pub use pool::TensorPool;
+pub use sizes::{Size, Symbols};
 pub use tenon_plugin_api::{Attr, Attrs, DType, Element, Layout};
 pub use tensor::Tensor;
-pub use types::{Dim, MAX_RANK, MAX_TENSOR_BYTES, TensorType, Type};
+pub use types::{Dim, MAX_RANK, MAX_TENSOR_BYTES, SymbolicType, TensorType, Type};
 pub use verify::{Faults, MAX_NESTING, verify};
 
 /// A name from a model. It may be any text.

@@ -1,20 +1,23 @@
 //! Nodes, and what they remember of the model that they came from.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use tenon_plugin_api::{Attrs, Operator};
+use tenon_plugin_api::{Attr, Attrs, Operator};
 
-use crate::{Graph, Name, ValueId};
+use crate::{Graph, Name, Size, ValueId};
 
 /// One operator and its operands.
 #[derive(Clone, Debug)]
 pub struct Node {
     /// The operator. One from another ONNX domain is written `domain::name`.
     pub op: Name,
-    /// Its attributes.
+    /// Its attributes, except for the free ones.
     pub attrs: Attrs,
+    /// The lists of integers among its attributes that hold a free size, with their names.
+    pub free_attrs: Vec<(&'static str, Vec<Size>)>,
     /// The values that it reads. Only the general form has [absent](crate::Def::Absent) ones.
     pub inputs: Vec<ValueId>,
     /// The values that it writes.
@@ -67,6 +70,7 @@ impl Node {
             origin: Origin { op: op.clone(), names: Vec::new() },
             op,
             attrs: Attrs::new(),
+            free_attrs: Vec::new(),
             inputs: inputs.into(),
             outputs: outputs.into(),
             bodies: Vec::new(),
@@ -84,9 +88,46 @@ impl Node {
         &*self.op == O::NAME
     }
 
-    /// The operator as a typed struct, if it is an `O` in normal form.
+    /// The operator as a typed struct, if it is an `O` in normal form. This [pins](Size::pin) the
+    /// node's free attributes.
     pub fn as_op<O: Operator>(&self) -> Option<O> {
-        self.is::<O>().then(|| O::from_attrs(&self.attrs).ok())?
+        self.is::<O>().then(|| O::from_attrs(&self.all_attrs(Size::pin)).ok())?
+    }
+
+    /// All its attributes, with `number` giving the value of each size in the free ones.
+    pub fn all_attrs(&self, number: impl Fn(&Size) -> i64) -> Cow<'_, Attrs> {
+        let mut attrs = Cow::Borrowed(&self.attrs);
+        for (name, sizes) in &self.free_attrs {
+            attrs.to_mut().insert(name, Attr::Ints(sizes.iter().map(&number).collect()));
+        }
+        attrs
+    }
+
+    /// Turns its free attributes into ordinary ones, with `number` giving the value of each size.
+    pub fn fix_attrs(&mut self, number: impl Fn(&Size) -> i64) {
+        if !self.free_attrs.is_empty() {
+            self.attrs = self.all_attrs(number).into_owned();
+            self.free_attrs.clear();
+        }
+    }
+
+    /// Sets a list of integers among its attributes, which is free if one of the sizes is.
+    pub fn with_sizes(mut self, name: &'static str, sizes: Vec<Size>) -> Self {
+        match sizes.iter().map(Size::fixed).collect() {
+            Some(numbers) => self.attrs.insert(name, Attr::Ints(numbers)),
+            None => self.free_attrs.push((name, sizes)),
+        }
+        self
+    }
+
+    /// A list of integers among its attributes, whether it is free or not.
+    pub fn sizes(&self, name: &str) -> Option<Vec<Size>> {
+        match self.free_attrs.iter().find(|(own, _)| *own == name) {
+            Some((_, sizes)) => Some(sizes.clone()),
+            None => Some(
+                self.attrs.require::<Vec<i64>>(name).ok()?.into_iter().map(Size::from).collect(),
+            ),
+        }
     }
 
     /// How many of its last inputs are there for its bodies.

@@ -9,7 +9,8 @@ use tenon_plugin_api::abi::{Blob, Key};
 use tenon_plugin_api::memory::Buffer;
 use tenon_plugin_api::{DType, Element, Result, ensure};
 
-use crate::TensorType;
+use crate::pool::Loan;
+use crate::{TensorPool, TensorType};
 
 /// Tensors up to this many bytes are keyed by their contents, and larger ones by their history.
 const SMALL: usize = 1024;
@@ -24,6 +25,7 @@ pub struct Tensor {
 
 enum Storage {
     Owned(Buffer),
+    Pooled(Loan),
     Shared(Box<dyn AsRef<[u8]> + Send + Sync>),
 }
 
@@ -33,6 +35,13 @@ impl Tensor {
         ty.check_limits()?;
         let buffer = Buffer::zeroed(ty.byte_size()).map_err(|error| error.context(&ty))?;
         Ok(Self { ty, storage: Arc::new(Storage::Owned(buffer)), history: unique_key() })
+    }
+
+    /// A tensor whose elements are yet to be written, and whose memory goes back to `pool`.
+    pub fn pooled(ty: TensorType, pool: &TensorPool) -> Result<Self> {
+        ty.check_limits()?;
+        let loan = pool.lend(ty.byte_size()).map_err(|error| error.context(&ty))?;
+        Ok(Self { ty, storage: Arc::new(Storage::Pooled(loan)), history: unique_key() })
     }
 
     /// A copy of `elements` under `shape`.
@@ -90,9 +99,13 @@ impl Tensor {
 
     /// The elements' bytes for writing, if nothing else refers to them.
     pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
-        let Storage::Owned(buffer) = Arc::get_mut(&mut self.storage)? else { return None };
+        let bytes = match Arc::get_mut(&mut self.storage)? {
+            Storage::Owned(buffer) => buffer,
+            Storage::Pooled(loan) => loan.bytes_mut(),
+            Storage::Shared(_) => return None,
+        };
         self.history = unique_key();
-        Some(buffer)
+        Some(bytes)
     }
 
     /// A copy of the elements. Booleans are read as `u8`.
@@ -112,7 +125,7 @@ impl Tensor {
     /// This tensor if it owns its bytes, or else a copy, which is safe from whoever lent them.
     pub fn detached(&self) -> Result<Self> {
         match *self.storage {
-            Storage::Owned(_) => Ok(self.clone()),
+            Storage::Owned(_) | Storage::Pooled(_) => Ok(self.clone()),
             Storage::Shared(_) => Self::from_bytes(self.ty.clone(), self.bytes()),
         }
     }
@@ -182,6 +195,7 @@ impl AsRef<[u8]> for Storage {
     fn as_ref(&self) -> &[u8] {
         match self {
             Self::Owned(buffer) => buffer,
+            Self::Pooled(loan) => loan.bytes(),
             Self::Shared(owner) => (**owner).as_ref(),
         }
     }

@@ -1,10 +1,11 @@
-//! The types of values: static in the normal form, perhaps partial in the general form.
+//! The types of values: static or symbolic in the normal form, perhaps partial in the general form.
 
 use std::fmt;
+use std::sync::Arc;
 
 use tenon_plugin_api::{DType, Result, ensure};
 
-use crate::Name;
+use crate::{Name, Size};
 
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 32;
@@ -72,6 +73,14 @@ pub enum Dim {
     Free(Name),
 }
 
+/// A type with a free axis. Guards hold each such axis to 2 or more, so whether a tensor is empty,
+/// and how it broadcasts, is the same at every size.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct SymbolicType {
+    hint: TensorType,
+    sizes: Vec<Size>,
+}
+
 /// What is known about a value before the run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Type {
@@ -82,6 +91,8 @@ pub enum Type {
     Partial(DType, Option<Vec<Dim>>),
     /// Everything.
     Static(TensorType),
+    /// Everything, in terms of the symbols of a plan. No model declares such a type.
+    Symbolic(Arc<SymbolicType>),
 }
 
 impl Type {
@@ -94,11 +105,23 @@ impl Type {
         }
     }
 
+    /// The type whose axes have these sizes, none of which may be negative.
+    pub fn sized(dtype: DType, sizes: impl IntoIterator<Item = Size>) -> Self {
+        let sizes: Vec<_> = sizes.into_iter().map(|size| size.as_axis()).collect();
+        let hint =
+            TensorType::new(dtype, Vec::from_iter(sizes.iter().map(|it| it.hint() as usize)));
+        if sizes.iter().all(|size| size.fixed().is_some()) {
+            return Self::Static(hint);
+        }
+        Self::Symbolic(Arc::new(SymbolicType { hint, sizes }))
+    }
+
     /// The element type, if it is known.
     pub fn dtype(&self) -> Option<DType> {
         match self {
             Self::Unknown => None,
             Self::Partial(dtype, _) | Self::Static(TensorType { dtype, .. }) => Some(*dtype),
+            Self::Symbolic(ty) => Some(ty.hint.dtype),
         }
     }
 
@@ -108,12 +131,51 @@ impl Type {
             Self::Unknown => None,
             Self::Partial(_, dims) => dims.clone(),
             Self::Static(ty) => Some(ty.shape.iter().copied().map(Dim::Size).collect()),
+            Self::Symbolic(ty) => {
+                let dim = |size: &Size| match size.fixed() {
+                    Some(size) => Dim::Size(size as usize),
+                    None => Dim::Free(size.to_string().into()),
+                };
+                Some(ty.sizes.iter().map(dim).collect())
+            }
         }
     }
 
-    /// The type, if all of it is known.
+    /// The type, if all of it is known. This [pins](Size::pin) the sizes of a symbolic one.
     pub fn as_static(&self) -> Option<&TensorType> {
-        if let Self::Static(ty) = self { Some(ty) } else { None }
+        if let Self::Symbolic(ty) = self {
+            ty.sizes.iter().for_each(|size| _ = size.pin());
+        }
+        self.hint()
+    }
+
+    /// The type in the run that is being planned. Its element type, its rank and its axes of size
+    /// 0 or 1 are those of every run. The other axes are only [hints](Size::hint).
+    pub fn hint(&self) -> Option<&TensorType> {
+        match self {
+            Self::Static(ty) => Some(ty),
+            Self::Symbolic(ty) => Some(&ty.hint),
+            Self::Unknown | Self::Partial(..) => None,
+        }
+    }
+
+    /// The size of each axis, if all are known.
+    pub fn sizes(&self) -> Option<Vec<Size>> {
+        match self {
+            Self::Symbolic(ty) => Some(ty.sizes.clone()),
+            _ => Some(self.hint()?.shape.iter().map(|&size| size.into()).collect()),
+        }
+    }
+
+    /// Whether the size of an axis depends on a symbol.
+    pub fn is_symbolic(&self) -> bool {
+        matches!(self, Self::Symbolic(_))
+    }
+
+    /// The type when the symbols have these values, which must pass their guards.
+    pub fn at(&self, symbols: &[i64]) -> Self {
+        let Self::Symbolic(ty) = self else { return self.clone() };
+        ty.hint.with_shape(Vec::from_iter(ty.sizes.iter().map(|it| it.at(symbols) as usize))).into()
     }
 
     /// Whether a tensor of type `actual` is one of these.
@@ -121,7 +183,7 @@ impl Type {
         let fits = |(dim, &size): (&Dim, &usize)| !matches!(dim, Dim::Size(own) if *own != size);
         match self {
             Self::Unknown => true,
-            Self::Static(ty) => ty == actual,
+            Self::Static(_) | Self::Symbolic(_) => self.as_static() == Some(actual),
             Self::Partial(dtype, None) => *dtype == actual.dtype,
             Self::Partial(dtype, Some(dims)) => {
                 (*dtype, dims.len()) == (actual.dtype, actual.rank())
@@ -164,6 +226,7 @@ impl fmt::Display for Type {
         match self {
             Self::Unknown => f.write_str("?"),
             Self::Static(ty) => ty.fmt(f),
+            Self::Symbolic(ty) => write!(f, "{}{:?}", ty.hint.dtype, ty.sizes),
             Self::Partial(dtype, None) => dtype.fmt(f),
             Self::Partial(dtype, Some(dims)) => {
                 let dims: Vec<_> = dims.iter().map(Dim::to_string).collect();

@@ -96,7 +96,7 @@ impl Verifier<'_> {
 
     fn check_type(&self, id: ValueId) -> Option<String> {
         let value = &self.graph[id];
-        let fault = match value.ty.as_static() {
+        let fault = match value.ty.hint() {
             _ if self.graph.opset.is_some() => return None,
             None => "is not static".into(),
             Some(ty) if !value.layout.fits(ty.rank()) => format!("cannot have {:?}", value.layout),

@@ -1,6 +1,6 @@
 //! Puts graphs into the form that crosses the plugin ABI.
 
-use tenon_ir::{Graph, Id, Inliner, Node, NodeId, ValueId};
+use tenon_ir::{Graph, Id, Inliner, Node, NodeId, Size, ValueId};
 use tenon_manager::Instance;
 use tenon_plugin_api::abi;
 
@@ -9,6 +9,12 @@ use crate::error::Result;
 /// A region's body as its backend sees it: composites become groups, and each constant's bytes
 /// are in its value's layout.
 pub fn to_abi(region_body: &Graph) -> Result<abi::Graph> {
+    let (flat, groups) = grouped(region_body);
+    Ok(abi::Graph { groups: groups.into(), ..view(&flat)? })
+}
+
+/// A region's body with its composites inlined, and the groups that its nodes form.
+pub(crate) fn grouped(region_body: &Graph) -> (Graph, Vec<abi::Group>) {
     let mut flat = region_body.clone();
     let nodes = flat.take_nodes(0);
     let mut inliner = Inliner::new(&mut flat);
@@ -24,10 +30,11 @@ pub fn to_abi(region_body: &Graph) -> Result<abi::Graph> {
         groups.push(group(name.split_once('.').map(|(_backend, pattern)| pattern), &nodes));
     }
     inliner.finish();
-    Ok(abi::Graph { groups: groups.into(), ..view(&flat)? })
+    (flat, groups)
 }
 
 /// A flat graph with no groups, for questions about any of its nodes. Ids are indices into it.
+/// A free size appears as its hint.
 pub(crate) fn view(graph: &Graph) -> Result<abi::Graph> {
     Ok(abi::Graph {
         values: graph.value_ids().map(|id| value(graph, id)).collect::<Result<_>>()?,
@@ -44,7 +51,7 @@ pub(crate) fn group(pattern: Option<&str>, nodes: &[NodeId]) -> abi::Group {
 }
 
 fn value(graph: &Graph, id: ValueId) -> Result<abi::Value> {
-    let (ty, layout) = (graph.ty(id), &graph[id].layout);
+    let (ty, layout) = (graph.hint(id), &graph[id].layout);
     let tensor = match graph.constant(id) {
         Some(tensor) if !layout.same_memory(&Default::default(), &ty.shape) => {
             Some(tenon_ops::permute(tensor, &layout.order(ty.rank()))?)
@@ -63,7 +70,8 @@ fn value(graph: &Graph, id: ValueId) -> Result<abi::Value> {
 
 fn node(node: &Node) -> Result<abi::Node> {
     let custom = Instance::of(node)?.map(|instance| instance.custom().to_attrs());
-    let attrs = custom.as_ref().unwrap_or(&node.attrs);
+    let own = node.all_attrs(Size::hint);
+    let attrs = custom.as_ref().unwrap_or(&own);
     Ok(abi::Node {
         op: (*node.op).into(),
         attributes: attrs.iter().map(|(name, attr)| abi::Attribute::new(name, attr)).collect(),

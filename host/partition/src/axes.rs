@@ -1,6 +1,6 @@
 //! Labels the axes of values, so that reports can say `NHWC` for `[0, 2, 3, 1]`.
 
-use tenon_ir::{Graph, Layout, Node, Table, ValueId};
+use tenon_ir::{Graph, Layout, Node, Size, Table, ValueId};
 use tenon_ops::Kind;
 use tenon_plugin_api::ops::{Gemm, Reshape, Transpose};
 
@@ -43,7 +43,7 @@ impl Axes {
         };
         let values = node.inputs.iter().zip(operands).chain(node.outputs.iter().zip([&result]));
         for (&value, leading) in values {
-            let spatial = graph.ty(value).rank().checked_sub(leading.len());
+            let spatial = graph.hint(value).rank().checked_sub(leading.len());
             if let Some(&spatial) = spatial.and_then(|count| ["", "W", "HW", "DHW"].get(count)) {
                 self.0[value].get_or_insert(leading.chars().chain(spatial.chars()).collect());
             }
@@ -64,9 +64,9 @@ impl Axes {
             }
             return;
         }
-        let rank = graph.ty(y).rank();
+        let rank = graph.hint(y).rank();
         let peers =
-            || node.inputs.iter().chain(&node.outputs).filter(|&&v| graph.ty(v).rank() == rank);
+            || node.inputs.iter().chain(&node.outputs).filter(|&&v| graph.hint(v).rank() == rank);
         if let Some(letters) = peers().find_map(|&value| self.0[value].clone())
             && keeps_axes(node)
         {
@@ -76,6 +76,7 @@ impl Axes {
 }
 
 fn keeps_axes(node: &Node) -> bool {
-    let kind = tenon_ops::decode(&node.op, &node.attrs).map_or(Kind::Opaque, |op| op.kind());
+    let kind = tenon_ops::decode(&node.op, &node.all_attrs(Size::hint))
+        .map_or(Kind::Opaque, |op| op.kind());
     kind <= Kind::Reduction && !node.is::<Reshape>()
 }

@@ -149,7 +149,7 @@ fn offer(
 /// constants in it too, and what is computed from them alone is folded: a backend may insist on
 /// constant weights, and this pass runs after the others.
 fn decomposition(graph: &Graph, node: &Node) -> Result<Option<Graph>> {
-    let Ok(op) = tenon_ops::operator(node) else { return Ok(None) };
+    let Ok(op) = tenon_ops::hinted_operator(node) else { return Ok(None) };
     let mut parts = Graph::normal();
     let operand = |&value: &ValueId| {
         let input = parts.add_input(graph[value].name.clone(), graph[value].ty.clone());
@@ -161,6 +161,8 @@ fn decomposition(graph: &Graph, node: &Node) -> Result<Option<Graph>> {
     let Some(results) = results.map_err(|error| error.context(&node.origin))? else {
         return Ok(None);
     };
+    // The parts were built from the numbers in its attributes.
+    node.free_attrs.iter().flat_map(|(_, sizes)| sizes).for_each(|size| _ = size.pin());
     results.into_iter().for_each(|result| parts.add_output("", result));
     parts.remove_dead_nodes();
     fold_compact(&mut parts)?;

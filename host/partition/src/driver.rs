@@ -1,5 +1,7 @@
 //! Runs the placement passes in order, and hands the results of each to the next.
 
+use std::sync::Arc;
+
 use tenon_ir::{Graph, Node};
 use tenon_manager::Backend;
 use tenon_passes::PassContext;
@@ -7,6 +9,7 @@ use tenon_passes::quant::{CANONICALIZE, is_quantized};
 
 use crate::abi::view;
 use crate::annotate::{Declined, annotate};
+use crate::answers::Answers;
 use crate::bans::Bans;
 use crate::decompose::{NodeTables, Obstacles, add_obstacles, decompose};
 use crate::error::{Error, Result};
@@ -47,6 +50,15 @@ pub struct Partitioned {
     pub graph: Graph,
     /// Why nodes are not on the other backends.
     pub declined: Vec<Declined>,
+    /// If a size is free, what the backends must say again for each of its values.
+    pub answers: Option<Arc<Answers>>,
+}
+
+/// What the last pass gives besides the graph.
+#[derive(Default)]
+struct Findings {
+    declined: Vec<Declined>,
+    answers: Option<Answers>,
 }
 
 /// Splits a graph in normal form, with no control flow, between the policy's backends.
@@ -56,8 +68,9 @@ pub fn partition(
     bans: &Bans,
     cx: &PassContext,
 ) -> Result<Partitioned> {
-    let declined = run_until("partition", &mut graph, Grouping::Connected, policy, bans, cx)?;
-    Ok(Partitioned { graph, declined })
+    let Findings { declined, answers } =
+        run_until("partition", &mut graph, Grouping::Connected, policy, bans, cx)?;
+    Ok(Partitioned { graph, declined, answers: answers.map(Arc::new) })
 }
 
 /// Gives a whole graph to one backend, as one region even if its parts are not connected.
@@ -95,7 +108,7 @@ enum Grouping {
     OneRegion,
 }
 
-/// Runs the passes up to `last`. Only `partition` gives the reasons for declining.
+/// Runs the passes up to `last`. Only `partition` has findings.
 fn run_until(
     last: &str,
     graph: &mut Graph,
@@ -103,7 +116,7 @@ fn run_until(
     policy: &Policy,
     bans: &Bans,
     cx: &PassContext,
-) -> Result<Vec<Declined>> {
+) -> Result<Findings> {
     policy.check_rules()?;
     if let Some(pass) = REQUIRED.into_iter().find(|pass| !cx.is_enabled(pass)) {
         return Err(Error::Required(pass));
@@ -120,7 +133,7 @@ fn run_until(
             })?;
         }
         if last == pass {
-            return Ok(Vec::new());
+            return Ok(Findings::default());
         }
     }
     let NodeTables { pins, obstacles } = tables;
@@ -129,7 +142,7 @@ fn run_until(
         cx.instrument("match-patterns", graph, |graph| match_patterns(graph, policy, cx))?;
     if last == "match-patterns" {
         show_matches(graph, &matches, policy);
-        return Ok(Vec::new());
+        return Ok(Findings::default());
     }
 
     let view = view(graph)?;
@@ -139,13 +152,13 @@ fn run_until(
     add_obstacles(&mut annotations, &obstacles);
     if last == "annotate-target" {
         show_candidates(graph, &annotations.candidates, &earlier, policy);
-        return Ok(Vec::new());
+        return Ok(Findings::default());
     }
 
     let units = cx.instrument("place", graph, |graph| place(graph, &annotations, &pins, policy))?;
     if last == "place" {
         show_cover(graph, &units, policy);
-        return Ok(Vec::new());
+        return Ok(Findings::default());
     }
 
     let merged = if grouping == Grouping::OneRegion && !units.is_empty() {
@@ -161,19 +174,25 @@ fn run_until(
     let Merged { mut regions, annotations } = merged;
     let places = places(regions.iter().flat_map(|region| &region.units));
     let declined = declined(graph, annotations, &places, policy);
+    let is_free = graph.nodes().iter().any(|node| graph.has_free_sizes(node));
+    let mut answers = is_free.then(|| Answers::new(graph, &view, &regions, policy));
 
     if last != "merge-regions" && cx.is_enabled("infer-layout") {
-        regions = cx.instrument("infer-layout", graph, |graph| {
+        let wishes;
+        (regions, wishes) = cx.instrument("infer-layout", graph, |graph| {
             infer_layout(graph, view, regions, policy)
         })?;
+        if let Some(answers) = &mut answers {
+            answers.add_wishes(wishes);
+        }
     }
     if last == "infer-layout" {
         lift_matches(graph, regions.iter().flat_map(|region| &region.units), policy);
-        return Ok(Vec::new());
+        return Ok(Findings::default());
     }
 
     cx.instrument("partition", graph, |graph| {
         lift_regions(graph, &regions, policy);
-        Ok(declined)
+        Ok(Findings { declined, answers })
     })
 }

@@ -16,14 +16,14 @@ use crate::policy::Policy;
 use crate::unit::{Region, Unit};
 
 /// Gives values their layouts, and adds `Reorder` nodes to the graph and to the regions of
-/// the backends that asked for them. Node ids change.
+/// the backends that asked for them. Node ids change. Also gives what was wished for each unit.
 pub(crate) fn infer_layout(
     graph: &mut Graph,
     mut view: abi::Graph,
     regions: Vec<Region>,
     policy: &Policy,
-) -> Result<Vec<Region>> {
-    let homes = Table::default();
+) -> Result<(Vec<Region>, Vec<Vec<abi::ValueLayout>>)> {
+    let (homes, mut all_wishes) = (Table::default(), Vec::new());
     let mut state = State { graph, regions, homes, copies: FxHashMap::default() };
     for here in 0..state.regions.len() {
         for unit in std::mem::take(&mut state.regions[here].units) {
@@ -38,13 +38,14 @@ pub(crate) fn infer_layout(
                 view.values[result.index()].layout = state.graph[result].layout.clone();
             }
             state.regions[here].units.push(unit);
+            all_wishes.push(wishes);
         }
     }
     for index in 0..state.graph.outputs.len() {
         state.graph.outputs[index] = state.plain_output(state.graph.outputs[index]);
     }
     state.sort_nodes();
-    Ok(state.regions)
+    Ok((state.regions, all_wishes))
 }
 
 /// What a custom operator's own rule wants. The host's other kernels work in row-major order.
@@ -137,7 +138,7 @@ impl State<'_> {
     }
 
     fn has_memory(&self, value: ValueId, layout: &Layout) -> bool {
-        self.graph[value].layout.same_memory(layout, self.graph.shape(value))
+        self.graph[value].layout.same_memory(layout, &self.graph.hint(value).shape)
     }
 
     /// The value and its copies. Regions are visited in order, so all are ready in time.

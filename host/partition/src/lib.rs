@@ -19,6 +19,7 @@
 
 mod abi;
 mod annotate;
+mod answers;
 mod axes;
 mod bans;
 mod contract;
@@ -26,6 +27,7 @@ mod decompose;
 mod driver;
 mod error;
 mod flatten;
+mod free_graph;
 mod layout;
 mod lift;
 mod merge;
@@ -42,9 +44,11 @@ mod unit;
 
 pub use abi::to_abi;
 pub use annotate::Declined;
+pub use answers::Answers;
 pub use bans::Bans;
 pub use driver::{PASSES, Partitioned, as_one_region, partition, run_passes};
 pub use error::Error;
+pub use free_graph::FreeGraph;
 pub use policy::{Policy, Tuning};
 pub use report::{LayoutCopy, RegionReport, Report, TensorReport};
 pub use rule::Rule;

@@ -1,5 +1,6 @@
 //! `merge-regions` grows the regions of each backend, and gives back those that are too small.
 
+use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, NodeId, Table, ValueId};
 
 use crate::annotate::Annotations;
@@ -7,7 +8,7 @@ use crate::contract::contract;
 use crate::error::Result;
 use crate::pin::{Cause, Pins};
 use crate::place::place;
-use crate::policy::Policy;
+use crate::policy::{Policy, Target};
 use crate::unit::{Region, Unit};
 
 /// The result of [`merge_regions`].
@@ -27,7 +28,7 @@ pub(crate) fn merge_regions(
     mut pins: Pins,
     policy: &Policy,
 ) -> Result<Merged> {
-    let mut regions = merge(graph, units);
+    let mut regions = merge(graph, units, |unit| unit.target);
     for (target, backend) in policy.targets().filter(|_| !policy.strict) {
         let least = backend.min_region_work();
         let mut too_small = Table::<NodeId, bool>::default();
@@ -39,6 +40,7 @@ pub(crate) fn merge_regions(
             }
             let reason = format!("its region has {work} operations, and needs {least} to pay");
             for id in region.nodes() {
+                limit_growth(graph, id);
                 (too_small[id], pins[id]) = (true, None);
                 annotations.refusals.push((Unit::single(target, id), reason.clone()));
             }
@@ -46,27 +48,53 @@ pub(crate) fn merge_regions(
         if annotations.refusals.len() > refusals {
             let is_struck = |it: &Unit| it.nodes.iter().any(|&id| too_small[id]);
             annotations.candidates.retain(|unit| unit.target != target || !is_struck(unit));
-            regions = merge(graph, place(graph, &annotations, &pins, policy)?);
+            regions = merge(graph, place(graph, &annotations, &pins, policy)?, |unit| unit.target);
         }
     }
-    Ok(Merged { regions, annotations })
+    Ok(Merged { regions: set_free_parts_apart(graph, regions), annotations })
 }
 
-/// Merges units into their producers' regions. Inputs and constants have no producer, so sharing
-/// them joins nothing.
-fn merge(graph: &Graph, units: Vec<Unit>) -> Vec<Region> {
-    let mut unit_of = Table::<NodeId, usize>::default();
+/// Splits each region in which most nodes have fixed sizes, such as a decoder's step, so that a new
+/// size compiles only the others again.
+fn set_free_parts_apart(graph: &Graph, regions: Vec<Region>) -> Vec<Region> {
+    let is_free = |unit: &Unit| unit.nodes.iter().any(|&id| graph.has_free_sizes(&graph[id]));
+    let split = |region: Region| {
+        let free = region.units.iter().filter(|unit| is_free(unit)).count();
+        if free == 0 || 2 * free > region.units.len() || region.target == Target::REFERENCE {
+            return vec![region];
+        }
+        merge(graph, region.units, is_free)
+    };
+    regions.into_iter().flat_map(split).collect()
+}
+
+/// Merges units into those of their producers' regions that have the same colour. Inputs and
+/// constants have no producer, so sharing them joins nothing.
+fn merge<C: PartialEq>(
+    graph: &Graph,
+    units: Vec<Unit>,
+    colour: impl Fn(&Unit) -> C,
+) -> Vec<Region> {
+    let mut unit_of = FxHashMap::<NodeId, usize>::default();
     let mut producers = Vec::new();
     for (index, unit) in units.iter().enumerate() {
-        unit.nodes.iter().for_each(|&id| unit_of[id] = index);
+        unit_of.extend(unit.nodes.iter().map(|&id| (id, index)));
         let operands = unit.nodes.iter().flat_map(|&id| &graph[id].inputs);
-        let from = operands.filter_map(|&value| graph.producer(value)).map(|id| unit_of[id]);
+        let from = operands.filter_map(|&value| unit_of.get(&graph.producer(value)?).copied());
         producers.push(from.filter(|&producer| producer != index).collect());
     }
-    let sets = contract(&producers, &|a, b| units[a].target == units[b].target);
+    let colours: Vec<_> = units.iter().map(colour).collect();
+    let sets = contract(&producers, &|a, b| colours[a] == colours[b]);
     let mut units: Vec<_> = units.into_iter().map(Some).collect();
     let region = |set: Vec<usize>| set.into_iter().filter_map(|unit| units[unit].take()).collect();
     sets.into_iter().map(region).map(Region::new).collect()
+}
+
+/// Has placement decide again once a free axis of a node's operands has doubled.
+fn limit_growth(graph: &Graph, id: NodeId) {
+    for size in graph[id].inputs.iter().flat_map(|&input| graph.sizes(input)) {
+        size.at_most(2 * size.hint());
+    }
 }
 
 /// Whether the user put one of a region's nodes there.
@@ -77,9 +105,9 @@ fn is_held(region: &Region, pins: &Pins) -> bool {
 /// About how many arithmetic operations a region takes. Only the backend knows the cost of an
 /// operator that is not a core one, so such a region is never small.
 fn work(graph: &Graph, region: &Region) -> u64 {
-    let types = |values: &[ValueId]| values.iter().map(|&v| graph.ty(v)).collect::<Vec<_>>();
+    let types = |values: &[ValueId]| values.iter().map(|&v| graph.hint(v)).collect::<Vec<_>>();
     let costs = region.nodes().map(|id| &graph[id]).map(|node| {
-        let op = tenon_ops::operator(node);
+        let op = tenon_ops::hinted_operator(node);
         op.map_or(u64::MAX, |op| op.cost(&types(&node.inputs), &types(&node.outputs)))
     });
     costs.fold(0, u64::saturating_add)

@@ -243,7 +243,7 @@ impl Names<'_> {
     fn copy(&self, region: usize, node: &Node) -> LayoutCopy {
         let (source, copy) = (node.inputs[0], node.outputs[0]);
         let [from, to] = [source, copy].map(|it| self.tensor(it, &self.graph[it].layout));
-        let bytes = self.graph.ty(source).byte_size();
+        let bytes = self.graph.hint(source).byte_size();
         LayoutCopy { region, value: from.name, from: from.layout, to: to.layout, bytes }
     }
 

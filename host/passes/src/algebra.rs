@@ -26,10 +26,8 @@ pub const RULES: &[(&str, Rule)] = &[
 
 /// A tensor with no elements is a constant.
 fn empty_result(site: &mut Site, node: &Node) -> Replacement {
-    let empty = |&output: &ValueId| {
-        let ty = site.ty(output);
-        (ty.elements() == 0).then(|| Tensor::zeros(ty.clone()).ok())?
-    };
+    node.outputs.iter().all(|&output| site.graph.is_empty(output)).then_some(())?;
+    let empty = |&output: &ValueId| Tensor::zeros(site.ty(output).clone()).ok();
     let tensors = node.outputs.iter().map(empty).collect::<Option<Vec<_>>>()?;
     Some(tensors.into_iter().map(|tensor| site.constant(tensor)).collect())
 }
@@ -44,7 +42,7 @@ fn idle_movement(_: &mut Site, node: &Node) -> Replacement {
         || node.is::<Pad>()
         || node.is::<Concat>()
         || node.is::<Split>()
-        || node.as_op::<Slice>().is_some_and(|slice| slice.steps.iter().all(|&step| step > 0));
+        || (node.is::<Slice>() && node.sizes("steps")?.iter().all(|step| step.at_least(1)));
     copies.then(|| vec![node.inputs[0]])
 }
 
@@ -63,7 +61,7 @@ fn fixed_choice(site: &mut Site, node: &Node) -> Replacement {
     node.as_op::<Where>()?;
     let (&first, rest) = site.graph.constant(node.inputs[0])?.bytes().split_first()?;
     rest.iter().all(|&other| other == first).then_some(())?;
-    let shape = site.shape(node.outputs[0]);
+    let shape = site.sizes(node.outputs[0]);
     replace_by(site.expand(node.inputs[if first == 0 { 2 } else { 1 }], shape))
 }
 
@@ -72,20 +70,20 @@ fn idle_choice(site: &mut Site, node: &Node) -> Replacement {
     node.as_op::<Where>()?;
     let (a, b) = (site.graph.constant(node.inputs[1])?, site.graph.constant(node.inputs[2])?);
     (a.ty() == b.ty() && a.bytes() == b.bytes()).then_some(())?;
-    let shape = site.shape(node.outputs[0]);
+    let shape = site.sizes(node.outputs[0]);
     replace_by(site.expand(node.inputs[1], shape))
 }
 
 fn empty_part(site: &mut Site, node: &Node) -> Replacement {
     let Concat { axis } = node.as_op()?;
     let mut parts = node.inputs.clone();
-    parts.retain(|&part| site.ty(part).shape[axis] > 0);
+    parts.retain(|&part| site.hint(part).shape[axis] > 0);
     (parts.len() < node.inputs.len()).then(|| replace_by(site.concat(&parts, axis)))?
 }
 
 fn merge_reshapes(site: &mut Site, node: &Node) -> Replacement {
-    let Reshape { shape } = node.as_op()?;
-    let x = site.operand_of::<Reshape>(node.inputs[0])?;
+    node.is::<Reshape>().then_some(())?;
+    let (x, shape) = (site.operand_of::<Reshape>(node.inputs[0])?, site.sizes(node.outputs[0]));
     replace_by(site.reshape(x, shape))
 }
 
@@ -99,17 +97,17 @@ fn merge_transposes(site: &mut Site, node: &Node) -> Replacement {
 /// A transpose that moves only axes of size 1 moves no element.
 fn transpose_as_reshape(site: &mut Site, node: &Node) -> Replacement {
     let (Transpose { perm }, x) = (node.as_op()?, node.inputs[0]);
-    Layout::new(&perm).same_memory(&Layout::plain(), &site.shape(x)).then_some(())?;
-    let shape = site.shape(node.outputs[0]);
+    Layout::new(&perm).same_memory(&Layout::plain(), &site.hint(x).shape).then_some(())?;
+    let shape = site.sizes(node.outputs[0]);
     replace_by(site.reshape(x, shape))
 }
 
 /// PyTorch swaps the last two axes by flattening the others, transposing, and restoring them.
 fn batched_transpose(site: &mut Site, node: &Node) -> Replacement {
-    node.as_op::<Reshape>()?;
+    node.is::<Reshape>().then_some(())?;
     let (Transpose { perm }, flat) = site.sole(node.inputs[0])?;
     let x = site.operand_of::<Reshape>(flat[0])?;
-    let (shape, flat_shape) = (site.shape(x), site.shape(flat[0]));
+    let (shape, flat_shape) = (site.sizes(x), site.sizes(flat[0]));
     (perm == [0, 2, 1] && shape.ends_with(&flat_shape[1..])).then_some(())?;
     let mut perm: Vec<_> = (0..shape.len()).collect();
     perm.swap(shape.len() - 2, shape.len() - 1);
@@ -123,6 +121,6 @@ fn sink_expand(site: &mut Site, node: &Node) -> Replacement {
     (operands != node.inputs && decode(&node.op, &node.attrs).ok()?.kind() == Kind::Elementwise)
         .then_some(())?;
     let result = site.apply_named(&node.op, node.attrs.clone(), &operands).ok()?[0];
-    let shape = site.shape(node.outputs[0]);
+    let shape = site.sizes(node.outputs[0]);
     replace_by(site.expand(result, shape))
 }

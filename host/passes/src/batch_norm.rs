@@ -40,7 +40,7 @@ impl Layer {
     fn of(site: &Site, value: ValueId) -> Option<Self> {
         let node = site.node(value).filter(|_| site.uses(value) == 1)?;
         let (&input, constants) = node.inputs.split_first()?;
-        let (&weights, &channels) = (constants.first()?, site.ty(value).shape.get(1)?);
+        let (&weights, &channels) = (constants.first()?, site.hint(value).shape.get(1)?);
         // Narrower floats would lose more than rounding by having their weights scaled.
         let foldable = matches!(site.dtype(value), DType::F32 | DType::F64)
             && constants.iter().all(|&operand| site.graph.constant(operand).is_some())
@@ -52,7 +52,7 @@ impl Layer {
 
     /// A constant that broadcasts to `like` along its channels alone, as one number a channel.
     fn per_channel(&self, site: &Site, constant: ValueId, like: ValueId) -> Option<Vec<f64>> {
-        let (shape, rank) = (site.shape(constant), site.rank(like));
+        let (shape, rank) = (site.graph.constant(constant)?.shape(), site.rank(like));
         let others_are_1 = (0..shape.len()).all(|i| shape[i] == 1 || rank + i == shape.len() + 1);
         let numbers = others_are_1.then(|| site.numbers(constant))??;
         let fits = shape.len() <= rank && [1, self.channels].contains(&numbers.len());
@@ -196,6 +196,7 @@ fn fold_shift(site: &mut Site, node: &Node) -> Replacement {
 /// Only a convolution pads with zeros. A pool ignores its padding, so it keeps its `Pad`.
 fn fold_pad(site: &mut Site, node: &Node) -> Replacement {
     let mut conv: Conv = node.as_op()?;
+    site.node(node.inputs[0]).filter(|pad| pad.free_attrs.is_empty())?;
     let (Pad { pads, mode }, operands) = site.sole(node.inputs[0])?;
     let (starts, ends) = pads.split_at(pads.len() / 2);
     let zeros = mode == PadMode::Constant

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use tenon_ir::{Attrs, Def, Graph, Id, Name, Node, NodeId, TensorType, ValueId};
+use tenon_ir::{Attrs, Def, Graph, Id, Name, Node, NodeId, Size, TensorType, ValueId};
 use tenon_ops::{Determinacy, onnx_operator};
 use tenon_plugin_api::abi::Key;
 
@@ -15,6 +15,7 @@ use crate::{Folder, PassContext, Result};
 struct Expression {
     op: Name,
     attrs: Attrs,
+    free_attrs: Vec<(&'static str, Vec<Size>)>,
     operands: Vec<Operand>,
     outputs: usize,
 }
@@ -38,6 +39,7 @@ impl Expression {
         (!random && node.bodies.is_empty()).then(|| Self {
             op: node.op.clone(),
             attrs: node.attrs.clone(),
+            free_attrs: node.free_attrs.clone(),
             operands: node.inputs.iter().map(operand).collect(),
             outputs: node.outputs.len(),
         })

@@ -44,7 +44,8 @@ fn fold_core(
     cx: &PassContext,
     folder: &Folder,
 ) -> Result<Replacement> {
-    let folds = node.inputs.iter().all(|&input| graph.constant(input).is_some())
+    let folds = node.free_attrs.is_empty()
+        && node.inputs.iter().all(|&input| graph.constant(input).is_some())
         && may_fold(cx, node, bytes(graph, &node.inputs), bytes(graph, &node.outputs));
     if folds { folder.fold(graph, node) } else { Ok(None) }
 }

@@ -12,7 +12,7 @@ use crate::{Folder, PassContext, Result};
 /// This is part of building those nodes and not a pass, so no option or instrument stops it.
 pub fn fold_compact(graph: &mut Graph) -> Result<()> {
     let elements = |values: &[ValueId]| -> usize {
-        values.iter().map(|&value| graph.ty(value).elements()).sum()
+        values.iter().map(|&value| graph.hint(value).elements()).sum()
     };
     let grows = |node: &&Node| elements(&node.outputs) > elements(&node.inputs);
     let growing_nodes = graph.nodes().iter().filter(grows);

@@ -33,7 +33,7 @@ impl Folder {
         Self { budget, ..Self::default() }
     }
 
-    /// New constants for a node's outputs, if all its operands are constants.
+    /// New constants for a node's outputs, if all its operands are constants and no size is free.
     pub(crate) fn fold(&self, graph: &mut Graph, node: &Node) -> Result<Option<Vec<ValueId>>> {
         let Some(inputs) = constant_operands(graph, node) else { return Ok(None) };
         let results = self.evaluate(node, &inputs)?;
@@ -71,5 +71,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn constant_operands(graph: &Graph, node: &Node) -> Option<Vec<Tensor>> {
+    node.free_attrs.is_empty().then_some(())?;
     node.inputs.iter().map(|&input| graph.constant(input).cloned()).collect()
 }

@@ -124,7 +124,7 @@ impl<'a> Rewriter<'a> {
         };
         let results = rule(&mut Site::new(Builder::new(self.graph, origin), &self.uses), node);
         let types =
-            |values: &[ValueId]| values.iter().map(|&v| self.graph.ty(v)).collect::<Vec<_>>();
+            |values: &[ValueId]| values.iter().map(|&v| &self.graph[v].ty).collect::<Vec<_>>();
         let accepted = results.filter(|results| {
             types(results) == types(&node.outputs) && self.cx.allow_rewrite(name, &node.origin)
         });

@@ -1,7 +1,7 @@
 //! The values that a run has computed so far, and what a stage assumes of them.
 
-use tenon_ir::{Graph, Table, Tensor, TensorType, ValueId};
-use tenon_ops::Item;
+use tenon_ir::{Graph, Size, Symbols, Table, Tensor, TensorType, Type, ValueId};
+use tenon_ops::{Item, whole_numbers};
 
 /// A tensor during a run.
 #[derive(Clone, Debug)]
@@ -38,6 +38,11 @@ impl Scope {
         }
     }
 
+    /// What a value holds, if that is one tensor and not a constant of the graph.
+    pub(crate) fn tensor(&self, value: ValueId) -> Option<&Known> {
+        if let Item::Tensor(known) = &self.0[value] { Some(known) } else { None }
+    }
+
     /// Whether a value holds a sequence.
     pub fn holds_sequence(&self, value: ValueId) -> bool {
         matches!(self.0[value], Item::Sequence(_))
@@ -50,31 +55,77 @@ impl Scope {
 }
 
 /// What a stage assumes of one tensor.
+#[derive(Clone)]
 pub(crate) enum Expected {
-    /// Its type. It is the stage's next input.
-    Input(TensorType),
+    /// Its type, which may have free axes. It is the stage's next input.
+    Input(Type),
     /// Its contents, which are built into the stage.
     Contents(Tensor),
+    /// Its type, and its elements as sizes, some of which are free.
+    Sizes(TensorType, Vec<Size>),
 }
 
 /// Everything that specialising a stage read. The stage is right for any scope that fits this.
-pub struct Signature(pub(crate) Vec<(ValueId, Item<Expected>)>);
+pub struct Signature {
+    pub(crate) reads: Vec<(ValueId, Item<Expected>)>,
+    /// The free numbers, if there are any. Later steps of planning may add to their guards.
+    pub symbols: Option<Symbols>,
+}
+
+/// What a stage takes from a scope that fits it.
+pub struct Arguments {
+    /// The stage's inputs.
+    pub inputs: Vec<Tensor>,
+    /// The value of each symbol.
+    pub sizes: Vec<i64>,
+}
 
 impl Signature {
-    /// The stage's inputs, if the scope fits.
-    pub fn inputs(&self, scope: &Scope) -> Option<Vec<Tensor>> {
-        let mut inputs = Vec::new();
-        for (value, expected) in &self.0 {
+    /// The stage's arguments, if the scope fits.
+    pub fn arguments(&self, scope: &Scope) -> Option<Arguments> {
+        let arguments = self.before_guards(scope)?;
+        self.symbols.as_ref().is_none_or(|it| it.admit(&arguments.sizes)).then_some(arguments)
+    }
+
+    /// The guard that keeps the scope from fitting, if nothing else does.
+    pub fn broken_guard(&self, scope: &Scope) -> Option<String> {
+        self.symbols.as_ref()?.broken_guard(&self.before_guards(scope)?.sizes)
+    }
+
+    fn before_guards(&self, scope: &Scope) -> Option<Arguments> {
+        let (mut inputs, mut numbers) = (Vec::new(), Vec::new());
+        for (value, expected) in &self.reads {
             let held = &scope.0[*value];
             held.is_like(expected).then_some(())?;
             for (expected, Known { tensor, .. }) in expected.tensors().zip(held.tensors()) {
                 match expected {
-                    Expected::Input(ty) if ty == tensor.ty() => inputs.push(tensor.clone()),
-                    Expected::Contents(contents) if contents == tensor => {}
-                    _ => return None,
+                    Expected::Contents(contents) => (contents == tensor).then_some(())?,
+                    Expected::Input(Type::Static(ty)) => {
+                        (ty == tensor.ty()).then(|| inputs.push(tensor.clone()))?
+                    }
+                    Expected::Input(ty) => {
+                        let (sizes, shape) = (ty.sizes()?, tensor.shape());
+                        (ty.dtype() == Some(tensor.dtype()) && sizes.len() == shape.len())
+                            .then_some(())?;
+                        numbers
+                            .extend(sizes.into_iter().zip(shape.iter().map(|&size| size as i64)));
+                        inputs.push(tensor.clone());
+                    }
+                    Expected::Sizes(ty, sizes) => {
+                        (ty == tensor.ty()).then_some(())?;
+                        numbers.extend(sizes.iter().cloned().zip(whole_numbers(tensor)?));
+                    }
                 }
             }
         }
-        Some(inputs)
+        // A symbol that no longer stands alone anywhere has been pinned.
+        let mut sizes = self.symbols.as_ref().map_or_else(Vec::new, Symbols::hints);
+        for (size, number) in &numbers {
+            size.as_symbol().into_iter().for_each(|symbol| sizes[symbol] = *number);
+        }
+        numbers
+            .iter()
+            .all(|(size, number)| size.at(&sizes) == *number)
+            .then_some(Arguments { inputs, sizes })
     }
 }

@@ -44,7 +44,7 @@ impl<'a> Site<'a> {
 
     /// The operand of the unary `O` that computes a value.
     pub fn operand_of<O: Operator>(&self, value: ValueId) -> Option<ValueId> {
-        Some(self.producer::<O>(value)?.1[0])
+        self.node(value).filter(|node| node.is::<O>()).map(|node| node.inputs[0])
     }
 
     /// The two operands of the commutative `O` that computes a value, in both orders.

@@ -4,14 +4,17 @@
 //! are a *stage*. The next stage starts at that node, once the value is known.
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Def, Graph, Id, Node, NodeId, Table, Tensor, ValueId};
-use tenon_ops::{Determinacy, Item, Lowering, Values, elements, onnx_operator};
+use tenon_ir::{Def, Graph, Id, Node, NodeId, Origin, Table, Tensor, ValueId};
+use tenon_ops::{
+    Builder, Dependence, Determinacy, Item, Lowering, Recheck, Values, elements, onnx_operator,
+};
 use tenon_plugin_api::{DType, ensure, error};
 
+use crate::freedom::Freedom;
 use crate::signature::{Expected, Known, Scope, Signature};
 use crate::{Error, Result};
 
-/// A run of a general graph's nodes, as one static graph.
+/// A run of a general graph's nodes, as one graph in normal form.
 pub struct Stage {
     /// The nodes in normal form.
     pub graph: Graph,
@@ -21,15 +24,24 @@ pub struct Stage {
     pub signature: Signature,
     /// The values that it gives to later nodes, each as indices into the graph's outputs.
     pub writes: Vec<(ValueId, Item<usize>)>,
+    /// What free sizes must pass besides the guards, which covers nodes that have been dropped.
+    pub recheck: Recheck,
 }
 
 impl Stage {
     /// A graph that is in normal form already.
     fn whole(graph: &Graph) -> Self {
-        let input = |&id: &ValueId| (id, Item::Tensor(Expected::Input(graph.ty(id).clone())));
-        let signature = Signature(graph.inputs.iter().map(input).collect());
+        let input = |&id: &ValueId| (id, Item::Tensor(Expected::Input(graph[id].ty.clone())));
+        let signature =
+            Signature { reads: graph.inputs.iter().map(input).collect(), symbols: None };
         let writes = graph.outputs.iter().copied().zip((0..).map(Item::Tensor)).collect();
-        Self { graph: graph.clone(), end: graph.nodes().len(), signature, writes }
+        Self {
+            graph: graph.clone(),
+            end: graph.nodes().len(),
+            signature,
+            writes,
+            recheck: Recheck::default(),
+        }
     }
 }
 
@@ -95,20 +107,34 @@ pub fn specialize(general: &Graph, inputs: &[Tensor]) -> Result<Graph> {
         };
         lowerer.graph.add_output(name.clone(), value);
     }
-    Ok(lowerer.finish()?.0)
+    Ok(lowerer.finish(0, Vec::new())?.graph)
 }
 
 /// The longest stage that starts at the node at position `start`.
 pub fn next_stage(
     general: &Graph,
     last_uses: &Table<ValueId, usize>,
-    scope: &Scope,
-    start: usize,
+    (scope, start): (&Scope, usize),
+    freedom: &Freedom,
 ) -> Result<Stage> {
     if general.opset.is_none() {
         return Ok(Stage::whole(general));
     }
+    let stage = lower_stage(general, last_uses, (scope, start), freedom)?;
+    // Lowering finds which sizes operators need equal. With one symbol for those, rewrites see it too.
+    freedom
+        .solved()
+        .map_or(Ok(stage), |fewer| lower_stage(general, last_uses, (scope, start), &fewer))
+}
+
+fn lower_stage(
+    general: &Graph,
+    last_uses: &Table<ValueId, usize>,
+    (scope, start): (&Scope, usize),
+    freedom: &Freedom,
+) -> Result<Stage> {
     let mut lowerer = Lowerer::new(general, scope);
+    lowerer.read_free(freedom)?;
     let end = lowerer.lower_from(start)?;
     let defined = general.nodes()[start..end].iter().flat_map(|node| &node.outputs);
     let mut writes = Vec::new();
@@ -119,8 +145,9 @@ pub fn next_stage(
         });
         writes.push((value, indices));
     }
-    let (graph, signature) = lowerer.finish()?;
-    Ok(Stage { graph, end, signature, writes })
+    let mut stage = lowerer.finish(end, writes)?;
+    stage.signature.symbols = Some(freedom.symbols.clone()).filter(|it| !it.hints().is_empty());
+    Ok(stage)
 }
 
 struct Lowerer<'a> {
@@ -131,12 +158,38 @@ struct Lowerer<'a> {
     lowered: FxHashMap<ValueId, Item>,
     /// The values that came from the scope, with what stands for each of their tensors.
     reads: Vec<(ValueId, Item<(ValueId, Tensor)>)>,
+    /// Those among them whose elements are sizes.
+    size_reads: Vec<(ValueId, Item<Expected>)>,
 }
 
 impl<'a> Lowerer<'a> {
     fn new(general: &'a Graph, scope: &'a Scope) -> Self {
         let (graph, values) = (Graph::normal(), Values::default());
-        Self { general, scope, graph, values, lowered: FxHashMap::default(), reads: Vec::new() }
+        let (lowered, reads, size_reads) = Default::default();
+        Self { general, scope, graph, values, lowered, reads, size_reads }
+    }
+
+    /// Reads the values that have changed since earlier plans, as `freedom` describes them.
+    fn read_free(&mut self, freedom: &Freedom) -> Result<()> {
+        for (&value, expected) in &freedom.values {
+            let name = &self.general[value].name;
+            let id = match (expected, self.scope.tensor(value)) {
+                (Expected::Sizes(ty, sizes), _) => {
+                    self.size_reads.push((value, Item::Tensor(expected.clone())));
+                    let mut b = Builder::new(&mut self.graph, Origin::new("", name.clone()));
+                    b.size_tensor(ty.clone(), sizes.clone())?
+                }
+                (Expected::Input(ty), Some(Known { tensor, .. })) => {
+                    let id = self.graph.add_input(name.clone(), ty.clone());
+                    self.values.offer(id, tensor.clone());
+                    self.reads.push((value, Item::Tensor((id, tensor.clone()))));
+                    id
+                }
+                _ => continue,
+            };
+            self.lowered.insert(value, Item::Tensor(id));
+        }
+        Ok(())
     }
 
     /// Lowers nodes for as long as it can, and returns the position of the first that is left.
@@ -184,7 +237,9 @@ impl<'a> Lowerer<'a> {
 
     fn lower(&mut self, owner: &Graph, node: &Node, inputs: &[Item]) -> Result<Option<Vec<Item>>> {
         let mut tensors = inputs.iter().flat_map(Item::tensors);
-        if runs_alone(node, || tensors.all(|&input| self.values.is_constant(&self.graph, input))) {
+        let is_data =
+            |&input: &ValueId| self.values.dependence(&self.graph, input) == Dependence::Data;
+        if runs_alone(node, || !tensors.any(is_data)) {
             return Ok(None);
         }
         if !node.bodies.is_empty() {
@@ -229,7 +284,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// Fixes the inputs whose contents were read, and drops what only decided shapes.
-    fn finish(mut self) -> Result<(Graph, Signature)> {
+    fn finish(mut self, end: usize, writes: Vec<(ValueId, Item<usize>)>) -> Result<Stage> {
         let mut guarded = Table::<ValueId, bool>::default();
         self.values.guards().iter().for_each(|&input| guarded[input] = true);
         // A caller may lend an input, and write to it after the run.
@@ -239,16 +294,20 @@ impl<'a> Lowerer<'a> {
         self.graph.inputs.retain(|&input| !guarded[input]);
         let mut expect = |(id, tensor): &(ValueId, Tensor)| {
             if self.graph.constant(*id).is_none() && !guarded[*id] {
-                return Expected::Input(tensor.ty().clone());
+                return Expected::Input(self.graph[*id].ty.clone());
             }
             let tensor = kept.get(id).unwrap_or(tensor);
+            self.graph.pin(*id);
+            self.graph[*id].ty = tensor.ty().clone().into();
             self.graph[*id].def = Def::Constant(tensor.clone());
             Expected::Contents(tensor.clone())
         };
         let reads = self.reads.iter().map(|(value, item)| (*value, item.map(&mut expect)));
-        let signature = Signature(reads.collect());
+        let signature = Signature { reads: reads.chain(self.size_reads).collect(), symbols: None };
+        let mut recheck = Recheck::default();
+        recheck.add(&self.graph);
         self.graph.remove_dead_nodes();
         self.graph.remove_unused_values();
-        Ok((self.graph, signature))
+        Ok(Stage { graph: self.graph, end, signature, writes, recheck })
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Node, Table, Tensor, ValueId};
-use tenon_ops::{Item, evaluate_onnx_node};
-use tenon_passes::signature::{Known, Scope};
+use tenon_ops::{Dependence, Item, Recheck, Values, evaluate_onnx_node};
+use tenon_partition::Policy;
+use tenon_passes::freedom::Freedom;
+use tenon_passes::signature::{Arguments, Known, Scope, Signature};
 use tenon_passes::specialize::{Stage, last_uses, next_stage, runs_alone};
 use tenon_plugin_api::error;
 
-use crate::plan_cache::PlanCache;
-use crate::{Planner, Result, control, sequences};
+use crate::plan_cache::{PlanCache, Query};
+use crate::{Binding, Planner, Result, Template, control, sequences};
 
 /// What a [`Program`] does with its stages: runs them, or also explains or checks them.
 pub trait Engine {
@@ -26,6 +28,22 @@ pub trait Engine {
 
     /// Computes a stage's outputs.
     fn run(&self, plan: &Self::Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
+
+    /// How to place a stage whose sizes have changed, once for all of them. Without a policy, the
+    /// engine is asked for a plan for each size.
+    fn policy_for_templates(&self) -> Option<Policy> {
+        None
+    }
+
+    /// Computes the outputs of a stage that was placed in that way.
+    fn run_bound(
+        &self,
+        template: &Template,
+        binding: &Binding,
+        arguments: &Arguments,
+    ) -> Result<Vec<Tensor>> {
+        template.run(binding, arguments, None, &|| self.poll())
+    }
 
     /// Fails if the run is to stop.
     fn poll(&self) -> Result<()> {
@@ -64,12 +82,20 @@ pub struct Program<P> {
 }
 
 struct Planned<P> {
-    /// `None` if the stage holds no node.
-    plan: Option<P>,
-    /// Whether each output turned out to be a constant.
+    work: StageWork<P>,
+    /// Whether each output turned out to depend on no data.
     constant: Vec<bool>,
     end: usize,
     writes: Vec<(ValueId, Item<usize>)>,
+}
+
+enum StageWork<P> {
+    /// The stage holds no node.
+    Nothing,
+    Fixed(P),
+    Free(Box<Template>),
+    /// It could not be planned with free sizes, so each size needs its own plan.
+    Refused,
 }
 
 impl<P> Program<P> {
@@ -134,13 +160,28 @@ impl<P> Program<P> {
         if self.graph.opset.is_some() && self.needs_no_stage(&self.graph.nodes()[start], scope) {
             return Ok(None);
         }
-        let (planned, inputs) = self.plan_for(engine, scope, start)?;
-        let Some(plan) = &planned.plan else { return Ok(None) };
-        let outputs = engine.run(plan, &inputs)?;
-        let known =
-            |&i: &usize| Known { tensor: outputs[i].clone(), constant: planned.constant[i] };
-        planned.writes.iter().for_each(|(value, indices)| scope.set(*value, indices.map(known)));
-        Ok(Some(planned.end))
+        for may_be_free in [true, false] {
+            let (planned, arguments) =
+                self.plan_for(engine, Query { start, scope, may_be_free })?;
+            let outputs = match &planned.work {
+                StageWork::Nothing => return Ok(None),
+                StageWork::Fixed(plan) => engine.run(plan, &arguments.inputs)?,
+                StageWork::Free(template)
+                    if let Some(binding) = template.bind(engine.planner(), &arguments.sizes) =>
+                {
+                    engine.run_bound(template, &binding, &arguments)?
+                }
+                StageWork::Free(_) | StageWork::Refused => continue,
+            };
+            let known =
+                |&i: &usize| Known { tensor: outputs[i].clone(), constant: planned.constant[i] };
+            planned
+                .writes
+                .iter()
+                .for_each(|(value, indices)| scope.set(*value, indices.map(known)));
+            return Ok(Some(planned.end));
+        }
+        unreachable!("a plan with no free size is never refused")
     }
 
     fn needs_no_stage(&self, node: &Node, scope: &Scope) -> bool {
@@ -154,24 +195,65 @@ impl<P> Program<P> {
         }
     }
 
-    /// The plan that fits the scope, and its inputs.
+    /// A plan that fits the query, and its arguments.
     fn plan_for(
         &self,
         engine: &impl Engine<Plan = P>,
-        scope: &Scope,
-        start: usize,
-    ) -> Result<(Arc<Planned<P>>, Vec<Tensor>)> {
-        let lower = || {
-            let Stage { graph, end, signature, writes } =
-                next_stage(&self.graph, &self.last_uses, scope, start)?;
-            Ok((signature, (graph, end, writes)))
+        query: Query,
+    ) -> Result<(Arc<Planned<P>>, Arguments)> {
+        let lower = |earlier: &[&Signature]| {
+            let policy =
+                (query.may_be_free && !earlier.is_empty()).then(|| engine.policy_for_templates());
+            let policy = policy.flatten();
+            let Stage { graph, end, signature, writes, recheck } =
+                self.lower(query, policy.as_ref().map(|_| earlier))?;
+            let policy = policy.filter(|_| signature.symbols.is_some());
+            Ok((signature, (graph, end, writes, policy.map(|policy| (policy, recheck)))))
         };
-        self.plans.get_or_make(start, scope, lower, |(graph, end, writes), inputs| {
-            let graph = engine.planner().simplify(graph)?;
-            let constant = graph.outputs.iter().map(|&v| graph.constant(v).is_some()).collect();
-            let plan = (end > start).then(|| engine.plan(graph, inputs)).transpose()?;
-            Ok(Planned { plan, constant, end, writes })
+        self.plans.get_or_make(query, lower, |(graph, end, writes, free), arguments| {
+            let (work, constant) = match free {
+                _ if end == query.start => (StageWork::Nothing, Vec::new()),
+                Some((policy, recheck)) => {
+                    plan_free(engine.planner(), &policy, graph, recheck, arguments.sizes.len())
+                        .unwrap_or_else(|why| {
+                            tracing::debug!("each size needs its own plan: {why}");
+                            (StageWork::Refused, Vec::new())
+                        })
+                }
+                None => {
+                    let graph = engine.planner().simplify(graph)?;
+                    let constant = constant_outputs(&graph);
+                    (StageWork::Fixed(engine.plan(graph, &arguments.inputs)?), constant)
+                }
+            };
+            Ok(Planned { work, constant, end, writes })
         })
+    }
+
+    /// The stage that a query asks for, in which whatever differs from `earlier` plans is free.
+    fn lower(
+        &self,
+        Query { start, scope, .. }: Query,
+        earlier: Option<&[&Signature]>,
+    ) -> Result<Stage> {
+        let lower = |freedom| next_stage(&self.graph, &self.last_uses, (scope, start), &freedom);
+        if let Some(earlier) = earlier {
+            let guard = earlier.iter().find_map(|signature| signature.broken_guard(scope));
+            let cause = guard
+                .map_or("what it reads has changed".into(), |it| format!("{it} does not hold"));
+            tracing::debug!(
+                "planning again from {}, because {cause}",
+                self.graph.nodes()[start].origin
+            );
+            // An error is left for fixed sizes to find, so that its message has numbers.
+            let stage = lower(Freedom::since(earlier.iter().copied(), &self.graph, scope));
+            if let Some(stage) =
+                stage.ok().filter(|stage| stage.signature.arguments(scope).is_some())
+            {
+                return Ok(stage);
+            }
+        }
+        Ok(lower(Freedom::default())?)
     }
 
     fn run_node(
@@ -201,4 +283,28 @@ impl<P> Program<P> {
         node.outputs.iter().zip(results).for_each(|(&output, item)| scope.set(output, item));
         Ok(())
     }
+}
+
+fn plan_free<P>(
+    planner: &Planner,
+    policy: &Policy,
+    graph: Graph,
+    recheck: Recheck,
+    symbol_count: usize,
+) -> Result<(StageWork<P>, Vec<bool>)> {
+    let graph = planner.simplify(graph)?;
+    let constant = constant_outputs(&graph);
+    Ok((
+        StageWork::Free(Box::new(Template::new(planner, policy, graph, recheck, symbol_count)?)),
+        constant,
+    ))
+}
+
+/// Whether each output of a simplified graph is a constant, or would be one if its sizes were fixed.
+fn constant_outputs(graph: &Graph) -> Vec<bool> {
+    let mut values = Values::default();
+    let is_constant = |&output: &ValueId| {
+        graph.constant(output).is_some() || values.dependence(graph, output) == Dependence::Sizes
+    };
+    graph.outputs.iter().map(is_constant).collect()
 }

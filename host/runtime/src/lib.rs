@@ -1,6 +1,7 @@
-//! Runs models: a [`Session`] specialises a graph to each run's shapes, plans it once, and keeps
-//! the plans.
+//! Runs models: a [`Session`] plans each stage of a graph for the shapes that it is given, and for
+//! all sizes once those change.
 
+mod bindings;
 mod choices;
 mod control;
 mod error;
@@ -17,6 +18,7 @@ mod schedule;
 mod sequences;
 mod session;
 mod stacking;
+mod template;
 mod timing;
 mod tune;
 
@@ -30,4 +32,5 @@ pub use planner::Planner;
 pub use progress::Progress;
 pub use reports::Reports;
 pub use session::Session;
+pub use template::{Binding, Template};
 pub use timing::Timing;

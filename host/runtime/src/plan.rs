@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
-use tenon_ir::{Tensor, TensorType};
+use tenon_ir::{Tensor, TensorPool, TensorType};
 use tenon_manager::{Executable, REFERENCE};
 use tenon_ops::{View, ViewMut};
 use tenon_plugin_api::abi::{DLDevice, DLTensor, Handle, KernelKind, RunArgs};
@@ -15,7 +15,7 @@ use crate::schedule::{Action, Operand, Place, Schedule, Step};
 use crate::{Result, Timing};
 
 /// Things that one run at a time borrows, and that wait here in between.
-pub struct Spares<T>(Mutex<Vec<T>>);
+struct Spares<T>(Mutex<Vec<T>>);
 
 impl<T> Default for Spares<T> {
     fn default() -> Self {
@@ -33,26 +33,29 @@ impl<T> Spares<T> {
     }
 }
 
-/// One stage, ready to run. Runs may overlap: each has its own arena and frame.
-pub struct Plan {
-    schedule: Schedule,
-    /// Shared by a session's plans, since a run is in one stage at a time.
-    arenas: Arc<Spares<Buffer>>,
-    frames: Spares<Frame>,
+/// The memory that the plans of a session share, since a run is in one stage at a time.
+#[derive(Default)]
+pub struct SharedMemory {
+    arenas: Spares<Buffer>,
+    results: TensorPool,
 }
 
-/// What a run needs besides its arena.
-struct Frame {
-    /// A context for each step that is a region.
-    contexts: Vec<Option<Handle>>,
-    /// For each result, the last two tensors that were handed out. One that the caller has dropped
-    /// is written again; the other serves a caller who holds one run's outputs through the next.
-    results: Vec<[Option<Tensor>; 2]>,
+/// One stage, ready to run. Runs may overlap: each has its own arena and contexts.
+pub struct Plan {
+    /// Declared first, so that a region outlives its contexts.
+    contexts: Spares<Contexts>,
+    schedule: Schedule,
+    memory: Arc<SharedMemory>,
 }
+
+/// A context for each step that is a region.
+type Contexts = Vec<Option<Handle>>;
 
 impl Plan {
-    pub(crate) fn new(schedule: Schedule, arenas: Arc<Spares<Buffer>>) -> Self {
-        Self { schedule, arenas, frames: Spares::default() }
+    pub(crate) fn new(schedule: Schedule, memory: Arc<SharedMemory>) -> Self {
+        let capacity = |ty: &TensorType| TensorPool::capacity_for(ty.byte_size());
+        memory.results.expect(schedule.results.iter().map(capacity).sum());
+        Self { contexts: Spares::default(), schedule, memory }
     }
 
     /// Computes the outputs, and adds each kernel's time to `timings` if that is given.
@@ -69,46 +72,46 @@ impl Plan {
     ) -> Result<Vec<Tensor>> {
         let inputs = inputs.iter().map(Tensor::aligned).collect::<Result<Vec<_>, _>>()?;
         let bytes = self.schedule.arena_bytes;
-        let spare = self.arenas.take().filter(|arena| arena.len() >= bytes);
-        let mut arena = spare.map_or_else(|| Buffer::zeroed(bytes), Ok)?;
-        let mut frame = self.frames.take().map_or_else(|| self.new_frame(), Ok)?;
-        let outputs = self.run_in(&inputs, &mut arena, &mut frame, timings, poll);
-        self.arenas.put(arena);
+        let spare = self.memory.arenas.take().filter(|arena| arena.len() >= bytes);
+        let mut arena =
+            spare.map_or_else(|| Buffer::zeroed(TensorPool::capacity_for(bytes)), Ok)?;
+        let contexts = self.contexts.take().map_or_else(|| self.new_contexts(), Ok)?;
+        let outputs = self.run_in(&inputs, &mut arena, &contexts, timings, poll);
+        self.memory.arenas.put(arena);
         // A context in which a run failed may be in any state.
         if outputs.is_ok() {
-            self.frames.put(frame);
+            self.contexts.put(contexts);
         }
         outputs
     }
 
-    fn new_frame(&self) -> Result<Frame> {
+    fn new_contexts(&self) -> Result<Contexts> {
         let context = |step: &Step| match &step.action {
             Action::Region(executable, _) => executable.create_context().map(Some),
             Action::Kernel(_) | Action::Custom(..) => Ok(None),
         };
-        let contexts = self.schedule.steps.iter().map(context).collect::<Result<_, _>>()?;
-        Ok(Frame { contexts, results: vec![[None, None]; self.schedule.results.len()] })
+        Ok(self.schedule.steps.iter().map(context).collect::<Result<_, _>>()?)
     }
 
     fn run_in(
         &self,
         inputs: &[Tensor],
         arena: &mut Buffer,
-        frame: &mut Frame,
+        contexts: &Contexts,
         mut timings: Option<&mut Vec<Timing>>,
         poll: &dyn Fn() -> Result<()>,
     ) -> Result<Vec<Tensor>> {
         let Schedule { steps, blocks, outputs, results, .. } = &self.schedule;
-        let results = frame.results.iter_mut().zip(results).map(|(recent, ty)| claim(recent, ty));
-        let mut results = results.collect::<Result<Vec<_>>>()?;
+        let results = results.iter().map(|ty| Tensor::pooled(ty.clone(), &self.memory.results));
+        let mut results = results.collect::<Result<Vec<_>, _>>()?;
         let address = |place: &Place| match place {
             Place::Input(index) => inputs[*index].bytes().as_ptr().cast_mut(),
             Place::Constant(tensor) => tensor.bytes().as_ptr().cast_mut(),
             Place::Arena(offset) => arena.as_mut_ptr().wrapping_add(*offset),
-            Place::Result(index) => results[*index].bytes_mut().expect("claimed").as_mut_ptr(),
+            Place::Result(index) => results[*index].bytes_mut().expect("it is new").as_mut_ptr(),
         };
         let memory = Memory(blocks.iter().map(address).collect());
-        for (step, context) in steps.iter().zip(&frame.contexts) {
+        for (step, context) in steps.iter().zip(contexts) {
             poll()?;
             match (&step.action, context) {
                 (Action::Region(executable, scratch), Some(context)) => {
@@ -136,25 +139,13 @@ impl Plan {
             let tensor = match &blocks[operand.block] {
                 Place::Input(index) => &inputs[*index],
                 Place::Constant(tensor) => tensor,
-                Place::Result(index) => &*results[*index],
+                Place::Result(index) => &results[*index],
                 Place::Arena(_) => unreachable!("no output is in the arena"),
             };
             Ok(tensor.reshaped(operand.ty.shape.clone())?)
         };
         outputs.iter().map(output).collect()
     }
-}
-
-/// A tensor for a result that nobody else refers to: a recent one if possible.
-fn claim<'a>(recent: &'a mut [Option<Tensor>; 2], ty: &TensorType) -> Result<&'a mut Tensor> {
-    let is_free = |slot: &mut Option<Tensor>| slot.as_mut().and_then(Tensor::bytes_mut).is_some();
-    if !is_free(&mut recent[0]) {
-        recent.swap(0, 1);
-    }
-    if !is_free(&mut recent[0]) {
-        recent[0] = Some(Tensor::zeros(ty.clone())?);
-    }
-    Ok(recent[0].as_mut().expect("it was just filled"))
 }
 
 /// The address of each block during one run.

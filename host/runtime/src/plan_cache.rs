@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
-use tenon_ir::Tensor;
-use tenon_passes::signature::{Scope, Signature};
+use tenon_passes::signature::{Arguments, Scope, Signature};
 
 use crate::Result;
 
@@ -30,52 +29,84 @@ impl<P> Default for PlanCache<P> {
     }
 }
 
+/// What a run looks for.
+#[derive(Clone, Copy)]
+pub struct Query<'a> {
+    /// The position at which the stage starts.
+    pub start: usize,
+    pub scope: &'a Scope,
+    /// Whether a plan with free sizes will do.
+    pub may_be_free: bool,
+}
+
+impl Query<'_> {
+    fn arguments(&self, signature: &Signature) -> Option<Arguments> {
+        (self.may_be_free || signature.symbols.is_none())
+            .then(|| signature.arguments(self.scope))?
+    }
+}
+
 impl<P> PlanCache<P> {
-    /// The plan for the stage at `start` that fits the scope, and its inputs.
+    /// A plan that fits the query, and its arguments.
     ///
-    /// If there is none, `lower` gives the stage's signature, and `make` turns the rest into a
-    /// plan. Runs that start together may each lower the stage, but only one makes the plan.
+    /// If there is none, `lower` is shown the signatures of the stage's other plans and gives one
+    /// that fits, and `make` turns the rest into a plan. Runs that start together may each lower the
+    /// stage, but only one makes the plan.
     pub fn get_or_make<Lowered>(
         &self,
-        start: usize,
-        scope: &Scope,
-        lower: impl Fn() -> Result<(Signature, Lowered)>,
-        make: impl FnOnce(Lowered, &[Tensor]) -> Result<P>,
-    ) -> Result<(Arc<P>, Vec<Tensor>)> {
+        query: Query,
+        lower: impl Fn(&[&Signature]) -> Result<(Signature, Lowered)>,
+        make: impl FnOnce(Lowered, &Arguments) -> Result<P>,
+    ) -> Result<(Arc<P>, Arguments)> {
         loop {
-            if let Some((entry, inputs)) = self.find(start, scope) {
-                let Some(plan) = entry.plan.wait() else { continue };
-                return Ok((plan.clone(), inputs));
+            if let Some(found) = self.find(query) {
+                return Ok(found);
             }
-            let (signature, lowered) = lower()?;
-            let inputs = signature.inputs(scope).expect("a stage fits the scope that it is for");
-            let Some(claim) = self.claim(start, scope, signature) else { continue };
-            let plan = Arc::new(make(lowered, &inputs)?);
+            let others = self.lock().get(&query.start).cloned().unwrap_or_default();
+            let (signature, lowered) =
+                lower(&Vec::from_iter(others.iter().map(|it| &it.signature)))?;
+            let arguments =
+                query.arguments(&signature).expect("a stage fits the scope that it is for");
+            let Some(claim) = self.claim(query, signature) else { continue };
+            let plan = Arc::new(make(lowered, &arguments)?);
             claim.entry.plan.get_or_init(|| Some(plan.clone()));
-            return Ok((plan, inputs));
+            return Ok((plan, arguments));
         }
     }
 
-    fn find(&self, start: usize, scope: &Scope) -> Option<(Arc<Entry<P>>, Vec<Tensor>)> {
-        let mut entries = self.lock();
-        let kept = entries.get_mut(&start)?;
-        let fits =
-            |(index, entry): (usize, &Arc<Entry<P>>)| Some((index, entry.signature.inputs(scope)?));
-        let (index, inputs) = kept.iter().enumerate().find_map(fits)?;
-        kept.make_contiguous()[..=index].rotate_right(1);
-        Some((kept[0].clone(), inputs))
+    fn find(&self, query: Query) -> Option<(Arc<P>, Arguments)> {
+        loop {
+            let mut entries = self.lock();
+            let kept = entries.get_mut(&query.start)?;
+            // Making a plan adds guards, so whether it is ready must be known before they are read.
+            let fits = |(index, entry): (usize, &Arc<Entry<P>>)| {
+                Some((
+                    index,
+                    entry.plan.get().cloned().flatten(),
+                    query.arguments(&entry.signature)?,
+                ))
+            };
+            let (index, plan, arguments) = kept.iter().enumerate().find_map(fits)?;
+            kept.make_contiguous()[..=index].rotate_right(1);
+            if let Some(plan) = plan {
+                return Some((plan, arguments));
+            }
+            let unfinished = kept[0].clone();
+            drop(entries);
+            unfinished.plan.wait();
+        }
     }
 
     /// Adds an entry with no plan yet, unless another run has just added one that fits.
-    fn claim(&self, start: usize, scope: &Scope, signature: Signature) -> Option<Claim<'_, P>> {
+    fn claim(&self, query: Query, signature: Signature) -> Option<Claim<'_, P>> {
         let mut entries = self.lock();
-        let kept = entries.entry(start).or_default();
-        if kept.iter().any(|entry| entry.signature.inputs(scope).is_some()) {
+        let kept = entries.entry(query.start).or_default();
+        if kept.iter().any(|entry| query.arguments(&entry.signature).is_some()) {
             return None;
         }
         let entry = Arc::new(Entry { signature, plan: OnceLock::new() });
         kept.push_front(entry.clone());
-        Some(Claim { cache: self, start, entry })
+        Some(Claim { cache: self, start: query.start, entry })
     }
 
     fn lock(&self) -> MutexGuard<'_, Entries<P>> {

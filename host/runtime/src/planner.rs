@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tenon_ir::{Graph, Node};
-use tenon_manager::{Executable, REFERENCE};
+use tenon_manager::{Backend, Executable, REFERENCE};
 use tenon_ops::onnx_operator;
 use tenon_partition::{Bans, Partitioned, Policy, Rule, partition, to_abi};
 use tenon_passes::{Folder, PassContext, simplify};
-use tenon_plugin_api::memory::Buffer;
 
-use crate::plan::Spares;
+use crate::bindings::Bindings;
+use crate::plan::SharedMemory;
 use crate::schedule::Schedule;
 use crate::{Error, Plan, Result, SessionOptions};
 
@@ -21,7 +21,8 @@ pub struct Planner {
     /// How passes run.
     pub passes: PassContext,
     folder: Folder,
-    arenas: Arc<Spares<Buffer>>,
+    memory: Arc<SharedMemory>,
+    pub(crate) bindings: Bindings,
     /// Whether each placement rule has matched a node of the model, or one made from them.
     matched: Vec<AtomicBool>,
     /// Whether each has matched one that was left to place.
@@ -33,8 +34,8 @@ impl Planner {
     pub fn new(model: &Graph, SessionOptions { policy, passes }: SessionOptions) -> Self {
         let [matched, applied] =
             [(); 2].map(|()| policy.rules.iter().map(|_| AtomicBool::new(false)).collect());
-        let (folder, arenas) = (folder_for(model), Arc::default());
-        let planner = Self { policy, passes, folder, arenas, matched, applied };
+        let (folder, memory, bindings) = (folder_for(model), Arc::default(), Bindings::default());
+        let planner = Self { policy, passes, folder, memory, bindings, matched, applied };
         planner.note(&planner.matched, |rule| rule.matches_graph(model));
         planner
     }
@@ -80,15 +81,20 @@ impl Planner {
 
     /// The plan for a graph of regions, given what [`compile_region`](Self::compile_region) made
     /// of each.
-    pub fn link(&self, graph: &Graph, executables: Vec<Option<Executable>>) -> Result<Plan> {
-        Ok(Plan::new(Schedule::new(graph, executables)?, self.arenas.clone()))
+    pub fn link(&self, graph: &Graph, executables: Vec<Option<Arc<Executable>>>) -> Result<Plan> {
+        Ok(Plan::new(Schedule::new(graph, executables)?, self.memory.clone()))
     }
 
     /// A region's executable, or `None` if it is on `reference`.
-    pub fn compile_region(&self, region: &Node) -> Result<Option<Executable>> {
-        let name = region.region_backend().unwrap_or_default();
-        let backend = self.policy.backends.iter().find(|backend| backend.name() == name);
-        backend.map(|backend| Ok(backend.compile(&to_abi(&region.bodies[0].graph)?)?)).transpose()
+    pub fn compile_region(&self, region: &Node) -> Result<Option<Arc<Executable>>> {
+        let Some(backend) = self.backend_of(region) else { return Ok(None) };
+        Ok(Some(Arc::new(backend.compile(&to_abi(&region.bodies[0].graph)?)?)))
+    }
+
+    /// A region's backend, unless that is `reference`.
+    pub(crate) fn backend_of(&self, region: &Node) -> Option<&Backend> {
+        let name = region.region_backend()?;
+        self.policy.backends.iter().find(|backend| backend.name() == name)
     }
 
     /// Fails if a node that only the host can run is wanted elsewhere.

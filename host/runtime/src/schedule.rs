@@ -1,5 +1,7 @@
 //! Turns a partitioned graph into steps, and gives every tensor its place in memory.
 
+use std::sync::Arc;
+
 use tenon_ir::{DType, Graph, Layout, Node, Origin, Table, Tensor, TensorType, ValueId};
 use tenon_manager::{Executable, Instance};
 use tenon_ops::{AnyOp, decode, permute};
@@ -43,7 +45,7 @@ pub struct Step {
     pub action: Action,
     pub inputs: Vec<Operand>,
     pub outputs: Vec<Operand>,
-    /// The node, or a region's first node.
+    /// The node, or the region, which has the name of its first node.
     pub origin: Origin,
 }
 
@@ -54,13 +56,13 @@ pub enum Action {
     /// step's last output is its scratch memory.
     Custom(Instance, Vec<Spec>),
     /// A backend's region, and the block of its scratch memory.
-    Region(Executable, usize),
+    Region(Arc<Executable>, usize),
 }
 
 impl Schedule {
     /// Schedules a graph of regions, given each one's executable. A region that has none is the
     /// host's, and becomes one step for each of its nodes.
-    pub fn new(graph: &Graph, executables: Vec<Option<Executable>>) -> Result<Self> {
+    pub fn new(graph: &Graph, executables: Vec<Option<Arc<Executable>>>) -> Result<Self> {
         let mut scheduler = Scheduler::default();
         let mut blocks = Table::default();
         for (index, &input) in graph.inputs.iter().enumerate() {
@@ -73,7 +75,9 @@ impl Schedule {
                 inner[input] = Some(scheduler.read(graph, &mut blocks, outer)?.block);
             }
             match executable {
-                Some(executable) => scheduler.add_region(body, &mut inner, executable)?,
+                Some(executable) => {
+                    scheduler.add_region(body, &mut inner, executable, &region.origin)?
+                }
                 None => {
                     body.nodes().iter().try_for_each(|n| scheduler.add_node(body, &mut inner, n))?
                 }
@@ -177,12 +181,12 @@ impl Scheduler {
         &mut self,
         body: &Graph,
         blocks: &mut Blocks,
-        executable: Executable,
+        executable: Arc<Executable>,
+        origin: &Origin,
     ) -> Result<()> {
         let scratch = self.add_block(Place::Arena(0), executable.scratch_bytes());
-        let origin = body.nodes().first().map(|node| node.origin.clone()).unwrap_or_default();
         let action = Action::Region(executable, scratch);
-        self.add_step(body, blocks, action, [&body.inputs, &body.outputs], &origin)
+        self.add_step(body, blocks, action, [&body.inputs, &body.outputs], origin)
     }
 
     fn add_step(

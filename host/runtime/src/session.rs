@@ -8,17 +8,19 @@ use std::time::Instant;
 use tenon_formats::open_model;
 use tenon_ir::{Graph, Node, Tensor, Type};
 use tenon_manager::{Backend, REFERENCE};
-use tenon_partition::Report;
+use tenon_partition::{Policy, Report};
 use tenon_passes::check_model;
+use tenon_passes::signature::Arguments;
 
 use crate::products::Products;
 use crate::tune::Tuner;
 use crate::{
-    Engine, Error, Plan, Planner, Program, Reports, Result, SessionOptions, Timing, order_inputs,
+    Binding, Engine, Error, Plan, Planner, Program, Reports, Result, SessionOptions, Template,
+    Timing, order_inputs,
 };
 
-/// A model with its backends. The first run with some input shapes plans for them; later ones
-/// reuse the plan, and allocate no tensor memory. Several threads may run one session at once.
+/// A model with its backends. The first run plans for its input shapes, and the first with others
+/// plans for all sizes. A warm run allocates no tensor memory. Several threads may run one session at once.
 pub struct Session {
     program: Program<Compiled>,
     planner: Planner,
@@ -126,6 +128,24 @@ impl<'a> Runner<'a> {
             reports: None,
         }
     }
+
+    /// Runs a stage, and records what was asked for. `attribute` adds the arithmetic to its timings.
+    fn record(
+        &self,
+        report: &Arc<Report>,
+        run: impl FnOnce(Option<&mut Vec<Timing>>) -> Result<Vec<Tensor>>,
+        attribute: impl FnOnce(&mut [Timing]),
+    ) -> Result<Vec<Tensor>> {
+        if let Some(reports) = &self.reports {
+            reports.borrow_mut().add_stage(report);
+        }
+        let Some(all) = &self.timings else { return run(None) };
+        let mut timings = Vec::new();
+        let outputs = run(Some(&mut timings))?;
+        attribute(&mut timings);
+        all.borrow_mut().append(&mut timings);
+        Ok(outputs)
+    }
 }
 
 impl Engine for Runner<'_> {
@@ -141,17 +161,26 @@ impl Engine for Runner<'_> {
     }
 
     fn run(&self, compiled: &Compiled, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        if let Some(reports) = &self.reports {
-            reports.borrow_mut().add_stage(&compiled.report);
-        }
-        let Some(all) = &self.timings else {
-            return compiled.plan.run_polling(inputs, None, &|| self.poll());
-        };
-        let mut timings = Vec::new();
-        let outputs = compiled.plan.run(inputs, Some(&mut timings))?;
-        compiled.products.attribute(&mut timings);
-        all.borrow_mut().append(&mut timings);
-        Ok(outputs)
+        let run =
+            |timings: Option<&mut _>| compiled.plan.run_polling(inputs, timings, &|| self.poll());
+        self.record(&compiled.report, run, |timings| compiled.products.attribute(timings))
+    }
+
+    fn policy_for_templates(&self) -> Option<Policy> {
+        Some(self.tuner.policy(self.planner))
+    }
+
+    fn run_bound(
+        &self,
+        template: &Template,
+        binding: &Binding,
+        arguments: &Arguments,
+    ) -> Result<Vec<Tensor>> {
+        let run =
+            |timings: Option<&mut _>| template.run(binding, arguments, timings, &|| self.poll());
+        let attribute =
+            |timings: &mut _| Products::of(&template.graph.at(&arguments.sizes)).attribute(timings);
+        self.record(&template.report, run, attribute)
     }
 
     fn poll(&self) -> Result<()> {

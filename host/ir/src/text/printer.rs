@@ -99,6 +99,10 @@ impl<'a> Printer<'a> {
             write!(f, "{}{}=", if index + operands.len() > 0 { ", " } else { "" }, Word(name))?;
             write_attr(f, name, attr)?;
         }
+        for (index, (name, sizes)) in node.free_attrs.iter().enumerate() {
+            let is_first = index + operands.len() == 0 && node.attrs.is_empty();
+            write!(f, "{}{name}={sizes:?}", if is_first { "" } else { ", " })?;
+        }
         f.write_str(")")?;
         self.origin(f, node)?;
         for body in &node.bodies {

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use crate::framework::prelude::*;
-use crate::linear::matmul::{offset, product_work};
+use crate::linear::matmul::product_work;
 use crate::linear::product::{Matrix, add_product};
 use crate::normalization::softmax::softmax;
 
@@ -16,6 +16,10 @@ impl Op for Attention {
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         MaskedAttention::from(self).infer(inputs)
+    }
+
+    fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        MaskedAttention::from(self).shapes(node, inputs)
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -53,6 +57,14 @@ impl Op for MaskedAttention {
             shape::require_broadcast(name, &ty.shape, &[batch, heads, queries, keys])?;
         }
         Ok(vec![q.with_shape([batch, heads, queries, value_size])])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let (q, k, v) = (&inputs[0], &inputs[1], &inputs[2]);
+        let scores = [&q[..3], &k[2..3]].concat();
+        let fits = |mask: &Shape| shape::require_broadcast_sizes("a mask", mask, &scores).is_ok();
+        let agree = shape::are_equal(&q[..2], &k[..2]) && shape::are_equal(&k[..3], &v[..3]);
+        (agree && inputs[3..].iter().all(fits)).then(|| vec![[&q[..3], &v[3..]].concat()])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -138,7 +150,7 @@ pub fn probabilities(
 
 /// For each query, whether the mask is minus infinity for every key.
 fn hidden_rows(b: &mut Builder, mask: ValueId) -> Result<ValueId> {
-    let shape = [vec![1; 4 - b.rank(mask)], b.shape(mask)].concat();
+    let shape = [vec![1.into(); 4 - b.rank(mask)], b.sizes(mask)].concat();
     let mask = b.reshape(mask, shape)?;
     let largest = b.apply(ReduceMax { axes: vec![3], keepdims: true }, &[mask])?;
     b.with_scalar(Equal, largest, f64::NEG_INFINITY)
@@ -150,7 +162,7 @@ fn row_of<'a, F: Float>(
     row: usize,
     scores: &[usize; 4],
 ) -> impl Iterator<Item = F> + 'a {
-    let (start, step) = (offset(row, &scores[..3], strides), strides[3] as usize);
+    let (start, step) = (shape::offset(row, &scores[..3], strides), strides[3] as usize);
     (0..scores[3]).map(move |key| elements[start + key * step])
 }
 

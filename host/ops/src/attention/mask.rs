@@ -1,15 +1,16 @@
 //! Turns all that hides keys from ONNX's Attention into the masks of a core operator.
 
 use crate::framework::prelude::*;
+use crate::movement::pad::crop_and_pad;
 
 /// What decides which keys a query sees.
 pub struct Visibility {
     /// The shape of the scores: batch, heads, queries and keys.
-    pub scores: [usize; 4],
+    pub scores: [Size; 4],
     /// The model's own mask, of bools or of numbers to add.
     pub mask: Option<ValueId>,
     /// How many keys come from the cache.
-    pub past: usize,
+    pub past: Size,
     /// How many keys of each sample are not padding.
     pub lengths: Option<ValueId>,
     /// How far before and after its own position a query sees.
@@ -35,9 +36,11 @@ impl Visibility {
 
     /// Whether each key of each sample comes before the padding.
     fn in_use(&self, b: &mut Builder, lengths: ValueId) -> Result<ValueId> {
-        let ([batch, _, _, keys], ty) = (self.scores, b.ty(lengths));
-        ensure!(ty.shape == [batch], "nonpad_kv_seqlen is {ty}, but the batch is {batch}");
-        let (key, lengths) = (b.positions(keys, 1, 2)?, b.reshape(lengths, [batch, 1, 1, 1])?);
+        let ([batch, _, _, keys], ty) = (&self.scores, b.hint(lengths));
+        let fits = shape::are_equal(&b.sizes(lengths), &self.scores[..1]);
+        ensure!(fits, "nonpad_kv_seqlen is {ty}, but the batch is {batch}");
+        let (key, lengths) =
+            (b.positions(keys, 1, 2)?, b.reshape(lengths, shape::along(batch.clone(), 0, 4))?);
         b.apply(Less, &[key, lengths])
     }
 
@@ -65,31 +68,35 @@ impl Visibility {
 
     /// The model's mask, with `filler` for the keys past its end.
     fn padded(&self, b: &mut Builder, mut mask: ValueId, filler: f64) -> Result<ValueId> {
-        let shape = b.shape(mask);
-        if let Some(&len) = shape.last().filter(|&&len| len < self.scores[3]) {
-            let mut pads = vec![0; 2 * shape.len()];
-            pads[2 * shape.len() - 1] = self.scores[3] - len;
+        let shape = b.sizes(mask);
+        if let Some(len) = shape.last().filter(|len| len.is_below(&self.scores[3])) {
+            let margins = [(shape.len() - 1, [0.into(), &self.scores[3] - len])];
             let filler = b.scalar(filler, mask)?;
-            mask = b.apply(Pad { pads, mode: PadMode::Constant }, &[mask, filler])?;
+            mask = crop_and_pad(b, mask, margins, PadMode::Constant, Some(filler))?;
         }
-        shape::require_broadcast("the mask", &b.shape(mask), &self.scores)?;
+        shape::require_broadcast_sizes("the mask", &b.sizes(mask), &self.scores)?;
         Ok(mask)
     }
 
     /// The conditions on positions that a visible key meets.
     fn conditions(&self, b: &mut Builder) -> Result<Vec<ValueId>> {
-        let ([batch, _, queries, keys], mut conditions) = (self.scores, Vec::new());
+        let ([batch, _, queries, keys], mut conditions) = (&self.scores, Vec::new());
         // The last query sees the last key, so one query alone needs no causal mask.
-        let after = self.after.filter(|_| self.lengths.is_some() || self.past + 1 < keys);
+        let after =
+            self.after.filter(|_| self.lengths.is_some() || (&self.past + 1).is_below(keys));
         if (self.before, after) == (None, None) {
             return Ok(conditions);
         }
         let (key, query) = (b.positions(keys, 1, 2)?, b.positions(queries, 0, 2)?);
         let query = match self.lengths {
-            None => b.with_scalar(Add, query, self.past as f64)?,
+            None => {
+                let past = b.size_scalar(&self.past, DType::I64)?;
+                b.apply(Add, &[query, past])?
+            }
             Some(lengths) => {
-                let lengths = b.reshape(lengths, [batch, 1, 1, 1])?;
-                let from_end = b.with_scalar(Sub, query, queries as f64)?;
+                let lengths = b.reshape(lengths, shape::along(batch.clone(), 0, 4))?;
+                let count = b.size_scalar(queries, DType::I64)?;
+                let from_end = b.apply(Sub, &[query, count])?;
                 b.apply(Add, &[from_end, lengths])?
             }
         };

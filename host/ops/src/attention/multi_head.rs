@@ -6,22 +6,25 @@ use crate::framework::prelude::*;
 
 /// `[batch, length, heads * size]` as `[batch, length, heads, size]`.
 pub fn split_heads(b: &mut Builder, x: ValueId, heads: usize) -> Result<ValueId> {
-    let [batch, len, width] = b.shape(x)[..] else { bail!("{} must have three axes", b.ty(x)) };
-    ensure!(heads > 0 && width % heads == 0, "{} does not split into {heads} heads", b.ty(x));
-    b.reshape(x, [batch, len, heads, width / heads])
+    let [batch, len, width] = &b.sizes(x)[..] else { bail!("{} must have three axes", b.ty(x)) };
+    let splits = heads > 0 && width.is_multiple_of(heads);
+    ensure!(splits, "{} does not split into {heads} heads", b.ty(x));
+    b.reshape(x, vec![batch.clone(), len.clone(), heads.into(), width.div_floor(heads)])
 }
 
 /// Repeats each of the heads along `axis` in place, until there are `heads` of them.
 pub fn repeat_heads(b: &mut Builder, x: ValueId, axis: usize, heads: usize) -> Result<ValueId> {
-    let mut shape = b.shape(x);
-    let (outer, own, inner) = shape::split_at_axis(&shape, axis);
+    let mut shape = b.sizes(x);
+    let own = shape[axis].pin() as usize;
     if own == heads {
         return Ok(x);
     }
     ensure!(own > 0 && heads.is_multiple_of(own), "{heads} heads cannot share {own} evenly");
-    let single = b.reshape(x, [outer * own, 1, inner])?;
-    let repeated = b.expand(single, [outer * own, heads / own, inner])?;
-    shape[axis] = heads;
+    let [outer, inner] =
+        [&shape[..=axis], &shape[axis + 1..]].map(|it| it.iter().product::<Size>());
+    let single = b.reshape(x, vec![outer.clone(), 1.into(), inner.clone()])?;
+    let repeated = b.expand(single, vec![outer, (heads / own).into(), inner])?;
+    shape[axis] = heads.into();
     b.reshape(repeated, shape)
 }
 
@@ -36,7 +39,7 @@ fn read_operands(cx: &mut Lowering) -> Result<[ValueId; 3]> {
                 *x = cx.transpose(split, [0, 2, 1, 3])?;
             }
             (3, None) => bail!("operands with three axes need q_num_heads and kv_num_heads"),
-            (4, Some(heads)) if heads != cx.shape(*x)[1] => {
+            (4, Some(heads)) if !cx.sizes(*x)[1].equals(heads) => {
                 bail!("{} does not have {heads} heads", cx.ty(*x))
             }
             (4, _) => {}
@@ -61,31 +64,32 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
         (Some(k), Some(v), None) => (cx.concat(&[k, new_k], 2)?, cx.concat(&[v, new_v], 2)?),
         _ => bail!("past_key and past_value must come together, and without nonpad_kv_seqlen"),
     };
-    let (shape, keys) = (cx.shape(q), cx.shape(present_k)[2]);
+    let [batch, heads, queries, size] = [0, 1, 2, 3].map(|axis| cx.sizes(q).swap_remove(axis));
+    let (heads, keys) = (heads.pin() as usize, cx.sizes(present_k).swap_remove(2));
     let (before, after) =
         (read_reach(cx, "left_window_size")?, read_reach(cx, "right_window_size")?);
     let visibility = Visibility {
-        scores: [shape[0], shape[1], shape[2], keys],
+        scores: [batch.clone(), heads.into(), queries.clone(), keys.clone()],
         mask: cx.optional(3)?,
-        past: keys - cx.shape(new_k)[2],
+        past: keys - &cx.sizes(new_k)[2],
         lengths,
         before,
         after: if cx.attr("is_causal", 0i64)? != 0 { Some(0) } else { after },
     };
     let op = MaskedAttention {
-        scale: cx.attr("scale", (shape[3].max(1) as f64).powf(-0.5) as f32)?,
+        scale: cx.attr("scale", (size.pin().max(1) as f64).powf(-0.5) as f32)?,
         zero_rows: if visibility.may_hide_all() { ZeroRows::Hidden } else { ZeroRows::Never },
     };
     let mut operands = vec![q];
     for x in [present_k, present_v] {
-        operands.push(repeat_heads(cx, x, 1, shape[1])?);
+        operands.push(repeat_heads(cx, x, 1, heads)?);
     }
     operands.extend(visibility.masks(cx, q)?);
     let (mut y, scores) = attend(cx, op, &mut operands)?;
     let first = cx.input(0)?;
     if cx.rank(first) == 3 {
-        let (merged, size) = (cx.transpose(y, [0, 2, 1, 3])?, cx.shape(y)[3]);
-        y = cx.reshape(merged, [shape[0], shape[2], shape[1] * size])?;
+        let (merged, size) = (cx.transpose(y, [0, 2, 1, 3])?, cx.sizes(y).swap_remove(3));
+        y = cx.reshape(merged, vec![batch, queries, size * heads])?;
     }
     Ok([y, present_k, present_v].into_iter().chain(scores).collect())
 }

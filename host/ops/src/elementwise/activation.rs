@@ -144,7 +144,7 @@ fn softplus<F: Float>(x: F) -> F {
 
 fn lower_softsign(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
-    shape::same_float(&[cx.ty(x)])?;
+    shape::same_float(&[cx.hint(x)])?;
     let size = cx.apply(Abs, &[x])?;
     let divisor = cx.with_scalar(Add, size, 1)?;
     cx.apply(Div, &[x, divisor])
@@ -153,7 +153,8 @@ fn lower_softsign(cx: &mut Lowering) -> Result<ValueId> {
 /// `activation(a) * b`, for operands of one type and shape.
 fn lower_gated(cx: &mut Lowering, activation: impl Operator) -> Result<ValueId> {
     let (a, b) = (cx.input(0)?, cx.input(1)?);
-    ensure!(cx.ty(a) == cx.ty(b), "the gate is {}, but the value is {}", cx.ty(a), cx.ty(b));
+    let fits = cx.dtype(a) == cx.dtype(b) && shape::are_equal(&cx.sizes(a), &cx.sizes(b));
+    ensure!(fits, "the gate is {}, but the value is {}", cx.ty(a), cx.ty(b));
     let (gate, value) = (cx.widen(a)?, cx.widen(b)?);
     let gate = cx.apply(activation, &[gate])?;
     let y = cx.apply(Mul, &[gate, value])?;

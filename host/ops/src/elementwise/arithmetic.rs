@@ -5,7 +5,7 @@ use crate::framework::prelude::*;
 
 /// Defines operators that apply one of [`Number`]'s methods.
 macro_rules! arithmetic {
-    ($($op:ident: $method:ident, commutative: $commutative:literal;)+) => {$(
+    ($($op:ident: $method:ident, commutative: $commutative:literal, sizes: $sized:path;)+) => {$(
         impl Op for $op {
             const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
             const KIND: Kind = Kind::Elementwise;
@@ -13,6 +13,10 @@ macro_rules! arithmetic {
 
             fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
                 Ok(vec![broadcast_type(inputs)?])
+            }
+
+            fn on_sizes(&self, _: DType, x: &[Size]) -> Option<Size> {
+                Some($sized(&x[0], &x[1]))
             }
 
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -25,11 +29,11 @@ macro_rules! arithmetic {
 }
 
 arithmetic! {
-    Add: plus, commutative: true;
-    Sub: minus, commutative: false;
-    Mul: times, commutative: true;
-    Min: smaller, commutative: true;
-    Max: larger, commutative: true;
+    Add: plus, commutative: true, sizes: std::ops::Add::add;
+    Sub: minus, commutative: false, sizes: std::ops::Sub::sub;
+    Mul: times, commutative: true, sizes: std::ops::Mul::mul;
+    Min: smaller, commutative: true, sizes: Size::min;
+    Max: larger, commutative: true, sizes: Size::max;
 }
 
 /// Lowers an operator of any number of operands to a chain of `op`.
@@ -40,7 +44,7 @@ fn lower_chain<O: Operator>(cx: &mut Lowering, op: O) -> Result<ValueId> {
 
 fn lower_mean(cx: &mut Lowering) -> Result<ValueId> {
     let inputs = cx.inputs()?;
-    let dtype = shape::same_float(&inputs.iter().map(|&x| cx.ty(x)).collect::<Vec<_>>())?;
+    let dtype = shape::same_float(&inputs.iter().map(|&x| cx.hint(x)).collect::<Vec<_>>())?;
     let mut sum = cx.widen(inputs[0])?;
     for &next in &inputs[1..] {
         let next = cx.widen(next)?;

@@ -14,6 +14,10 @@ macro_rules! connectives {
                 $infer(inputs)
             }
 
+            fn on_sizes(&self, _: DType, x: &[Size]) -> Option<Size> {
+                Some((x[0].fixed()? $connective x[1].fixed()?).into())
+            }
+
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
                 let output = &mut outputs[0];
                 with_bits!(output.dtype, B => zip_bits(inputs, output, |a: B, b| a $connective b));
@@ -42,6 +46,10 @@ macro_rules! complements {
 
             fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
                 $infer(inputs)
+            }
+
+            fn on_sizes(&self, dtype: DType, x: &[Size]) -> Option<Size> {
+                (dtype == DType::BOOL).then(|| Size::from(1) - &x[0])
             }
 
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -12,6 +12,10 @@ impl Op for Cast {
         Ok(vec![inputs[0].with_dtype(self.to)])
     }
 
+    fn on_sizes(&self, _: DType, x: &[Size]) -> Option<Size> {
+        Some(if self.to == DType::BOOL { i64::from(!x[0].equals(0)).into() } else { x[0].clone() })
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let from = inputs[0].dtype;
         let sources = inputs[0].bytes.chunks(BLOCK * from.size());

@@ -53,7 +53,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 /// The operand at `index`, as a scalar.
 fn bound(cx: &mut Lowering, index: usize, x: ValueId) -> Result<Option<ValueId>> {
     let Some(bound) = cx.optional(index)? else { return Ok(None) };
-    shape::same_dtype(&[cx.ty(x), cx.ty(bound)])?;
+    shape::same_dtype(&[cx.hint(x), cx.hint(bound)])?;
     ensure!(cx.ty(bound).elements() == 1, "a bound must be one number, but is {}", cx.ty(bound));
     cx.reshape(bound, []).map(Some)
 }

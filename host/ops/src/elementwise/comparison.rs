@@ -4,7 +4,7 @@ use super::kernel::{broadcast_type, compare};
 use crate::framework::prelude::*;
 
 macro_rules! comparisons {
-    ($($op:ident: $test:tt, commutative: $commutative:literal;)+) => {$(
+    ($($op:ident: $test:tt, commutative: $commutative:literal, sizes: $sized:expr;)+) => {$(
         impl Op for $op {
             const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
             const KIND: Kind = Kind::Elementwise;
@@ -12,6 +12,11 @@ macro_rules! comparisons {
 
             fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
                 Ok(vec![broadcast_type(inputs)?.with_dtype(DType::BOOL)])
+            }
+
+            fn on_sizes(&self, _: DType, x: &[Size]) -> Option<Size> {
+                let test: fn(&Size, &Size) -> bool = $sized;
+                Some(i64::from(test(&x[0], &x[1])).into())
             }
 
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -26,11 +31,11 @@ macro_rules! comparisons {
 }
 
 comparisons! {
-    Equal: ==, commutative: true;
-    Less: <, commutative: false;
-    LessOrEqual: <=, commutative: false;
-    Greater: >, commutative: false;
-    GreaterOrEqual: >=, commutative: false;
+    Equal: ==, commutative: true, sizes: |a, b| a.equals(b);
+    Less: <, commutative: false, sizes: |a, b| a.is_below(b);
+    LessOrEqual: <=, commutative: false, sizes: |a, b| a.at_most(b);
+    Greater: >, commutative: false, sizes: |a, b| b.is_below(a);
+    GreaterOrEqual: >=, commutative: false, sizes: |a, b| a.at_least(b);
 }
 
 impl Op for IsNaN {
@@ -57,7 +62,7 @@ impl Op for IsNaN {
 
 fn lower_is_inf(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
-    shape::same_float(&[cx.ty(x)])?;
+    shape::same_float(&[cx.hint(x)])?;
     match (cx.attr("detect_negative", true)?, cx.attr("detect_positive", true)?) {
         (true, true) => {
             let size = cx.apply(Abs, &[x])?;

@@ -11,6 +11,10 @@ impl Op for Div {
         on_numbers(inputs)
     }
 
+    fn on_sizes(&self, dtype: DType, x: &[Size]) -> Option<Size> {
+        (dtype.is_integer() && are_natural(x)).then(|| x[0].div_floor(&x[1]))
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (dtype, output) = (inputs[0].dtype, &mut outputs[0]);
         if dtype.is_float() {
@@ -27,6 +31,10 @@ impl Op for Mod {
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         on_numbers(inputs)
+    }
+
+    fn on_sizes(&self, _: DType, x: &[Size]) -> Option<Size> {
+        are_natural(x).then(|| &x[0] - x[0].div_floor(&x[1]) * &x[1])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -57,6 +65,11 @@ impl Op for Mod {
         node.decomposed = !self.fmod && inputs[0].dtype.is_float();
         Ok(())
     }
+}
+
+/// Whether a dividend and a divisor have the signs for which every way of rounding agrees.
+fn are_natural(operands: &[Size]) -> bool {
+    operands[0].at_least(0) && operands[1].at_least(1)
 }
 
 /// Moves a remainder with the dividend's sign to the divisor's side of zero.

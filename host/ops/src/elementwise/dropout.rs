@@ -19,7 +19,7 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
         return Ok(vec![x]);
     }
     let kept = scalar(1., if cx.opset < 10 { cx.dtype(x) } else { DType::BOOL })?;
-    let (kept, shape) = (cx.constant(kept), cx.shape(x));
+    let (kept, shape) = (cx.constant(kept), cx.sizes(x));
     Ok(vec![x, cx.expand(kept, shape)?])
 }
 

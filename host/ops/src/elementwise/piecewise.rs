@@ -148,14 +148,14 @@ fn lower_celu(cx: &mut Lowering) -> Result<ValueId> {
 
 fn lower_thresholded_relu(cx: &mut Lowering) -> Result<ValueId> {
     let (x, alpha) = (cx.input(0)?, cx.attr("alpha", 1_f32)?);
-    shape::same_float(&[cx.ty(x)])?;
+    shape::same_float(&[cx.hint(x)])?;
     let (above, zero) = (cx.with_scalar(Greater, x, alpha)?, cx.scalar(0, x)?);
     cx.apply(Where, &[above, x, zero])
 }
 
 fn lower_shrink(cx: &mut Lowering) -> Result<ValueId> {
     let (given, bias, lambd) = (cx.input(0)?, cx.attr("bias", 0_f32)?, cx.attr("lambd", 0.5_f32)?);
-    shape::require_number(cx.ty(given))?;
+    shape::require_number(cx.hint(given))?;
     let dtype = cx.dtype(given);
     let x = if dtype.is_float() { given } else { cx.cast(given, DType::F64)? };
     let (low, high) = (cx.with_scalar(Less, x, -lambd)?, cx.with_scalar(Greater, x, lambd)?);

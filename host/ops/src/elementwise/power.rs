@@ -55,7 +55,7 @@ fn wrapping_power<N: Number>(mut square: N, mut exponent: u64) -> N {
 /// The result has the base's type. Mixed operands meet in a type that holds both.
 fn lower(cx: &mut Lowering) -> Result<ValueId> {
     let (base, exponent) = (cx.input(0)?, cx.input(1)?);
-    [base, exponent].iter().try_for_each(|&x| shape::require_number(cx.ty(x)))?;
+    [base, exponent].iter().try_for_each(|&x| shape::require_number(cx.hint(x)))?;
     let dtype = cx.dtype(base);
     let common = match cx.dtype(exponent) {
         other if other == dtype => dtype,

@@ -12,6 +12,10 @@ impl Op for Where {
         Ok(vec![TensorType::new(shape::same_dtype(&inputs[1..])?, shape)])
     }
 
+    fn on_sizes(&self, _: DType, x: &[Size]) -> Option<Size> {
+        Some(x[if x[0].equals(0) { 2 } else { 1 }].clone())
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         with_bits!(outputs[0].dtype, B => select::<B>(inputs, &mut outputs[0]));
         Ok(())

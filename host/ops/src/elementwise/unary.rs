@@ -56,7 +56,11 @@ unary! {
     Neg(on_numbers, |x, y| match x.dtype {
         dtype if dtype.is_float() => with_float!(dtype, F => map(x, y, |x: F| -x)),
         _ => map(x, y, i64::wrapping_neg),
-    }) {}
+    }) {
+        fn on_sizes(&self, _: DType, x: &[Size]) -> Option<Size> {
+            Some(&x[0] * -1)
+        }
+    }
 
     Reciprocal(on_floats, |x, y| with_float!(x.dtype, F => map(x, y, F::recip))) {
         fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {

@@ -1,11 +1,13 @@
 //! Appends core operators to a graph in normal form, inferring their types.
 
-use tenon_ir::{Graph, Node, Origin, Tensor, TensorType, ValueId};
-use tenon_plugin_api::ops::{Cast, Concat, Expand, Reshape, Slice, Transpose};
+use tenon_ir::{Graph, Node, Origin, Size, Tensor, TensorType, Type, ValueId};
+use tenon_plugin_api::ops::{Cast, Concat, CumSum, Expand, Reshape, Slice, Transpose};
 use tenon_plugin_api::{Attrs, DType, Element, Operator, Result, ensure};
 
 use super::number::Number;
-use super::{operator, shape};
+use super::shape::{self, IntoShape, Shape};
+use super::size_arithmetic::Sizes;
+use super::{AnyOp, evaluate_node, hinted_operator};
 
 /// Builds nodes that share one origin. Lowerings, decompositions and rewrites all go through it,
 /// so a graph never holds a node whose operator would refuse its operands.
@@ -44,7 +46,19 @@ impl<'a> Builder<'a> {
     /// Appends the operator of another node, which may be a custom one.
     pub fn apply_like(&mut self, node: &Node, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
         let (attrs, definition) = (node.attrs.clone(), node.definition.clone());
-        self.append(Node { attrs, definition, ..Node::new(&node.op, inputs, []) })
+        let free_attrs = node.free_attrs.clone();
+        self.append(Node { attrs, free_attrs, definition, ..Node::new(&node.op, inputs, []) })
+    }
+
+    /// Appends an `O` that has `attrs`, and lists of sizes for its other attributes.
+    pub fn apply_sized<O: Operator>(
+        &mut self,
+        attrs: Attrs,
+        lists: impl IntoIterator<Item = (&'static str, Vec<Size>)>,
+        inputs: &[ValueId],
+    ) -> Result<Vec<ValueId>> {
+        let node = Node { attrs, ..Node::new(O::NAME, inputs, []) };
+        self.append(lists.into_iter().fold(node, |node, (name, list)| node.with_sizes(name, list)))
     }
 
     /// What the nodes that it appends come from.
@@ -53,8 +67,14 @@ impl<'a> Builder<'a> {
     }
 
     fn append(&mut self, mut node: Node) -> Result<Vec<ValueId>> {
-        let types: Vec<_> = node.inputs.iter().map(|&input| self.graph.ty(input)).collect();
-        let types = operator(&node)?.output_types(&types)?;
+        let types: Vec<_> = node.inputs.iter().map(|&input| self.hint(input)).collect();
+        let op = hinted_operator(&node)?;
+        let hints = op.output_types(&types)?;
+        let types = self.free_types(&*op, &node, &hints).unwrap_or_else(|| {
+            node.inputs.iter().for_each(|&input| self.graph.pin(input));
+            node.fix_attrs(Size::pin);
+            hints.into_iter().map(Type::from).collect()
+        });
         let outputs: Vec<_> = types.into_iter().map(|ty| self.graph.add_value("", ty)).collect();
         node.outputs.clone_from(&outputs);
         node.origin.names.clone_from(&self.origin.names);
@@ -65,24 +85,49 @@ impl<'a> Builder<'a> {
         Ok(outputs)
     }
 
-    /// A value's type.
+    /// The types of a node's results in terms of free sizes, if it has any and can tell.
+    fn free_types(&self, op: &dyn AnyOp, node: &Node, hints: &[TensorType]) -> Option<Vec<Type>> {
+        self.graph.has_free_sizes(node).then_some(())?;
+        let inputs: Vec<_> = node.inputs.iter().map(|&input| self.sizes(input)).collect();
+        let shapes = op.output_shapes(node, &inputs)?;
+        // A rule need not cover what its operator does with an empty axis.
+        let agrees = |(shape, ty): (&Shape, &TensorType)| {
+            shape.iter().map(Size::hint).eq(ty.shape.iter().map(|&size| size as i64))
+        };
+        (shapes.len() == hints.len() && shapes.iter().zip(hints).all(agrees)).then_some(())?;
+        Some(
+            shapes.into_iter().zip(hints).map(|(shape, ty)| Type::sized(ty.dtype, shape)).collect(),
+        )
+    }
+
+    /// A value's type. This pins its sizes.
     pub fn ty(&self, value: ValueId) -> &TensorType {
         self.graph.ty(value)
     }
 
-    /// A value's element type.
-    pub fn dtype(&self, value: ValueId) -> DType {
-        self.ty(value).dtype
+    /// The [hint](Type::hint) of a value's type.
+    pub fn hint(&self, value: ValueId) -> &TensorType {
+        self.graph.hint(value)
     }
 
-    /// A copy of a value's shape.
+    /// A value's element type.
+    pub fn dtype(&self, value: ValueId) -> DType {
+        self.hint(value).dtype
+    }
+
+    /// A copy of a value's shape. This pins its sizes.
     pub fn shape(&self, value: ValueId) -> Vec<usize> {
         self.ty(value).shape.clone()
     }
 
+    /// The size of each of a value's axes.
+    pub fn sizes(&self, value: ValueId) -> Shape {
+        self.graph.sizes(value)
+    }
+
     /// A value's number of axes.
     pub fn rank(&self, value: ValueId) -> usize {
-        self.ty(value).rank()
+        self.hint(value).rank()
     }
 
     /// Adds a constant.
@@ -100,10 +145,31 @@ impl<'a> Builder<'a> {
         Ok(self.constant(scalar(number.into(), self.dtype(like))?))
     }
 
-    /// Adds the i64 constant `0..len`, laid along one of `rank` axes.
-    pub fn positions(&mut self, len: usize, axis: usize, rank: usize) -> Result<ValueId> {
-        let shape = shape::along(len, axis, rank);
-        Ok(self.constant(tabulate(TensorType::new(DType::I64, shape), |i| i as i64)?))
+    /// Adds a tensor of sizes, which is a constant unless one is free. `ty` must hold them exactly.
+    pub fn size_tensor(&mut self, ty: TensorType, sizes: Vec<Size>) -> Result<ValueId> {
+        if let Some(numbers) = sizes.iter().map(Size::fixed).collect::<Option<Vec<_>>>() {
+            return Ok(self.constant(tabulate(ty, |index| numbers[index])?));
+        }
+        let list = self.apply_sized::<Sizes>(Attrs::new(), [("values", sizes)], &[])?[0];
+        let shaped = self.reshape(list, ty.shape)?;
+        self.cast(shaped, ty.dtype)
+    }
+
+    /// Adds a size as a tensor of rank 0.
+    pub fn size_scalar(&mut self, size: impl Into<Size>, dtype: DType) -> Result<ValueId> {
+        self.size_tensor(TensorType::new(dtype, []), vec![size.into()])
+    }
+
+    /// Adds the i64 numbers `0..len`, laid along one of `rank` axes.
+    pub fn positions(&mut self, len: impl Into<Size>, axis: usize, rank: usize) -> Result<ValueId> {
+        let len = len.into().as_axis();
+        if let Some(len) = len.fixed() {
+            let ty = TensorType::new(DType::I64, shape::along(len as usize, axis, rank));
+            return Ok(self.constant(tabulate(ty, |i| i as i64)?));
+        }
+        let one = self.tensor(&[], &[1_i64])?;
+        let ones = self.expand(one, shape::along(len, axis, rank))?;
+        self.apply(CumSum { axis, exclusive: true, reverse: false }, &[ones])
     }
 
     /// Appends a binary operator whose second operand is a number.
@@ -134,15 +200,34 @@ impl<'a> Builder<'a> {
     }
 
     /// `x` under another shape.
-    pub fn reshape(&mut self, x: ValueId, shape: impl Into<Vec<usize>>) -> Result<ValueId> {
-        let shape = shape.into();
-        if self.ty(x).shape == shape { Ok(x) } else { self.apply(Reshape { shape }, &[x]) }
+    pub fn reshape(&mut self, x: ValueId, shape: impl IntoShape) -> Result<ValueId> {
+        self.give_shape::<Reshape>(x, shape.into_shape())
     }
 
     /// `x` broadcast to exactly `shape`.
-    pub fn expand(&mut self, x: ValueId, shape: impl Into<Vec<usize>>) -> Result<ValueId> {
-        let shape = shape.into();
-        if self.ty(x).shape == shape { Ok(x) } else { self.apply(Expand { shape }, &[x]) }
+    pub fn expand(&mut self, x: ValueId, shape: impl IntoShape) -> Result<ValueId> {
+        self.give_shape::<Expand>(x, shape.into_shape())
+    }
+
+    /// A tensor of one number. It is a constant if it can be, whatever passes are disabled.
+    pub fn filled(&mut self, scalar: ValueId, shape: Shape) -> Result<ValueId> {
+        let y = self.expand(scalar, shape)?;
+        let node = self.graph.producer(y).map(|id| &self.graph[id]);
+        match (node.filter(|node| node.free_attrs.is_empty()), self.graph.constant(scalar)) {
+            (Some(node), Some(number)) => {
+                let tensor = evaluate_node(node, std::slice::from_ref(number))?.remove(0);
+                Ok(self.constant(tensor))
+            }
+            _ => Ok(y),
+        }
+    }
+
+    fn give_shape<O: Operator>(&mut self, x: ValueId, shape: Shape) -> Result<ValueId> {
+        let shape: Shape = shape.iter().map(Size::as_axis).collect();
+        if self.sizes(x) == shape {
+            return Ok(x);
+        }
+        Ok(self.apply_sized::<O>(Attrs::new(), [("shape", shape)], &[x])?[0])
     }
 
     /// `x` with its axes permuted.
@@ -158,17 +243,42 @@ impl<'a> Builder<'a> {
     }
 
     /// `len` elements of `x` from `start` on, along one axis.
-    pub fn narrow(&mut self, x: ValueId, axis: usize, start: usize, len: usize) -> Result<ValueId> {
-        shape::require_axis(axis, self.ty(x))?;
-        let mut sizes = self.shape(x);
-        let size = std::mem::replace(&mut sizes[axis], len);
-        ensure!(start.saturating_add(len) <= size, "axis {axis} of {} is too short", self.ty(x));
-        if len == size {
+    pub fn narrow(
+        &mut self,
+        x: ValueId,
+        axis: usize,
+        start: impl Into<Size>,
+        len: impl Into<Size>,
+    ) -> Result<ValueId> {
+        shape::require_axis(axis, self.hint(x))?;
+        let (start, len, mut sizes) = (start.into(), len.into().as_axis(), self.sizes(x));
+        ensure!(
+            (&start + &len).at_most(&sizes[axis]),
+            "axis {axis} of {} is too short",
+            self.ty(x)
+        );
+        let (mut starts, steps) = (vec![Size::from(0); sizes.len()], vec![1; sizes.len()]);
+        if len.fixed() != Some(0) {
+            starts[axis] = start;
+        }
+        sizes[axis] = len;
+        self.slice(x, starts, steps, sizes)
+    }
+
+    /// Along each axis of `x`, the number of elements in `sizes`, `steps` apart from `starts` on.
+    pub fn slice(
+        &mut self,
+        x: ValueId,
+        starts: Vec<Size>,
+        steps: Vec<i64>,
+        sizes: Shape,
+    ) -> Result<ValueId> {
+        if sizes == self.sizes(x) && steps.iter().all(|&step| step == 1) {
             return Ok(x);
         }
-        let mut starts = vec![0; sizes.len()];
-        starts[axis] = if len == 0 { 0 } else { start };
-        self.apply(Slice { starts, steps: vec![1; sizes.len()], sizes }, &[x])
+        let (attrs, lists) =
+            (Attrs::new().with("steps", steps), [("starts", starts), ("sizes", sizes)]);
+        Ok(self.apply_sized::<Slice>(attrs, lists, &[x])?[0])
     }
 }
 

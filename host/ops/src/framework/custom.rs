@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use tenon_ir::{Attrs, Node};
+use tenon_ir::{Attrs, Node, Size};
 use tenon_plugin_api::Result;
 
 use super::{AnyOp, decode};
@@ -34,10 +34,19 @@ pub fn definition(node: &Node) -> Option<&dyn Definition> {
     node.definition.as_ref()?.downcast_ref::<Arc<dyn Definition>>().map(|shared| &**shared)
 }
 
-/// The operator of a node in normal form, core or custom.
+/// The operator of a node in normal form, core or custom. This [pins](Size::pin) its free attributes.
 pub fn operator(node: &Node) -> Result<Box<dyn AnyOp>> {
+    instantiate(node, &node.all_attrs(Size::pin))
+}
+
+/// The operator of a node, with [hints](Size::hint) for its free attributes.
+pub fn hinted_operator(node: &Node) -> Result<Box<dyn AnyOp>> {
+    instantiate(node, &node.all_attrs(Size::hint))
+}
+
+fn instantiate(node: &Node, attrs: &Attrs) -> Result<Box<dyn AnyOp>> {
     match definition(node) {
-        Some(definition) => definition.instantiate(&node.attrs),
-        None => decode(&node.op, &node.attrs),
+        Some(definition) => definition.instantiate(attrs),
+        None => decode(&node.op, attrs),
     }
 }

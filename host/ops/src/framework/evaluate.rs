@@ -1,6 +1,6 @@
 //! Runs plain kernels on whole tensors, for constant expressions and as the oracle of tests.
 
-use tenon_ir::{Graph, Node, Table, Tensor, ValueId};
+use tenon_ir::{Graph, Node, Size, Table, Tensor, ValueId};
 use tenon_plugin_api::abi::Key;
 use tenon_plugin_api::ops::{Reshape, Transpose};
 use tenon_plugin_api::{Operator, Result, ensure, error};
@@ -37,7 +37,7 @@ fn run_kernel(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 pub fn recipe(node: &Node, inputs: &[Tensor]) -> Key {
     let operands: Vec<_> = inputs.iter().map(|input| (input.ty(), input.key())).collect();
     let identity = definition(node).map(|definition| definition.identity());
-    Tensor::derive_key((&node.op, identity, &node.attrs, operands))
+    Tensor::derive_key((&node.op, identity, node.all_attrs(Size::pin), operands))
 }
 
 /// The outputs of a graph in normal form. Layouts do not change values, so they are ignored.

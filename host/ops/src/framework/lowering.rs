@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use tenon_ir::{Attrs, Graph, Node, Tensor, ValueId};
+use tenon_ir::{Attrs, Graph, Node, Size, Tensor, ValueId};
 use tenon_plugin_api::attrs::AttrValue;
 use tenon_plugin_api::{Operator, Result, bail, ensure, error};
 
@@ -229,14 +229,49 @@ impl<'a> Lowering<'a> {
 
     /// The one number in a value. See [`known`](Self::known).
     pub(crate) fn known_number(&mut self, value: ValueId) -> Result<f64> {
-        ensure!(self.ty(value).elements() == 1, "expected one number, found {}", self.ty(value));
+        ensure!(self.graph.is_single(value), "expected one number, found {}", self.ty(value));
         Ok(elements(&self.known(value)?)[0])
+    }
+
+    /// A value's elements with no size pinned, if they are whole numbers and known.
+    pub(crate) fn if_sizes(&mut self, value: ValueId) -> Result<Option<Vec<Size>>> {
+        self.values.sizes(self.builder.graph, value)
+    }
+
+    /// The integers in an operand that may be left out, with no size pinned. The stage also ends if
+    /// they follow from sizes in a way that no expression describes. See [`known`](Self::known).
+    pub(crate) fn optional_size_list(&mut self, index: usize) -> Result<Option<Vec<Size>>> {
+        let Some(value) = self.optional(index)? else { return Ok(None) };
+        let ty = self.hint(value);
+        ensure!(ty.dtype.is_integer(), "input {index} must hold integers, but is {ty}");
+        let sizes = self.if_sizes(value)?;
+        self.blocked |= sizes.is_none();
+        sizes.map(Some).ok_or_else(|| error!("an operand is not known yet"))
+    }
+
+    /// The same, for an operand that must be there.
+    pub(crate) fn size_list(&mut self, index: usize) -> Result<Vec<Size>> {
+        self.optional_size_list(index)?.ok_or_else(|| error!("input {index} is missing"))
+    }
+
+    /// The same, for a list that was the attribute `name` until it became an operand in opset `since`.
+    pub(crate) fn attr_or_size_list(
+        &mut self,
+        name: &str,
+        since: u32,
+        index: usize,
+    ) -> Result<Option<Vec<Size>>> {
+        if self.opset >= since {
+            return self.optional_size_list(index);
+        }
+        let numbers = self.optional_attr::<Vec<i64>>(name)?;
+        Ok(numbers.map(|numbers| numbers.into_iter().map(Size::from).collect()))
     }
 
     /// The integers in an operand that may be left out. See [`known`](Self::known).
     pub(crate) fn optional_ints(&mut self, index: usize) -> Result<Option<Vec<i64>>> {
         let Some(value) = self.optional(index)? else { return Ok(None) };
-        let ty = self.ty(value);
+        let ty = self.hint(value);
         ensure!(ty.dtype.is_integer(), "input {index} must hold integers, but is {ty}");
         Ok(Some(elements(&self.known(value)?)))
     }

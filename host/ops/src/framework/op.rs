@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Attrs, TensorType, ValueId};
+use tenon_ir::{Attrs, DType, Node, Size, TensorType, ValueId};
 use tenon_plugin_api::{Operator, Result, ensure, error};
 
+use super::shape::{self, Shape};
 use super::{Builder, Export, View, ViewMut};
 
 /// How an operator's results depend on its operands, which decides what it can be fused with.
@@ -32,10 +33,33 @@ pub trait Op: Operator {
     const KIND: Kind = Kind::Opaque;
     /// Whether its two operands can be swapped.
     const COMMUTATIVE: bool = false;
+    /// Whether its one result has the shape of its first operand.
+    const KEEPS_SHAPE: bool = false;
+    /// Whether backends may be shown it.
+    const IS_PUBLIC: bool = true;
 
     /// The results' types. This is the only check of operands and attributes: whatever it
     /// accepts, the other methods must handle without a panic.
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>>;
+
+    /// The results' shapes when a size is free. Without an answer, all sizes are pinned.
+    ///
+    /// It checks nothing, since [`infer`](Self::infer) is asked at every size. It does ask whether
+    /// sizes are equal where they must be, because the planner then needs one symbol for both. `self`
+    /// has only hints for the free attributes, so those are read from the `node`.
+    fn shapes(&self, _node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        match Self::KIND {
+            _ if Self::KEEPS_SHAPE => Some(vec![inputs[0].clone()]),
+            Kind::Elementwise => Some(vec![shape::broadcast_sizes(inputs).ok()?]),
+            _ => None,
+        }
+    }
+
+    /// One element of an elementwise result, if it follows from operands that are whole numbers of
+    /// type `dtype`. This lets a model compute a shape from free sizes.
+    fn on_sizes(&self, _dtype: DType, _operands: &[Size]) -> Option<Size> {
+        None
+    }
 
     /// The plain kernel. It writes every element of every output, and is not called when all
     /// outputs are empty.
@@ -74,6 +98,14 @@ pub trait AnyOp: Send + Sync {
     fn is_commutative(&self) -> bool;
     /// See [`Op::infer`]. This also checks the number of operands and the results' sizes.
     fn output_types(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>>;
+    /// See [`Op::shapes`].
+    fn output_shapes(&self, _node: &Node, _inputs: &[Shape]) -> Option<Vec<Shape>> {
+        None
+    }
+    /// See [`Op::on_sizes`].
+    fn compute_size(&self, _dtype: DType, _operands: &[Size]) -> Option<Size> {
+        None
+    }
     /// See [`Op::run`].
     fn compute(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()>;
     /// See [`Op::decompose`].
@@ -102,6 +134,14 @@ impl<O: Op> AnyOp for O {
         let types = self.infer(inputs)?;
         types.iter().try_for_each(TensorType::check_limits)?;
         Ok(types)
+    }
+
+    fn output_shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        self.shapes(node, inputs)
+    }
+
+    fn compute_size(&self, dtype: DType, operands: &[Size]) -> Option<Size> {
+        self.on_sizes(dtype, operands)
     }
 
     fn compute(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -139,12 +179,17 @@ fn check_arity(given: usize, arity: RangeInclusive<usize>) -> Result<()> {
 /// One entry of the registry.
 pub(crate) struct CoreOp {
     name: &'static str,
+    is_public: bool,
     decode: fn(&Attrs) -> Result<Box<dyn AnyOp>>,
 }
 
 impl CoreOp {
     pub(crate) const fn of<O: Op>() -> Self {
-        Self { name: O::NAME, decode: |attrs| Ok(Box::new(O::from_attrs(attrs)?)) }
+        Self {
+            name: O::NAME,
+            is_public: O::IS_PUBLIC,
+            decode: |attrs| Ok(Box::new(O::from_attrs(attrs)?)),
+        }
     }
 }
 
@@ -163,9 +208,10 @@ pub fn decode(name: &str, attrs: &Attrs) -> Result<Box<dyn AnyOp>> {
     (REGISTRY.get(name).ok_or_else(|| error!("{name} is not a core operator"))?.decode)(attrs)
 }
 
-/// The names of all core operators, sorted.
+/// The names of all core operators that backends may be shown, sorted.
 pub fn core_operators() -> Vec<&'static str> {
-    let mut names: Vec<_> = inventory::iter::<CoreOp>().map(|op| op.name).collect();
+    let public = inventory::iter::<CoreOp>().filter(|op| op.is_public);
+    let mut names: Vec<_> = public.map(|op| op.name).collect();
     names.sort_unstable();
     names
 }

@@ -1,7 +1,46 @@
 //! Arithmetic on shapes and axes, and the checks of types that operators share.
 
-use tenon_ir::TensorType;
+use tenon_ir::{Size, TensorType};
 use tenon_plugin_api::{DType, Result, bail, ensure};
+
+/// The sizes of a tensor's axes, some of which may be free.
+pub type Shape = Vec<Size>;
+
+/// A list of numbers or of sizes.
+pub trait IntoShape {
+    /// The list as sizes.
+    fn into_shape(self) -> Shape;
+}
+
+impl IntoShape for Shape {
+    fn into_shape(self) -> Shape {
+        self
+    }
+}
+
+impl IntoShape for &[Size] {
+    fn into_shape(self) -> Shape {
+        self.into()
+    }
+}
+
+impl IntoShape for &[usize] {
+    fn into_shape(self) -> Shape {
+        self.iter().map(|&size| size.into()).collect()
+    }
+}
+
+impl IntoShape for Vec<usize> {
+    fn into_shape(self) -> Shape {
+        self[..].into_shape()
+    }
+}
+
+impl<const N: usize> IntoShape for [usize; N] {
+    fn into_shape(self) -> Shape {
+        self[..].into_shape()
+    }
+}
 
 /// The shape that all of `shapes` broadcast to, as in NumPy.
 pub fn broadcast(shapes: &[&[usize]]) -> Result<Vec<usize>> {
@@ -22,6 +61,39 @@ pub fn require_broadcast(what: &str, shape: &[usize], target: &[usize]) -> Resul
     Ok(())
 }
 
+/// Like [`broadcast`], for sizes that may be free.
+pub fn broadcast_sizes(shapes: &[impl AsRef<[Size]> + std::fmt::Debug]) -> Result<Shape> {
+    let mut result =
+        vec![Size::from(1); shapes.iter().map(|it| it.as_ref().len()).max().unwrap_or(0)];
+    for shape in shapes {
+        for (size, own) in result.iter_mut().rev().zip(shape.as_ref().iter().rev()) {
+            if own == size || own.equals(1) {
+                continue;
+            }
+            let is_first = size.fixed() == Some(1);
+            ensure!(is_first || own.equals(&*size), "shapes {shapes:?} do not broadcast");
+            if is_first || own.fixed().is_some() {
+                size.clone_from(own);
+            }
+        }
+    }
+    Ok(result)
+}
+
+/// Like [`require_broadcast`], for sizes that may be free.
+pub fn require_broadcast_sizes(what: &str, shape: &[Size], target: &[Size]) -> Result<()> {
+    let mut pairs = shape.iter().rev().zip(target.iter().rev());
+    let fits =
+        shape.len() <= target.len() && pairs.all(|(own, to)| own.equals(1) || own.equals(to));
+    ensure!(fits, "{what} has shape {shape:?}, which does not broadcast to {target:?}");
+    Ok(())
+}
+
+/// Whether two shapes are equal.
+pub fn are_equal(a: &[Size], b: &[Size]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.equals(b))
+}
+
 /// The distance in elements between neighbours along each axis, in row-major order.
 pub fn strides(shape: &[usize]) -> Vec<isize> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product::<usize>() as isize).collect()
@@ -34,9 +106,19 @@ pub fn broadcast_strides(shape: &[usize], rank: usize) -> Vec<isize> {
     std::iter::repeat_n(0, rank - shape.len()).chain(own).collect()
 }
 
+/// Where the element with a row-major `index` in `shape` lies under `strides`.
+pub fn offset(mut index: usize, shape: &[usize], strides: &[isize]) -> usize {
+    let mut offset = 0;
+    for (&size, &stride) in shape.iter().zip(strides).rev() {
+        offset += index % size * stride as usize;
+        index /= size;
+    }
+    offset
+}
+
 /// The shape of `len` elements that lie along one of `rank` axes.
-pub fn along(len: usize, axis: usize, rank: usize) -> Vec<usize> {
-    (0..rank).map(|each| if each == axis { len } else { 1 }).collect()
+pub fn along<T: Clone + From<usize>>(len: T, axis: usize, rank: usize) -> Vec<T> {
+    (0..rank).map(|each| if each == axis { len.clone() } else { 1.into() }).collect()
 }
 
 /// The number of elements before `axis`, along it, and after it.
@@ -85,6 +167,12 @@ pub fn require_axis(axis: usize, ty: &TensorType) -> Result<()> {
 pub fn sizes(values: &[i64]) -> Result<Vec<usize>> {
     ensure!(values.iter().all(|&value| value >= 0), "{values:?} has a negative size");
     Ok(values.iter().map(|&value| value as usize).collect())
+}
+
+/// Like [`sizes`], for integers that may be free.
+pub fn as_axes(values: &[Size]) -> Result<Shape> {
+    ensure!(values.iter().all(|value| value.at_least(0)), "{values:?} has a negative size");
+    Ok(values.iter().map(Size::as_axis).collect())
 }
 
 /// The element type that all of `types` share. There must be at least one.

@@ -3,7 +3,7 @@
 use tenon_ir::{Faults, Graph, NodeId, TensorType, Type};
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::operator;
+use super::hinted_operator;
 
 /// Gives each untyped value of a graph in normal form its type, checks all others against their
 /// operators, and then [verifies](tenon_ir::verify) the structure.
@@ -25,14 +25,14 @@ fn infer_nodes(graph: &mut Graph) -> Faults {
 }
 
 fn infer_node(graph: &mut Graph, id: NodeId) -> Result<()> {
-    let types = graph[id].inputs.iter().map(|&input| graph[input].ty.as_static().cloned());
+    let types = graph[id].inputs.iter().map(|&input| graph[input].ty.hint().cloned());
     // An untyped operand is its producer's fault, which is reported there or by the verifier.
     let Some(inputs) = types.collect::<Option<Vec<_>>>() else { return Ok(()) };
     inputs.iter().try_for_each(TensorType::check_limits)?;
     let node = &mut graph[id];
     let results = match node.bodies.first_mut() {
         Some(body) => infer_body(&mut body.graph, inputs)?,
-        None => operator(node)?.output_types(&inputs.iter().collect::<Vec<_>>())?,
+        None => hinted_operator(node)?.output_types(&inputs.iter().collect::<Vec<_>>())?,
     };
     let outputs = node.outputs.clone();
     ensure!(
@@ -51,11 +51,14 @@ fn infer_body(body: &mut Graph, inputs: Vec<TensorType>) -> Result<Vec<TensorTyp
         settle(&mut body[input].ty, ty)?;
     }
     infer_nodes(body).into_result()?;
-    let types = body.outputs.iter().map(|&output| body[output].ty.as_static().cloned());
+    let types = body.outputs.iter().map(|&output| body[output].ty.hint().cloned());
     types.collect::<Option<_>>().ok_or_else(|| error!("an output of its body has no type"))
 }
 
 fn settle(declared: &mut Type, inferred: TensorType) -> Result<()> {
+    if declared.hint() == Some(&inferred) {
+        return Ok(());
+    }
     ensure!(declared.admits(&inferred), "a value is {inferred}, but is declared as {declared}");
     *declared = inferred.into();
     Ok(())

@@ -2,9 +2,12 @@
 
 use crate::framework::prelude::*;
 
+/// Up to this magnitude, the difference of two whole numbers is exact in f32.
+const MODEST: i64 = 1 << 23;
+
 /// The importer passes the attribute `value` as a second operand.
 fn lower_constant_of_shape(cx: &mut Lowering) -> Result<ValueId> {
-    let shape = shape::sizes(&cx.ints(0)?)?;
+    let shape = shape::as_axes(&cx.size_list(0)?)?;
     let value = match cx.optional(1)? {
         Some(value) => {
             let value = cx.known(value)?;
@@ -19,15 +22,40 @@ fn lower_constant_of_shape(cx: &mut Lowering) -> Result<ValueId> {
 
 fn lower_range(cx: &mut Lowering) -> Result<ValueId> {
     let inputs = [cx.input(0)?, cx.input(1)?, cx.input(2)?];
-    let types = inputs.map(|input| cx.ty(input));
+    let types = inputs.map(|input| cx.hint(input));
     ensure!(types.iter().all(|ty| ty.elements() == 1), "expected three scalars, found {types:?}");
     shape::require_number(types[0])?;
     let dtype = shape::same_dtype(&types)?;
     // Each element is computed in f64 from its position, so nothing accumulates.
     cx.ignore_attr("stash_type");
+    let mut sizes = Vec::new();
+    for input in inputs {
+        sizes.extend(cx.if_sizes(input)?.into_iter().flatten());
+    }
+    if let [start, limit, delta] = &sizes[..]
+        && sizes.iter().any(|size| size.fixed().is_none())
+        && [start, limit, delta].iter().all(|size| size.at_least(-MODEST) && size.at_most(MODEST))
+    {
+        let range = free_range(cx, start, limit, delta.pin())?;
+        return cx.cast(range, dtype);
+    }
     let bounds = [cx.known(inputs[0])?, cx.known(inputs[1])?, cx.known(inputs[2])?];
     let range = if dtype.is_float() { real_range(&bounds) } else { integer_range(&bounds) }?;
     Ok(cx.constant(range))
+}
+
+fn free_range(b: &mut Builder, start: &Size, limit: &Size, delta: i64) -> Result<ValueId> {
+    ensure!(delta != 0, "cannot step from {start} to {limit} by 0");
+    let count = ((limit - start) * delta.signum()).max(0).div_ceil(delta.abs());
+    let mut range = b.positions(count, 0, 1)?;
+    if delta != 1 {
+        range = b.with_scalar(Mul, range, delta as f64)?;
+    }
+    if start.fixed() == Some(0) {
+        return Ok(range);
+    }
+    let start = b.size_scalar(start, DType::I64)?;
+    b.apply(Add, &[range, start])
 }
 
 fn real_range(bounds: &[Tensor; 3]) -> Result<Tensor> {

@@ -4,16 +4,16 @@ use crate::framework::prelude::*;
 use crate::movement::reshape::insert_axis;
 
 /// For each element of a matrix, how far above the main diagonal it is.
-fn diagonals(b: &mut Builder, rows: usize, columns: usize) -> Result<ValueId> {
+fn diagonals(b: &mut Builder, rows: &Size, columns: &Size) -> Result<ValueId> {
     let (rows, columns) = (b.positions(rows, 0, 2)?, b.positions(columns, 1, 2)?);
     b.apply(Sub, &[columns, rows])
 }
 
 fn lower_eye_like(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
-    let [rows, columns] = cx.shape(x)[..] else { bail!("{} is not a matrix", cx.ty(x)) };
+    let [rows, columns] = &cx.sizes(x)[..] else { bail!("{} is not a matrix", cx.ty(x)) };
     let (dtype, k) = (cx.attr("dtype", cx.dtype(x))?, cx.attr("k", 0_i64)?);
-    if rows * columns == 0 {
+    if cx.graph.is_empty(x) {
         return cx.cast(x, dtype);
     }
     let (diagonals, k) = (diagonals(cx, rows, columns)?, cx.tensor(&[], &[k])?);
@@ -23,12 +23,12 @@ fn lower_eye_like(cx: &mut Lowering) -> Result<ValueId> {
 
 fn lower_trilu(cx: &mut Lowering) -> Result<ValueId> {
     let (x, upper) = (cx.input(0)?, cx.attr("upper", true)?);
-    let [.., rows, columns] = cx.shape(x)[..] else { bail!("{} holds no matrix", cx.ty(x)) };
+    let [.., rows, columns] = &cx.sizes(x)[..] else { bail!("{} holds no matrix", cx.ty(x)) };
     let k = match cx.optional(1)? {
         Some(k) => cx.reshape(k, [])?,
         None => cx.tensor(&[], &[0_i64])?,
     };
-    if cx.ty(x).elements() == 0 {
+    if cx.graph.is_empty(x) {
         return Ok(x);
     }
     let diagonals = diagonals(cx, rows, columns)?;

@@ -1,24 +1,24 @@
-//! Operators that tell a tensor's shape, which is a constant once a graph is specialised.
+//! Operators that tell a tensor's shape, which is a constant unless one of its sizes is free.
 
 use crate::framework::prelude::*;
 
 fn lower_shape(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
-    let shape: Vec<_> = cx.ty(x).shape.iter().map(|&size| size as i64).collect();
+    let shape = cx.sizes(x);
     let rank = shape.len() as i64;
     let bounds =
         if cx.opset < 15 { [0, rank] } else { [cx.attr("start", 0)?, cx.attr("end", rank)?] };
     let [start, end] = bounds.map(|i| (if i < 0 { i + rank } else { i }).clamp(0, rank) as usize);
     let sizes = &shape[start..end.max(start)];
-    cx.tensor(&[sizes.len()], sizes)
+    cx.size_tensor(TensorType::new(DType::I64, [sizes.len()]), sizes.into())
 }
 
 onnx_ops! {
     "Shape" => lower_shape,
     "Size" => |cx| {
         let x = cx.input(0)?;
-        let count = cx.ty(x).elements() as i64;
-        cx.tensor(&[], &[count])
+        let count: Size = cx.sizes(x).iter().product();
+        cx.size_scalar(count, DType::I64)
     },
 }
 

@@ -14,6 +14,10 @@ impl Op for Gather {
         Ok(vec![data.with_shape(shape)])
     }
 
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![[&inputs[0][..self.axis], &inputs[1], &inputs[0][self.axis + 1..]].concat()])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (data, indices) = (inputs[0], inputs[1].numbers::<i64>()?);
         let (outer, size, inner) = shape::split_at_axis(&data.shape, self.axis);
@@ -40,6 +44,10 @@ impl Op for GatherElements {
         Ok(vec![inputs[1].with_dtype(inputs[0].dtype)])
     }
 
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![inputs[1].clone()])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (data, indices) = (inputs[0], inputs[1]);
         let walk = |visit: Visit| places::visit_elements(&data, indices, self.axis, visit);
@@ -56,6 +64,11 @@ impl Op for GatherND {
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         Ok(vec![places::slices_type(inputs[0], inputs[1], self.batch_dims)?])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let (depth, tuples) = inputs[1].split_last()?;
+        Some(vec![[tuples, &inputs[0][self.batch_dims + depth.pin() as usize..]].concat()])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -104,7 +117,7 @@ fn check_indices(cx: &mut Lowering) -> Result<()> {
 fn lower_gather_nd(cx: &mut Lowering) -> Result<ValueId> {
     let batch_dims = if cx.opset < 12 { 0 } else { cx.attr("batch_dims", 0)? };
     let (data, indices) = (cx.input(0)?, cx.input(1)?);
-    places::require_indices(cx.ty(indices))?;
+    places::require_indices(cx.hint(indices))?;
     let indices = cx.cast(indices, DType::I64)?;
     cx.apply(GatherND { batch_dims }, &[data, indices])
 }

@@ -8,6 +8,7 @@ use crate::framework::prelude::*;
 
 impl Op for ScatterElements {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
+    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         places::check_elements(inputs[0], inputs[1], self.axis)?;
@@ -22,6 +23,7 @@ impl Op for ScatterElements {
 
 impl Op for ScatterND {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
+    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         result_type(inputs, places::slices_type(inputs[0], inputs[1], 0)?)
@@ -95,7 +97,7 @@ fn lower_elements(cx: &mut Lowering) -> Result<ValueId> {
 
 fn lower_nd(cx: &mut Lowering) -> Result<ValueId> {
     let (data, indices, updates) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
-    places::require_indices(cx.ty(indices))?;
+    places::require_indices(cx.hint(indices))?;
     let indices = cx.cast(indices, DType::I64)?;
     lower_reduction(cx, [data, updates], &|b, [data, updates], reduction| {
         b.apply(ScatterND { reduction }, &[data, indices, updates])

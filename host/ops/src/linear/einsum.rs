@@ -48,24 +48,26 @@ struct Term {
 }
 
 /// The size of the axes with each label.
-struct Sizes([usize; LABELS]);
+struct Sizes(Vec<Size>);
 
 impl Sizes {
-    fn shape(&self, labels: &[Label]) -> Vec<usize> {
-        labels.iter().map(|&label| self.0[usize::from(label)]).collect()
+    fn shape(&self, labels: &[Label]) -> Shape {
+        labels.iter().map(|&label| self.0[usize::from(label)].clone()).collect()
     }
 
     /// Records the sizes of a term, in which an axis of size 1 may broadcast.
     fn add(&mut self, b: &Builder, term: &Term) -> Result<()> {
-        for (&label, size) in term.labels.iter().zip(b.shape(term.value)) {
+        for (&label, size) in term.labels.iter().zip(b.sizes(term.value)) {
             let known = &mut self.0[usize::from(label)];
-            let fits = size == 1 || *known == 1 || size == *known;
+            let fits = size.equals(1) || known.equals(1) || size.equals(&*known);
             ensure!(
                 fits,
                 "an axis of {} has size {size}, but its label has size {known}",
                 b.ty(term.value)
             );
-            *known = if size == 1 { *known } else { size };
+            if known.equals(1) {
+                *known = size;
+            }
         }
         Ok(())
     }
@@ -81,7 +83,7 @@ impl Term {
     }
 
     /// The tensor with its axes in the order of `labels`, under `shape`.
-    fn arranged(&self, b: &mut Builder, labels: &[Label], shape: Vec<usize>) -> Result<ValueId> {
+    fn arranged(&self, b: &mut Builder, labels: &[Label], shape: Shape) -> Result<ValueId> {
         let axis = |label| self.labels.iter().position(|own| own == label);
         let moved = b.transpose(self.value, labels.iter().filter_map(axis).collect::<Vec<_>>())?;
         b.reshape(moved, shape)
@@ -89,7 +91,8 @@ impl Term {
 
     /// Drops the axes of size 1, and takes the diagonal of those that share a label.
     fn simplified(self, b: &mut Builder, sizes: &Sizes) -> Result<Self> {
-        let axes = self.labels.into_iter().zip(b.shape(self.value)).filter(|&(_, size)| size != 1);
+        let axes =
+            self.labels.into_iter().zip(b.sizes(self.value)).filter(|(_, size)| !size.equals(1));
         let (mut labels, shape): (Vec<_>, Vec<_>) = axes.unzip();
         let mut value = b.reshape(self.value, shape)?;
         let twins = |labels: &[Label]| {
@@ -104,9 +107,9 @@ impl Term {
             labels = order.iter().map(|&axis| labels[axis]).collect();
             let (sizes, last) = (sizes.shape(&labels), labels.len() - 1);
             let (mut flat, mut steps) = (sizes.clone(), vec![1; labels.len()]);
-            (flat[last], steps[last]) = (sizes[last] * sizes[last], sizes[last] as i64 + 1);
+            (flat[last], steps[last]) = (&sizes[last] * &sizes[last], sizes[last].pin() + 1);
             let flat = b.reshape(moved, flat)?;
-            value = b.apply(Slice { starts: vec![0; labels.len()], steps, sizes }, &[flat])?;
+            value = b.slice(flat, vec![0.into(); labels.len()], steps, sizes)?;
         }
         Ok(Self { value, labels })
     }
@@ -138,7 +141,7 @@ impl Term {
             (left.filter(|label| !right.has(label)), right.filter(|label| !left.has(label)));
         let mut matrices = |term: &Self, sides: [&[Label]; 2]| {
             let mut shape = sizes.shape(&batch);
-            shape.extend(sides.map(|side| sizes.shape(side).iter().product::<usize>()));
+            shape.extend(sides.map(|side| sizes.shape(side).iter().product::<Size>()));
             term.arranged(b, &[&batch, sides[0], sides[1]].concat(), shape)
         };
         let operands = [matrices(&left, [&rows, &inner])?, matrices(&right, [&inner, &columns])?];
@@ -155,7 +158,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
         parse(&equation, &inputs.iter().map(|&x| cx.rank(x)).collect::<Vec<_>>())?;
     let terms: Vec<_> =
         inputs.into_iter().zip(terms).map(|(value, labels)| Term { value, labels }).collect();
-    let (mut sizes, mut last_use) = (Sizes([1; LABELS]), [0; LABELS]);
+    let (mut sizes, mut last_use) = (Sizes(vec![1.into(); LABELS]), [0; LABELS]);
     terms.iter().try_for_each(|term| sizes.add(cx, term))?;
     let terms =
         terms.into_iter().map(|term| term.simplified(cx, &sizes)).collect::<Result<Vec<_>>>()?;

@@ -13,12 +13,18 @@ impl Op for Gemm {
         let dtype = shape::same_float(inputs)?;
         let (a, b) = (inputs[0], inputs[1]);
         ensure!(a.rank() == 2 && b.rank() == 2, "operands {a} and {b} must be matrices");
-        let ([m, k], [depth, n]) = (sides(a, self.trans_a), sides(b, self.trans_b));
+        let ([m, k], [depth, n]) = (sides(&a.shape, self.trans_a), sides(&b.shape, self.trans_b));
         ensure!(k == depth, "a {m}x{k} matrix cannot be multiplied by a {depth}x{n} one");
         if let Some(c) = inputs.get(2) {
             shape::require_broadcast("C", &c.shape, &[m, n])?;
         }
         Ok(vec![TensorType::new(dtype, [m, n])])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let [rows, _] = sides(&inputs[0], self.trans_a);
+        let [_, columns] = sides(&inputs[1], self.trans_b);
+        Some(vec![vec![rows, columns]])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -30,15 +36,15 @@ impl Op for Gemm {
     }
 
     fn products(&self, inputs: &[&TensorType], outputs: &[&TensorType]) -> u64 {
-        product_work(outputs[0], sides(inputs[0], self.trans_a)[1])
+        product_work(outputs[0], sides(&inputs[0].shape, self.trans_a)[1])
     }
 }
 
 core_ops!(Gemm);
 
 /// The rows and columns of a matrix as it is used.
-fn sides(ty: &TensorType, transposed: bool) -> [usize; 2] {
-    [ty.shape[usize::from(transposed)], ty.shape[usize::from(!transposed)]]
+fn sides<T: Clone>(shape: &[T], transposed: bool) -> [T; 2] {
+    [transposed, !transposed].map(|second| shape[usize::from(second)].clone())
 }
 
 fn gemm<F: Float>(op: &Gemm, inputs: &[View], output: &mut ViewMut) -> Result<()> {
@@ -78,7 +84,7 @@ fn spell_out(op: &Gemm, b: &mut Builder, inputs: &[ValueId]) -> Result<ValueId> 
     let product = matmul(b, left, right)?;
     let mut y = scale(b, product, op.alpha)?;
     if let Some(&c) = inputs.get(2).filter(|_| op.beta != 0.) {
-        shape::require_broadcast("C", &b.shape(c), &b.shape(y))?;
+        shape::require_broadcast_sizes("C", &b.sizes(c), &b.sizes(y))?;
         let c = scale(b, c, op.beta)?;
         y = b.apply(Add, &[y, c])?;
     }
@@ -100,7 +106,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
         Some(c) if op.beta != 0. => inputs.push(c),
         _ => op.beta = 1.,
     }
-    let (a, b) = (cx.ty(inputs[0]), cx.ty(inputs[1]));
+    let (a, b) = (cx.hint(inputs[0]), cx.hint(inputs[1]));
     let any_rank = cx.opset >= 29;
     ensure!(b.rank() == 2 && (a.rank() == 2 || any_rank), "operands {a} and {b} must be matrices");
     if a.rank() == 2 && a.dtype.is_float() {
@@ -124,7 +130,7 @@ fn quantized(op: Gemm, cx: &mut Rewriting) -> Result<Vec<Quantized>> {
     }
     let c = cx.real_operand(2)?.filter(|_| op.beta != 0.);
     let c = c.map(|c| cx.with_scalar(Mul, c, op.beta)).transpose()?;
-    let mut weights = Weights { channels: cx.result_shape()[1], w, axis: 1, bias: None };
+    let mut weights = Weights { channels: cx.result_channels(), w, axis: 1, bias: None };
     match c.map(|c| (c, cx.shape(c))) {
         Some((c, shape)) if shape.len() == 2 && shape[0] > 1 => {
             let product = QMatMul { input: Rewriting::bytes(&x)?, output: Rounding::REAL };

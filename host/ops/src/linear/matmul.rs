@@ -2,6 +2,7 @@
 
 use super::product::{Matrix, add_product};
 use crate::framework::prelude::*;
+use crate::movement::reshape::insert_axis;
 use crate::quantization::weights::Weights;
 
 impl Op for MatMul {
@@ -12,6 +13,14 @@ impl Op for MatMul {
         let dtype = shape::same_dtype(inputs)?;
         shape::require_number(inputs[0])?;
         Ok(vec![TensorType::new(dtype, product_shape(inputs[0], inputs[1])?)])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let (a_batch, [rows, columns]) = inputs[0].split_last_chunk()?;
+        let (b_batch, [depth, width]) = inputs[1].split_last_chunk()?;
+        let mut shape = shape::broadcast_sizes(&[a_batch, b_batch]).ok()?;
+        shape.extend([rows.clone(), width.clone()]);
+        columns.equals(depth).then(|| vec![shape])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -59,21 +68,11 @@ pub fn multiply<N: Number>(
             return add_product(Matrix::new(a, y.len() / n, k), Matrix::new(b, k, n), y, n);
         }
         for (index, y) in y.chunks_exact_mut(m * n).enumerate() {
-            let [i, j] = strides.each_ref().map(|strides| offset(index, batch, strides));
+            let [i, j] = strides.each_ref().map(|strides| shape::offset(index, batch, strides));
             add_product(Matrix::new(&a[i..], m, k), Matrix::new(&b[j..], k, n), y, n)?;
         }
         Ok(())
     })
-}
-
-/// Where the element with a row-major `index` in `shape` lies under `strides`.
-pub fn offset(mut index: usize, shape: &[usize], strides: &[isize]) -> usize {
-    let mut offset = 0;
-    for (&size, &stride) in shape.iter().zip(strides).rev() {
-        offset += index % size * stride as usize;
-        index /= size;
-    }
-    offset
 }
 
 /// Extends `product`, which takes matrices, to operands of rank 1 as NumPy does.
@@ -82,10 +81,10 @@ pub fn with_vectors(
     [left, right]: [ValueId; 2],
     product: impl FnOnce(&mut Builder, [ValueId; 2]) -> Result<ValueId>,
 ) -> Result<ValueId> {
-    let row = if let [k] = b.shape(left)[..] { b.reshape(left, [1, k])? } else { left };
-    let column = if let [k] = b.shape(right)[..] { b.reshape(right, [k, 1])? } else { right };
+    let row = if b.rank(left) == 1 { insert_axis(b, left, 0)? } else { left };
+    let column = if b.rank(right) == 1 { insert_axis(b, right, 1)? } else { right };
     let y = product(b, [row, column])?;
-    let mut shape = b.shape(y);
+    let mut shape = b.sizes(y);
     if row != left {
         shape.remove(shape.len() - 2);
     }
@@ -150,7 +149,7 @@ onnx_ops! {
 quant_rules!(Sums: MatMul => |_, cx| {
     let (x, w) = (cx.operand(0), cx.operand(1));
     let axis = cx.rank(w.value) - 1;
-    let weights = Weights { channels: cx.shape(w.value)[axis], w, axis, bias: None };
+    let weights = Weights { channels: cx.sizes(w.value)[axis].pin() as usize, w, axis, bias: None };
     weights.apply(cx, &x, |input, output| QMatMul { input, output })
 });
 

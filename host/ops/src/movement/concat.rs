@@ -20,6 +20,14 @@ impl Op for Concat {
         Ok(vec![joined])
     }
 
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let mut joined = inputs[0].clone();
+        joined[self.axis] = inputs.iter().map(|part| &part[self.axis]).sum();
+        let others = || (0..joined.len()).filter(|&axis| axis != self.axis);
+        let fits = |part: &Shape| others().all(|axis| part[axis].equals(&joined[axis]));
+        inputs.iter().all(fits).then(|| vec![joined.clone()])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let output = &mut outputs[0];
         let (stride, mut start) = (row_bytes(output, self.axis), 0);
@@ -48,6 +56,11 @@ impl Op for Split {
             part
         };
         Ok(split.iter().map(part).collect())
+    }
+
+    fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let part = |size| [&inputs[0][..self.axis], &[size], &inputs[0][self.axis + 1..]].concat();
+        Some(node.sizes("split")?.into_iter().map(part).collect())
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -87,7 +100,7 @@ fn row_bytes(ty: &TensorType, axis: usize) -> usize {
 /// A loop that makes no turn gives such parts, and so does PyTorch's `cat`. As in ONNX Runtime, the
 /// first part that has elements decides the rank and the other axes.
 pub fn join(b: &mut Builder, parts: &[ValueId], axis: i64) -> Result<ValueId> {
-    let types: Vec<_> = parts.iter().map(|&part| b.ty(part)).collect();
+    let types: Vec<_> = parts.iter().map(|&part| b.hint(part)).collect();
     shape::same_dtype(&types)?;
     let leader = types.iter().position(|ty| ty.elements() > 0).unwrap_or(0);
     let axis = shape::axis(axis, types[leader].rank())?;
@@ -96,12 +109,13 @@ pub fn join(b: &mut Builder, parts: &[ValueId], axis: i64) -> Result<ValueId> {
     joined.shape[axis] = types.iter().map(|ty| length(ty)).fold(0, usize::saturating_add);
     joined.check_limits()?;
     if joined.elements() == 0 {
+        parts.iter().for_each(|&part| b.graph.pin(part));
         return Ok(b.constant(Tensor::zeros(joined)?));
     }
     // An empty part that takes room along the axis would leave a hole, so it is refused.
-    let takes_room = |&part: &ValueId| b.ty(part).elements() > 0 || length(b.ty(part)) > 0;
+    let takes_room = |&part: &ValueId| !b.graph.is_empty(part) || length(b.hint(part)) > 0;
     let kept: Vec<_> = parts.iter().copied().filter(takes_room).collect();
-    let complete = kept.iter().all(|&part| b.ty(part).elements() > 0);
+    let complete = kept.iter().all(|&part| !b.graph.is_empty(part));
     ensure!(complete, "{types:?} cannot be joined along axis {axis}");
     b.concat(&kept, axis)
 }
@@ -115,19 +129,20 @@ fn lower_split(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let x = cx.input(0)?;
     let (axis, parts) = (cx.axis(x, 0)?, cx.outputs);
     let count = if cx.opset >= 18 { cx.optional_attr::<usize>("num_outputs")? } else { None };
-    let size = cx.ty(x).shape[axis];
-    let split = match cx.attr_or_ints("split", 13, 1)?.filter(|split| !split.is_empty()) {
+    let size = cx.sizes(x).swap_remove(axis);
+    let split = match cx.attr_or_size_list("split", 13, 1)?.filter(|split| !split.is_empty()) {
         Some(_) if count.is_some() => bail!("`split` and `num_outputs` exclude each other"),
-        Some(split) => shape::sizes(&split)?,
+        Some(split) => shape::as_axes(&split)?,
         None => {
-            let fits = count.map_or(size.is_multiple_of(parts), |count| count == parts);
+            let divides = || if parts == 0 { size.equals(0) } else { size.is_multiple_of(parts) };
+            let fits = count.map_or_else(divides, |count| count == parts);
             ensure!(fits, "axis {axis} of {} cannot be cut into {parts} outputs", cx.ty(x));
             let each = size.div_ceil(parts.max(1));
-            (0..parts).map(|part| each.min(size.saturating_sub(part * each))).collect()
+            (0..parts).map(|part| each.min((&size - &each * part).max(0)).as_axis()).collect()
         }
     };
     ensure!(split.len() == parts, "{parts} outputs do not fit the sizes {split:?}");
-    cx.apply_all(Split { axis, split }, &[x])
+    cx.apply_sized::<Split>(Attrs::new().with("axis", axis), [("split", split)], &[x])
 }
 
 core_ops!(Concat, Split);

@@ -10,6 +10,10 @@ impl Op for Expand {
         Ok(vec![inputs[0].with_shape(&*self.shape)])
     }
 
+    fn shapes(&self, node: &Node, _: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![node.sizes("shape")?])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let strides = shape::broadcast_strides(&inputs[0].shape, self.shape.len());
         repeat(inputs[0], &self.shape, &strides, &mut outputs[0]);
@@ -29,6 +33,10 @@ impl Op for Tile {
         ensure!(repeats.len() == x.rank(), "repeats {repeats:?} do not fit the axes of {x}");
         let sizes = x.shape.iter().zip(repeats).map(|(size, &times)| size.saturating_mul(times));
         Ok(vec![x.with_shape(sizes.collect::<Vec<_>>())])
+    }
+
+    fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![tiled(&inputs[0], &node.sizes("repeats")?)])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -73,18 +81,25 @@ fn repeat(input: View, shape: &[usize], strides: &[isize], output: &mut ViewMut)
     });
 }
 
+fn tiled(shape: &[Size], repeats: &[Size]) -> Shape {
+    shape.iter().zip(repeats).map(|(size, times)| size * times).collect()
+}
+
 fn lower_expand(cx: &mut Lowering) -> Result<ValueId> {
-    let (x, wanted) = (cx.input(0)?, shape::sizes(&cx.ints(1)?)?);
-    let shape = shape::broadcast(&[&cx.shape(x), &wanted])?;
+    let (x, wanted) = (cx.input(0)?, shape::as_axes(&cx.size_list(1)?)?);
+    let shape = shape::broadcast_sizes(&[cx.sizes(x), wanted])?;
     cx.expand(x, shape)
 }
 
 fn lower_tile(cx: &mut Lowering) -> Result<ValueId> {
-    let (x, repeats) = (cx.input(0)?, shape::sizes(&cx.ints(1)?)?);
-    let op = Tile { repeats };
-    let y = op.infer(&[cx.ty(x)])?.remove(0);
-    let broadcasts = cx.ty(x).shape.iter().zip(&op.repeats).all(|(&n, &r)| n == 1 || r == 1);
-    if broadcasts { cx.expand(x, y.shape) } else { cx.apply(op, &[x]) }
+    let (x, repeats) = (cx.input(0)?, shape::as_axes(&cx.size_list(1)?)?);
+    let own = cx.sizes(x);
+    let broadcasts =
+        own.iter().zip(&repeats).all(|(size, times)| size.equals(1) || times.equals(1));
+    if broadcasts && own.len() == repeats.len() {
+        return cx.expand(x, tiled(&own, &repeats));
+    }
+    Ok(cx.apply_sized::<Tile>(Attrs::new(), [("repeats", repeats)], &[x])?[0])
 }
 
 core_ops!(Expand, Tile);

@@ -3,7 +3,7 @@
 pub(crate) mod concat;
 mod expand;
 mod pack;
-mod pad;
+pub mod pad;
 pub(crate) mod reshape;
 mod slice;
 mod transpose;

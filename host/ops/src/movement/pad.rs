@@ -22,6 +22,13 @@ impl Op for Pad {
         Ok(vec![y])
     }
 
+    fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let (x, pads) = (&inputs[0], node.sizes("pads")?);
+        Some(vec![
+            (0..x.len()).map(|axis| &x[axis] + &pads[axis] + &pads[x.len() + axis]).collect(),
+        ])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (x, y) = (inputs[0], &mut outputs[0]);
         if self.mode == PadMode::Constant {
@@ -67,30 +74,34 @@ fn source(index: isize, size: isize, mode: PadMode) -> usize {
 }
 
 /// Gives each of `axes` its margins, before and after. Negative ones crop, and do so first.
-fn crop_and_pad(
+pub fn crop_and_pad(
     b: &mut Builder,
     mut x: ValueId,
-    margins: impl IntoIterator<Item = (usize, [i64; 2])>,
+    margins: impl IntoIterator<Item = (usize, [Size; 2])>,
     mode: PadMode,
     value: Option<ValueId>,
 ) -> Result<ValueId> {
-    let shape = b.shape(x);
-    let mut pads = vec![0; 2 * shape.len()];
+    let shape = b.sizes(x);
+    let mut pads = vec![Size::from(0); 2 * shape.len()];
     for (axis, margins) in margins {
-        let (size, [before, after]) = (shape[axis] as i128, margins.map(i128::from));
-        let Ok(total) = usize::try_from(size + before + after) else {
-            bail!("pads {margins:?} do not fit axis {axis}, which has size {size}")
-        };
-        let kept = (size + before.min(0) + after.min(0)).max(0) as usize;
-        x = b.narrow(x, axis, (-before).clamp(0, size) as usize, kept)?;
-        pads[axis] = (before.max(0) as usize).min(total);
-        pads[shape.len() + axis] = total - kept - pads[axis];
+        let (size, [before, after]) = (&shape[axis], &margins);
+        let total = before + after + size;
+        ensure!(
+            total.at_least(0),
+            "pads {margins:?} do not fit axis {axis}, which has size {size}"
+        );
+        let [cut_before, cut_after] =
+            [before, after].map(|it| if it.at_least(0) { 0.into() } else { it * -1 });
+        let kept = (size - &cut_before - cut_after).max(0);
+        x = b.narrow(x, axis, cut_before.min(size), &kept)?;
+        pads[axis] = before.max(0).min(&total);
+        pads[shape.len() + axis] = total - kept - &pads[axis];
     }
-    if pads.iter().all(|&pad| pad == 0) {
+    if pads.iter().all(|pad| pad.fixed() == Some(0)) {
         return Ok(x);
     }
     let operands: Vec<_> = [x].into_iter().chain(value).collect();
-    b.apply(Pad { pads, mode }, &operands)
+    Ok(b.apply_sized::<Pad>(Attrs::new().with("mode", mode), [("pads", pads)], &operands)?[0])
 }
 
 /// The value of a constant Pad as a scalar, unless it is zero.
@@ -109,12 +120,13 @@ fn fill_value(cx: &mut Lowering, x: ValueId) -> Result<Option<ValueId>> {
 
 fn lower_pad(cx: &mut Lowering) -> Result<ValueId> {
     let (x, mode) = (cx.input(0)?, cx.attr("mode", PadMode::Constant)?);
-    let pads = cx.attr_or_ints("pads", 11, 1)?.ok_or_else(|| error!("`pads` is missing"))?;
+    let pads = cx.attr_or_size_list("pads", 11, 1)?.ok_or_else(|| error!("`pads` is missing"))?;
     let value = fill_value(cx, x)?.filter(|_| mode == PadMode::Constant);
     let axes = if cx.opset < 18 { None } else { cx.optional_ints(3)? };
     let axes = shape::axes_or_leading(axes, cx.rank(x), cx.rank(x))?;
     ensure!(pads.len() == 2 * axes.len(), "pads {pads:?} do not fit the axes {axes:?}");
-    let margins = (0..axes.len()).map(|i| (axes[i], [pads[i], pads[axes.len() + i]]));
+    let margins =
+        (0..axes.len()).map(|i| (axes[i], [pads[i].clone(), pads[axes.len() + i].clone()]));
     crop_and_pad(cx, x, margins, mode, value)
 }
 
@@ -125,7 +137,7 @@ fn lower_center_crop_pad(cx: &mut Lowering) -> Result<ValueId> {
     ensure!(sizes.len() == axes.len(), "sizes {sizes:?} do not fit the axes {axes:?}");
     let margins = axes.into_iter().zip(sizes).map(|(axis, size)| {
         let change = size as i64 - shape[axis] as i64;
-        (axis, [change / 2, change - change / 2])
+        (axis, [change / 2, change - change / 2].map(Size::from))
     });
     crop_and_pad(cx, x, margins, PadMode::Constant, None)
 }

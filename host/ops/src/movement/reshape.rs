@@ -6,6 +6,7 @@ macro_rules! copies {
     ($($op:ident),+) => {$(
         impl Op for $op {
             const KIND: Kind = Kind::Movement;
+            const KEEPS_SHAPE: bool = true;
 
             fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
                 Ok(vec![inputs[0].clone()])
@@ -37,6 +38,10 @@ impl Op for Reshape {
         Ok(vec![y])
     }
 
+    fn shapes(&self, node: &Node, _: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![node.sizes("shape")?])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         Identity.run(inputs, outputs)
     }
@@ -52,26 +57,31 @@ impl Op for Reshape {
 fn lower_reshape(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
     let allow_zero = cx.opset >= 14 && cx.attr("allowzero", false)?;
-    let wanted = cx.ints(1)?;
-    let ty = cx.ty(x);
-    let misfit = || error!("{ty} cannot be reshaped to {wanted:?}");
-    let free = wanted.iter().position(|&size| size == -1);
-    let size = |(axis, &size): (usize, &i64)| match size {
-        0 if !allow_zero => ty.shape.get(axis).copied(),
-        -1 if free == Some(axis) => Some(1),
-        _ => usize::try_from(size).ok(),
-    };
-    let shape = wanted.iter().enumerate().map(size).collect::<Option<Vec<_>>>();
-    let mut shape = shape.ok_or_else(misfit)?;
+    let (wanted, own) = (cx.size_list(1)?, cx.sizes(x));
+    let misfit = || error!("{} cannot be reshaped to {wanted:?}", cx.ty(x));
+    let (mut shape, mut copied, mut free) = (Shape::new(), Vec::new(), None);
+    for (axis, size) in wanted.iter().enumerate() {
+        shape.push(if size.at_least(1) {
+            size.clone()
+        } else if size.pin() == 0 && !allow_zero {
+            copied.push(axis);
+            own.get(axis).ok_or_else(misfit)?.clone()
+        } else if size.pin() == -1 && free.is_none() {
+            free = Some(axis);
+            1.into()
+        } else {
+            size.equals(0).then(|| 0.into()).ok_or_else(misfit)?
+        });
+    }
     if let Some(free) = free {
         // An empty axis that is copied says nothing about the free one, so both sides omit it.
-        let kept = |axis: &usize| allow_zero || wanted.get(*axis) != Some(&0);
-        let count = |shape: &[usize]| {
-            (0..shape.len()).filter(kept).map(|axis| shape[axis]).fold(1, usize::saturating_mul)
+        let kept = |axis: &usize| !copied.contains(axis);
+        let count = |shape: &[Size]| {
+            (0..shape.len()).filter(kept).map(|axis| &shape[axis]).product::<Size>()
         };
-        let (total, others) = (count(&ty.shape), count(&shape));
-        shape[free] = total.checked_div(others).ok_or_else(misfit)?;
-        ensure!(total.is_multiple_of(others), "{}", misfit());
+        let (total, others) = (count(&own), count(&shape));
+        ensure!(others.at_least(1) && total.is_multiple_of(&others), "{}", misfit());
+        shape[free] = total.div_floor(others);
     }
     cx.reshape(x, shape)
 }
@@ -86,23 +96,23 @@ fn check_wanted_shape(cx: &mut Lowering) -> Result<()> {
 
 /// `x` as a matrix whose rows are the axes before `axis`, which may be the rank.
 pub fn flatten(b: &mut Builder, x: ValueId, axis: i64) -> Result<ValueId> {
-    let shape = b.shape(x);
+    let shape = b.sizes(x);
     let rank = shape.len();
     let axis = if axis == rank as i64 { rank } else { shape::axis(axis, rank)? };
-    b.reshape(x, [shape[..axis].iter().product(), shape[axis..].iter().product()])
+    b.reshape(x, vec![shape[..axis].iter().product::<Size>(), shape[axis..].iter().product()])
 }
 
 /// `x` with a new axis of size 1, which is at most the rank.
 pub fn insert_axis(b: &mut Builder, x: ValueId, axis: usize) -> Result<ValueId> {
-    let mut shape = b.shape(x);
-    shape.insert(axis, 1);
+    let mut shape = b.sizes(x);
+    shape.insert(axis, 1.into());
     b.reshape(x, shape)
 }
 
 fn lower_squeeze(cx: &mut Lowering) -> Result<ValueId> {
     let x = cx.input(0)?;
     let given = cx.attr_or_ints("axes", 13, 1)?.unwrap_or_default();
-    let (ty, axes) = (cx.ty(x), shape::axis_set(&given, cx.rank(x))?);
+    let (ty, axes) = (cx.hint(x), shape::axis_set(&given, cx.rank(x))?);
     if let Some(axis) = axes.iter().find(|&&axis| ty.shape[axis] != 1) {
         bail!("axis {axis} of {ty} cannot be squeezed");
     }
@@ -110,7 +120,8 @@ fn lower_squeeze(cx: &mut Lowering) -> Result<ValueId> {
         [] => ty.shape[*axis] != 1,
         _ => !axes.contains(axis),
     };
-    let shape: Vec<_> = (0..ty.rank()).filter(stays).map(|axis| ty.shape[axis]).collect();
+    let own = cx.sizes(x);
+    let shape: Shape = (0..ty.rank()).filter(stays).map(|axis| own[axis].clone()).collect();
     cx.reshape(x, shape)
 }
 
@@ -119,9 +130,9 @@ fn lower_unsqueeze(cx: &mut Lowering) -> Result<ValueId> {
     let given = cx.attr_or_ints("axes", 13, 1)?.ok_or_else(|| error!("the axes are missing"))?;
     let (rank, limit) = (cx.rank(x) + given.len(), tenon_ir::MAX_RANK);
     ensure!(rank <= limit, "rank {rank} is above the limit of {limit}");
-    let (mut axes, mut shape) = (shape::axes(&given, rank)?, cx.shape(x));
+    let (mut axes, mut shape) = (shape::axes(&given, rank)?, cx.sizes(x));
     axes.sort_unstable();
-    axes.into_iter().for_each(|axis| shape.insert(axis, 1));
+    axes.into_iter().for_each(|axis| shape.insert(axis, 1.into()));
     cx.reshape(x, shape)
 }
 
@@ -152,7 +163,7 @@ fn reshaped(ty: &AffineType, axis: usize, from: &[usize], to: &[usize]) -> Optio
 quant_rules! { Selects:
     Identity => |_, cx| cx.moved(|ty, _| Some(ty.clone())),
     Reshape => |Reshape { shape }, cx| {
-        let from = cx.shape(cx.operand(0).value);
+        let from = cx.hint(cx.operand(0).value).shape.clone();
         cx.moved(|ty, axis| reshaped(ty, axis, &from, &shape))
     },
 }

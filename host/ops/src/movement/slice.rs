@@ -2,6 +2,11 @@
 
 use crate::framework::prelude::*;
 
+/// The most elements that are gathered one by one, where a start is free.
+const LONGEST_WINDOW: i64 = 64;
+/// No axis is this long.
+const BEYOND_ANY_AXIS: i64 = 2 * tenon_ir::MAX_TENSOR_BYTES as i64;
+
 impl Op for Slice {
     const KIND: Kind = Kind::Movement;
 
@@ -19,6 +24,10 @@ impl Op for Slice {
             "{sizes:?} elements from {starts:?} in steps of {steps:?} do not lie in {x}"
         );
         Ok(vec![x.with_shape(&**sizes)])
+    }
+
+    fn shapes(&self, node: &Node, _: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![node.sizes("sizes")?])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -61,24 +70,31 @@ fn step(op: &Slice, axis: usize) -> i64 {
 }
 
 /// The first index and the number of elements that `start:end:step` takes of `size`.
-fn resolve(size: usize, [start, end, step]: [i64; 3]) -> (usize, usize) {
-    let size = size as i64;
+fn resolve(size: &Size, [start, end]: [&Size; 2], step: i64) -> (Size, Size) {
+    if size.equals(0) {
+        return (0.into(), 0.into());
+    }
+    // An index that runs backwards lies between -1 and the last element.
+    let [low, high] = if step > 0 { [0.into(), size.clone()] } else { [(-1).into(), size - 1] };
+    let clamp = |index: &Size, low: &Size| match index.fixed() {
+        Some(BEYOND_ANY_AXIS..) => high.clone(),
+        Some(index) if index <= -BEYOND_ANY_AXIS => low.clone(),
+        _ if index.is_below(0) => (index + size).max(low),
+        _ => index.min(&high),
+    };
     // Exporters write the largest integer for "no end", and ONNX Runtime reads it so for a step of
     // either sign.
-    let is_open = end == i64::MAX || end == i64::from(i32::MAX);
+    let is_open =
+        (end.fixed().is_some() || step < 0) && (end.equals(i32::MAX) || end.equals(i64::MAX));
+    let start = clamp(start, &0.into());
     let end = match is_open {
-        true if step < 0 => i64::MIN,
-        true => size,
-        false => end,
+        true if step < 0 => low,
+        true => high.clone(),
+        false => clamp(end, &low),
     };
-    let [start, end] = [start, end].map(|index| if index < 0 { index + size } else { index });
-    let (start, span) = if step > 0 || size == 0 {
-        (start.clamp(0, size), end.clamp(0, size) - start.clamp(0, size))
-    } else {
-        (start.clamp(0, size - 1), start.clamp(0, size - 1) - end.clamp(-1, size - 1))
-    };
-    let count = (span.max(0) as u64).div_ceil(step.unsigned_abs()) as usize;
-    (if count == 0 { 0 } else { start as usize }, count)
+    let span = if step > 0 { end - &start } else { &start - end };
+    let count = span.max(0).div_ceil(step.saturating_abs()).as_axis();
+    (if count.equals(0) { 0.into() } else { start }, count)
 }
 
 fn check_steps(steps: &[i64]) -> Result<()> {
@@ -97,9 +113,10 @@ fn check_bounds(cx: &mut Lowering) -> Result<()> {
 }
 
 fn lower(cx: &mut Lowering) -> Result<ValueId> {
-    let x = cx.input(0)?;
-    let starts = cx.attr_or_ints("starts", 10, 1)?.ok_or_else(|| error!("`starts` is missing"))?;
-    let ends = cx.attr_or_ints("ends", 10, 2)?.ok_or_else(|| error!("`ends` is missing"))?;
+    let mut x = cx.input(0)?;
+    let starts =
+        cx.attr_or_size_list("starts", 10, 1)?.ok_or_else(|| error!("`starts` is missing"))?;
+    let ends = cx.attr_or_size_list("ends", 10, 2)?.ok_or_else(|| error!("`ends` is missing"))?;
     let (count, rank) = (starts.len(), cx.rank(x));
     let axes = shape::axes_or_leading(cx.attr_or_ints("axes", 10, 3)?, count, rank)?;
     let steps = if cx.opset < 10 { None } else { cx.optional_ints(4)? };
@@ -109,13 +126,24 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
         "starts {starts:?}, ends {ends:?}, axes {axes:?} and steps {steps:?} differ in length"
     );
     check_steps(&steps)?;
-    let whole = Slice { starts: vec![0; rank], steps: vec![1; rank], sizes: cx.shape(x) };
-    let mut op = whole.clone();
+    let (mut firsts, mut strides, mut sizes) =
+        (vec![Size::from(0); rank], vec![1; rank], cx.sizes(x));
     for (i, &axis) in axes.iter().enumerate() {
-        (op.starts[axis], op.sizes[axis]) = resolve(op.sizes[axis], [starts[i], ends[i], steps[i]]);
-        op.steps[axis] = if op.sizes[axis] > 1 { steps[i] } else { 1 };
+        let (first, count) = resolve(&sizes[axis], [&starts[i], &ends[i]], steps[i]);
+        let step = if count.at_least(2) { steps[i] } else { 1 };
+        match (sizes[axis].fixed(), first.fixed(), count.fixed()) {
+            // A window that only moves, as with a loop's counter, needs nothing compiled again.
+            (Some(_), None, Some(count @ ..=LONGEST_WINDOW)) => {
+                let places = (0..count).map(|index| &first + index * step).collect();
+                let places =
+                    cx.size_tensor(TensorType::new(DType::I64, [count as usize]), places)?;
+                x = cx.apply(Gather { axis }, &[x, places])?;
+            }
+            _ => (firsts[axis], strides[axis]) = (first, step),
+        }
+        sizes[axis] = count;
     }
-    if op == whole { Ok(x) } else { cx.apply(op, &[x]) }
+    cx.slice(x, firsts, strides, sizes)
 }
 
 core_ops!(Slice);

@@ -16,6 +16,10 @@ impl Op for Transpose {
         Ok(vec![x.with_shape(perm.iter().map(|&axis| x.shape[axis]).collect::<Vec<_>>())])
     }
 
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![self.perm.iter().map(|&axis| inputs[0][axis].clone()).collect()])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (x, y) = (inputs[0], &mut outputs[0]);
         let Some(last) = y.shape.iter().rposition(|&size| size > 1) else {
@@ -53,7 +57,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
 /// What DepthToSpace and SpaceToDepth both read from their node.
 struct Blocks {
     x: ValueId,
-    shape: [usize; 4],
+    shape: [Size; 4],
     side: usize,
     /// Whether a block's elements are neighbours along the channels, and not a depth apart.
     adjacent: bool,
@@ -63,7 +67,7 @@ impl Blocks {
     fn read(cx: &mut Lowering, mode_since: u32) -> Result<Self> {
         let (x, side) = (cx.input(0)?, cx.required_attr("blocksize")?);
         ensure!((1..1 << 20).contains(&side), "a block size of {side} is out of range");
-        let Ok(shape) = cx.shape(x).try_into() else { bail!("{} is not an image", cx.ty(x)) };
+        let Ok(shape) = cx.sizes(x).try_into() else { bail!("{} is not an image", cx.ty(x)) };
         let mode = if cx.opset < mode_since { None } else { cx.optional_attr::<String>("mode")? };
         let adjacent = match mode.as_deref() {
             None | Some("DCR") => false,
@@ -77,24 +81,27 @@ impl Blocks {
 fn lower_depth_to_space(cx: &mut Lowering) -> Result<ValueId> {
     let Blocks { x, shape: [n, c, h, w], side, adjacent } = Blocks::read(cx, 11)?;
     ensure!(c.is_multiple_of(side * side), "{c} channels do not fill blocks of {side}x{side}");
-    let depth = c / (side * side);
+    let (depth, block) = (c.div_floor(side * side), Size::from(side));
+    let result = vec![n.clone(), depth.clone(), &h * side, &w * side];
     let (split, perm) = match adjacent {
-        true => ([n, depth, side, side, h, w], [0, 1, 4, 2, 5, 3]),
-        false => ([n, side, side, depth, h, w], [0, 3, 4, 1, 5, 2]),
+        true => (vec![n, depth, block.clone(), block, h, w], [0, 1, 4, 2, 5, 3]),
+        false => (vec![n, block.clone(), block, depth, h, w], [0, 3, 4, 1, 5, 2]),
     };
     let split = cx.reshape(x, split)?;
     let moved = cx.transpose(split, perm)?;
-    cx.reshape(moved, [n, depth, h * side, w * side])
+    cx.reshape(moved, result)
 }
 
 fn lower_space_to_depth(cx: &mut Lowering) -> Result<ValueId> {
     let Blocks { x, shape: [n, c, h, w], side, adjacent } = Blocks::read(cx, 28)?;
     let fits = h.is_multiple_of(side) && w.is_multiple_of(side);
     ensure!(fits, "an image of {h}x{w} does not divide into blocks of {side}x{side}");
-    let split = cx.reshape(x, [n, c, h / side, side, w / side, side])?;
+    let (rows, columns) = (h.div_floor(side), w.div_floor(side));
+    let result = vec![n.clone(), &c * (side * side), rows.clone(), columns.clone()];
+    let split = cx.reshape(x, vec![n, c, rows, side.into(), columns, side.into()])?;
     let perm = if adjacent { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
     let moved = cx.transpose(split, perm)?;
-    cx.reshape(moved, [n, c * side * side, h / side, w / side])
+    cx.reshape(moved, result)
 }
 
 core_ops!(Transpose);

@@ -7,6 +7,7 @@ use crate::framework::prelude::*;
 impl Op for BatchNormalization {
     const ARITY: std::ops::RangeInclusive<usize> = 5..=5;
     const KIND: Kind = Kind::Anchor;
+    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         channels(inputs)?;
@@ -32,6 +33,7 @@ impl Op for BatchNormalization {
 impl Op for GroupNormalization {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
     const KIND: Kind = Kind::Reduction;
+    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         require_groups(channels(inputs)?, self.num_groups)?;
@@ -43,9 +45,9 @@ impl Op for GroupNormalization {
     }
 
     fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
-        let (x, shape) = (inputs[0], b.shape(inputs[0]));
-        let size = shape[1..].iter().product::<usize>() / self.num_groups;
-        let groups = b.reshape(x, [shape[0], self.num_groups, size])?;
+        let (x, shape) = (inputs[0], b.sizes(inputs[0]));
+        let size = shape[1..].iter().product::<Size>().div_floor(self.num_groups);
+        let groups = b.reshape(x, vec![shape[0].clone(), self.num_groups.into(), size])?;
         let y = Moments::of(b, groups, vec![2])?.standardized(b, self.epsilon)?;
         let y = b.reshape(y, shape)?;
         let factors: [_; 2] = along_channels(b, x, &inputs[1..])?;
@@ -72,6 +74,11 @@ fn channels_of(x: &TensorType) -> Result<usize> {
     x.shape.get(1).copied().ok_or_else(|| error!("{x} must have a batch and channels"))
 }
 
+fn pinned_channels(b: &Builder, x: ValueId) -> Result<usize> {
+    channels_of(b.hint(x))?;
+    Ok(b.sizes(x)[1].pin() as usize)
+}
+
 fn require_groups(channels: usize, groups: usize) -> Result<()> {
     let fits = groups > 0 && channels.is_multiple_of(groups);
     ensure!(fits, "{channels} channels do not form {groups} groups");
@@ -84,8 +91,8 @@ fn along_channels<const N: usize>(
     x: ValueId,
     vectors: &[ValueId],
 ) -> Result<[ValueId; N]> {
-    let mut shape = b.shape(x).split_off(1);
-    shape[1..].fill(1);
+    let mut shape = b.sizes(x).split_off(1);
+    shape[1..].fill(1.into());
     let mut shaped = [x; N];
     for (shaped, &vector) in shaped.iter_mut().zip(vectors) {
         *shaped = b.reshape(vector, &*shape)?;
@@ -148,14 +155,15 @@ fn lower_batch(cx: &mut Lowering) -> Result<Vec<ValueId>> {
         cx.ignore_attr("consumed_inputs");
     }
     let mut operands = (0..5).map(|i| cx.input(i)).collect::<Result<Vec<_>>>()?;
-    let (ty, mut running) = (cx.ty(operands[0]).clone(), Vec::new());
+    let (ty, sizes) = (cx.hint(operands[0]).clone(), cx.sizes(operands[0]));
+    let mut running = Vec::new();
     let spatial = cx.opset >= 9 || cx.attr("spatial", 1i64)? != 0;
     if ty.rank() == 1 || (!spatial && ty.rank() > 2) {
         // Each element of a sample is a channel of its own.
-        let channels = ty.shape[1..].iter().product();
-        operands[0] = cx.reshape(operands[0], [ty.shape[0], channels])?;
+        let channels: Size = sizes[1..].iter().product();
+        operands[0] = cx.reshape(operands[0], vec![sizes[0].clone(), channels.clone()])?;
         for vector in &mut operands[1..] {
-            *vector = cx.reshape(*vector, [channels])?;
+            *vector = cx.reshape(*vector, vec![channels.clone()])?;
         }
     }
     if training {
@@ -169,7 +177,7 @@ fn lower_batch(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let operands = operands.iter().map(|&x| cx.cast(x, dtype)).collect::<Result<Vec<_>>>()?;
     let y = cx.apply(op, &operands)?;
     let y = cx.cast(y, ty.dtype)?;
-    Ok([vec![cx.reshape(y, ty.shape)?], running].concat())
+    Ok([vec![cx.reshape(y, sizes)?], running].concat())
 }
 
 /// Replaces the running mean and variance among `operands` by the batch's own, and gives the
@@ -194,7 +202,7 @@ fn use_batch_statistics(
 fn lower_group(cx: &mut Lowering) -> Result<ValueId> {
     let mut operands = [cx.input(0)?, cx.input(1)?, cx.input(2)?];
     let (num_groups, epsilon) = (cx.required_attr("num_groups")?, cx.attr("epsilon", 1e-5)?);
-    let channels = channels_of(cx.ty(operands[0]))?;
+    let channels = pinned_channels(cx, operands[0])?;
     require_groups(channels, num_groups)?;
     if cx.opset >= 21 {
         cx.ignore_attr("stash_type");
@@ -212,7 +220,7 @@ fn lower_group(cx: &mut Lowering) -> Result<ValueId> {
 
 fn lower_instance(cx: &mut Lowering) -> Result<ValueId> {
     let (x, epsilon) = (cx.input(0)?, cx.attr("epsilon", 1e-5)?);
-    let num_groups = channels_of(cx.ty(x))?.max(1);
+    let num_groups = pinned_channels(cx, x)?.max(1);
     cx.forward(GroupNormalization { num_groups, epsilon })
 }
 

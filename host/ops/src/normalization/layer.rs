@@ -6,6 +6,7 @@ use crate::framework::prelude::*;
 impl Op for LayerNormalization {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=3;
     const KIND: Kind = Kind::Reduction;
+    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         normalized_type(inputs, self.axis)
@@ -26,6 +27,7 @@ impl Op for LayerNormalization {
 impl Op for RMSNormalization {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
     const KIND: Kind = Kind::Reduction;
+    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         normalized_type(inputs, self.axis)
@@ -97,13 +99,13 @@ fn apply_broadcast(
     (x, axis): (ValueId, usize),
     factors: &[ValueId],
 ) -> Result<ValueId> {
-    let shape = cx.shape(x);
+    let shape = cx.sizes(x);
     let (normalized, mut operands) = (&shape[axis..], vec![x]);
     for &factor in factors {
-        let own = cx.shape(factor);
-        shape::require_broadcast("a scale or bias", &own, &shape)?;
+        let own = cx.sizes(factor);
+        shape::require_broadcast_sizes("a scale or bias", &own, &shape)?;
         let (outer, inner) = own.split_at(own.len().saturating_sub(normalized.len()));
-        if outer.iter().all(|&size| size == 1) && cx.dtype(factor) == cx.dtype(x) {
+        if outer.iter().all(|size| size.equals(1)) && cx.dtype(factor) == cx.dtype(x) {
             let factor = cx.reshape(factor, inner)?;
             operands.push(cx.expand(factor, normalized)?);
         }

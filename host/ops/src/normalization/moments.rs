@@ -12,7 +12,7 @@ pub fn moments<F: Float>(row: &[F], centered: bool, epsilon: f32) -> (F, F) {
 
 /// `x` in f32 if it has only 16 bits, in which its squares and sums would overflow.
 pub fn widened(b: &mut Builder, x: ValueId) -> Result<ValueId> {
-    shape::same_float(&[b.ty(x)])?;
+    shape::same_float(&[b.hint(x)])?;
     b.widen(x)
 }
 

@@ -2,11 +2,13 @@
 
 use super::moments::widened;
 use crate::framework::prelude::*;
+use crate::movement::reshape::flatten;
 
 macro_rules! softmaxes {
     ($($op:ident: $row:ident, logarithm: $log:literal;)+) => {$(
         impl Op for $op {
             const KIND: Kind = Kind::Reduction;
+            const KEEPS_SHAPE: bool = true;
 
             fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
                 shape::same_float(inputs)?;
@@ -85,12 +87,11 @@ fn spell_out(b: &mut Builder, input: ValueId, axis: usize, logarithm: bool) -> R
 
 fn lower<O: Operator>(cx: &mut Lowering, along: fn(usize) -> O) -> Result<ValueId> {
     let (x, flattens) = (cx.input(0)?, cx.opset < 13);
-    let (axis, shape) = (cx.axis(x, if flattens { 1 } else { -1 })?, cx.shape(x));
-    let (outer, len, inner) = shape::split_at_axis(&shape, axis);
-    if !flattens || inner == 1 {
+    let (axis, shape) = (cx.axis(x, if flattens { 1 } else { -1 })?, cx.sizes(x));
+    if !flattens || shape[axis + 1..].iter().all(|size| size.equals(1)) {
         return cx.apply(along(axis), &[x]);
     }
-    let rows = cx.reshape(x, [outer, len * inner])?;
+    let rows = flatten(cx, x, axis as i64)?;
     let y = cx.apply(along(1), &[rows])?;
     cx.reshape(y, shape)
 }

@@ -6,6 +6,7 @@ use crate::framework::prelude::*;
 
 impl Op for QuantizeLinear {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
+    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         require_scale_type(shape::same_dtype(&inputs[..2])?)?;
@@ -40,6 +41,7 @@ impl Op for QuantizeLinear {
 
 impl Op for DequantizeLinear {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
+    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let dtype = shape::same_dtype(&[inputs[0], inputs[2]])?;
@@ -151,14 +153,14 @@ impl Sharing {
 
     /// The scale and the zero point in a shape that broadcasts to the tensor's.
     fn broadcast(self, b: &mut Builder, inputs: &[ValueId]) -> Result<[ValueId; 2]> {
-        let (Self { axis, block_size }, shape) = (self, b.shape(inputs[0]));
+        let (Self { axis, block_size }, shape) = (self, b.sizes(inputs[0]));
         let mut spread = |parameter| match b.rank(parameter) {
             0 => Ok(parameter),
             _ if block_size == 0 => {
-                b.reshape(parameter, shape::along(shape[axis], axis, shape.len()))
+                b.reshape(parameter, shape::along(shape[axis].clone(), axis, shape.len()))
             }
             _ => {
-                let ty = TensorType::new(DType::I64, [shape[axis]]);
+                let ty = TensorType::new(DType::I64, [shape[axis].pin() as usize]);
                 let blocks = b.constant(tabulate(ty, |i| (i / block_size) as i64)?);
                 b.apply(Gather { axis }, &[parameter, blocks])
             }
@@ -227,7 +229,7 @@ pub fn read_zero_point(cx: &mut Lowering, index: usize, dtype: DType) -> Result<
 
 /// `x` with rank 0 if it has one element.
 pub fn single(b: &mut Builder, x: ValueId) -> Result<ValueId> {
-    if b.ty(x).elements() == 1 { b.reshape(x, []) } else { Ok(x) }
+    if b.graph.is_single(x) { b.reshape(x, []) } else { Ok(x) }
 }
 
 /// An attribute since `opset` that names an element type, where zero means none.

@@ -10,6 +10,10 @@ impl Op for DynamicQuantizeLinear {
         Ok(vec![inputs[0].with_dtype(DType::U8), scale, zero_point])
     }
 
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![inputs[0].clone(), Shape::new(), Shape::new()])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let x = inputs[0].raw::<f32>();
         let (low, high) =

@@ -24,6 +24,10 @@ impl Op for MatMulInteger {
         Ok(vec![TensorType::new(DType::I32, shape)])
     }
 
+    fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        MatMul.shapes(node, inputs)
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let [a, b] = [0, 1].map(|i| centered(inputs[i], inputs[i + 2], &inputs[i + 2].shape));
         multiply((&a?, &inputs[0].shape), (&b?, &inputs[1].shape), &mut outputs[0])
@@ -50,6 +54,10 @@ impl Op for ConvInteger {
         ensure!(inputs[2].rank() == 0, "the input's zero point is {}, not a scalar", inputs[2]);
         require_per_filter("zero point", inputs[3], shape[1])?;
         Ok(vec![TensorType::new(DType::I32, shape)])
+    }
+
+    fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        plain(self).shapes(node, inputs)
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -151,7 +159,7 @@ fn requantize(
 ) -> Result<ValueId> {
     let product = b.apply(Mul, &scales[..2])?;
     let factor = b.apply(Div, &[product, scales[2]])?;
-    shape::require_broadcast("a scale", &b.shape(factor), &b.shape(sums))?;
+    shape::require_broadcast_sizes("a scale", &b.sizes(factor), &b.sizes(sums))?;
     let operands = [b.cast(sums, DType::F32)?, b.cast(factor, DType::F32)?];
     let steps = b.apply(Mul, &operands)?;
     let steps = nan_to_lowest(b, steps)?;
@@ -185,7 +193,9 @@ fn constant_types(
 
 fn lower_qlinear_matmul(cx: &mut Lowering) -> Result<ValueId> {
     let (x, value) = (cx.input(0)?, cx.input(3)?);
-    if let (&[_, channels], 2..) = (&cx.shape(value)[..], cx.rank(x))
+    if cx.rank(value) == 2
+        && cx.rank(x) >= 2
+        && let channels = cx.shape(value)[1]
         && let Some((input, ty, output)) = constant_types(cx, 1, channels)?
     {
         let weights = Weights { w: Quantized { value, ty }, axis: 1, channels, bias: None };
@@ -225,7 +235,7 @@ fn lower_qlinear_conv(cx: &mut Lowering) -> Result<ValueId> {
     }
     let mut sums = convolve(cx, [0, 3, 2, 5])?;
     let (mut scales, zero_point) = (read_scales(cx)?, cx.input(7)?);
-    let (filters, rank) = (cx.shape(sums)[1], cx.rank(sums));
+    let (filters, rank) = (cx.sizes(sums)[1].pin() as usize, cx.rank(sums));
     for scale in [scales[0], scales[2]].map(|scale| cx.ty(scale)) {
         ensure!(scale.rank() == 0, "the scale of the input or the result is {scale}, not a scalar");
     }

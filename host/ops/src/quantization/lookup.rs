@@ -5,6 +5,7 @@ use crate::framework::prelude::*;
 
 impl Op for Lookup {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
+    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let (x, table) = (inputs[0], inputs[1]);

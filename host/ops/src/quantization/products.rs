@@ -54,6 +54,10 @@ macro_rules! products {
                 infer(&$float { $($field: self.$field.clone()),* }, inputs, self.output)
             }
 
+            fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+                $float { $($field: self.$field.clone()),* }.shapes(node, inputs)
+            }
+
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
                 let float = $float { $($field: self.$field.clone()),* };
                 run(&float, inputs, self.input, self.output, &mut outputs[0])
@@ -94,6 +98,10 @@ impl Op for DynamicQMatMul {
         let fit = *scale == TensorType::new(DType::F32, []) && *zero_point == x.with_shape([]);
         ensure!(fit, "{x} cannot have the scale {scale} and the zero point {zero_point}");
         infer(&MatMul, inputs, Rounding::REAL)
+    }
+
+    fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        MatMul.shapes(node, inputs)
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -2,11 +2,9 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-use tenon_ir::Node;
-
 use super::affine::integer_range;
-use crate::framework::operator;
 use crate::framework::prelude::*;
+use crate::framework::{hinted_operator, operator};
 
 /// How far from a whole step a constant may lie, and still count as stored exactly.
 const EXACT_STEPS: f32 = 1e-3;
@@ -45,7 +43,12 @@ impl<'a> Rewriting<'a> {
         &mut self,
         rewrite: fn(O, &mut Rewriting) -> Result<Vec<Quantized>>,
     ) -> Result<Vec<Quantized>> {
-        rewrite(O::from_attrs(&self.node.attrs)?, self)
+        // Rules read sizes to follow channels, and for nothing else.
+        let has_channels = self.operands[0].ty.axis.is_some();
+        if has_channels && operator(self.node)?.kind() == Kind::Movement {
+            self.graph.pin(self.node.inputs[0]);
+        }
+        rewrite(O::from_attrs(&self.node.all_attrs(Size::hint))?, self)
     }
 
     /// The type of the quantise that closes the subgraph, if rounding this node's result to it
@@ -69,9 +72,9 @@ impl<'a> Rewriting<'a> {
         self.operands.get(index).map(|it| it.dequantize(&mut self.builder)).transpose()
     }
 
-    /// The shape of the node's first result.
-    pub fn result_shape(&self) -> Vec<usize> {
-        self.shape(self.node.outputs[0])
+    /// The size of axis 1 of the node's first result.
+    pub fn result_channels(&self) -> usize {
+        self.sizes(self.node.outputs[0])[1].pin() as usize
     }
 
     /// Adds a real constant to the operands.
@@ -206,7 +209,7 @@ impl<'a> Rewriting<'a> {
     /// Appends the node itself on the stored operands. Its float results have the type `ty`.
     fn repeat(&mut self, ty: &AffineType) -> Result<Vec<Quantized>> {
         // Any operator but a movement may compare the stored numbers.
-        if operator(self.node)?.kind() != Kind::Movement {
+        if hinted_operator(self.node)?.kind() != Kind::Movement {
             ty.require_order()?;
         }
         let (node, inputs) = (self.node, Vec::from_iter(self.operands.iter().map(|it| it.value)));

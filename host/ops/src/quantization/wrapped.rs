@@ -18,6 +18,11 @@ macro_rules! wrapped {
                 infer(&$float, inputs, &[$(self.$input),+], self.output)
             }
 
+            fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+                let $it = self.clone();
+                $float.shapes(node, inputs)
+            }
+
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
                 let $it = self.clone();
                 run(&$float, inputs, &[$(self.$input),+], self.output, &mut outputs[0])

@@ -40,6 +40,12 @@ macro_rules! layers {
                 Layer::try_from(self)?.infer(inputs)
             }
 
+            fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+                let (steps, state) = (&inputs[0][..1], &inputs[5]);
+                let states = vec![state.clone(); Layer::try_from(self).ok()?.cell.states()];
+                state[1].equals(&inputs[0][1]).then(|| [vec![[steps, state].concat()], states].concat())
+            }
+
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
                 with_float!(inputs[0].dtype, F => Layer::try_from(self)?.run::<F>(inputs, outputs))
             }
@@ -103,24 +109,30 @@ fn lower(cx: &mut Lowering, layer: &Layer, op: impl Operator) -> Result<Vec<Valu
     let swap = |b: &mut Builder, x| if batch_first { b.transpose(x, [1, 0, 2]) } else { Ok(x) };
     let (x, w, r) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     let x = swap(cx, x)?;
-    let (&[steps, batch, _], &[directions, gates, hidden]) = (&*cx.shape(x), &*cx.shape(r)) else {
+    let ([steps, batch, _], &[directions, gates, hidden]) = (&*cx.sizes(x), &*cx.shape(r)) else {
         bail!("X {} and R {} must have three axes", cx.ty(x), cx.ty(r));
     };
     let declared = cx.attr("hidden_size", hidden)?;
     ensure!(declared == hidden, "hidden_size is {declared}, but R is {}", cx.ty(r));
-    let zeros = |b: &mut Builder, shape: &[usize]| {
-        Tensor::zeros(b.ty(x).with_shape(shape)).map(|zeros| b.constant(zeros))
+    let zeros = |b: &mut Builder, shape: Shape| {
+        let zero = b.scalar(0, x)?;
+        b.filled(zero, shape)
     };
-    let bias = cx.optional(3)?.map_or_else(|| zeros(cx, &[directions, 2 * gates]), Ok)?;
+    let bias = cx
+        .optional(3)?
+        .map_or_else(|| zeros(cx, vec![directions.into(), (2 * gates).into()]), Ok)?;
     let lengths = match cx.optional(4)? {
         Some(lengths) => lengths,
-        None => cx.constant(tabulate(TensorType::new(DType::I32, [batch]), |_| steps as i64)?),
+        None => {
+            let steps = cx.size_scalar(steps, DType::I32)?;
+            cx.filled(steps, vec![batch.clone()])?
+        }
     };
     let mut operands = vec![x, w, r, bias, lengths];
     for index in 5..5 + layer.cell.states() {
         operands.push(match cx.optional(index)? {
             Some(state) => swap(cx, state)?,
-            None => zeros(cx, &[directions, batch, hidden])?,
+            None => zeros(cx, vec![directions.into(), batch.clone(), hidden.into()])?,
         });
     }
     if layer.cell.states() == 2 {

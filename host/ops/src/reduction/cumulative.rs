@@ -3,6 +3,8 @@
 use crate::framework::prelude::*;
 
 impl Op for CumSum {
+    const KEEPS_SHAPE: bool = true;
+
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         shape::require_number(inputs[0])?;
         shape::require_axis(self.axis, inputs[0])?;

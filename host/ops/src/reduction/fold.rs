@@ -12,9 +12,16 @@ pub fn reduced_type(x: &TensorType, axes: &[usize], keepdims: bool) -> Result<Te
     let ascending = !axes.is_empty() && axes.is_sorted_by(|a, b| a < b);
     ensure!(ascending, "axes must be ascending and not empty, but are {axes:?}");
     axes.iter().try_for_each(|&axis| shape::require_axis(axis, x))?;
-    let size =
-        |(axis, &size)| if axes.contains(&axis) { keepdims.then_some(1) } else { Some(size) };
-    Ok(x.with_shape(x.shape.iter().enumerate().filter_map(size).collect::<Vec<_>>()))
+    Ok(x.with_shape(reduced(&x.shape, axes, keepdims)))
+}
+
+/// A shape once `axes` are reduced.
+pub fn reduced<T: Clone + From<usize>>(shape: &[T], axes: &[usize], keepdims: bool) -> Vec<T> {
+    let size = |(axis, size): (usize, &T)| match axes.contains(&axis) {
+        true => keepdims.then(|| 1.into()),
+        false => Some(size.clone()),
+    };
+    shape.iter().enumerate().filter_map(size).collect()
 }
 
 /// Reads the elements as `N`, and combines those along `axes` into `totals`, in any order.

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::fold::reduced_type;
+use super::fold::{reduced, reduced_type};
 use crate::framework::prelude::*;
 use crate::movement::reshape::flatten;
 
@@ -16,6 +16,10 @@ macro_rules! arg_extremes {
                 let y = reduced_type(x, &[axis], self.keepdims)?;
                 ensure!(x.shape[axis] != 0 || y.elements() == 0, "axis {axis} of {x} is empty");
                 Ok(vec![y.with_dtype(DType::I64)])
+            }
+
+            fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+                Some(vec![reduced(&inputs[0], &[self.axis], self.keepdims)])
             }
 
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -77,6 +81,12 @@ impl Op for TopK {
         let mut values = x.clone();
         values.shape[axis] = k;
         Ok(vec![values.clone(), values.with_dtype(DType::I64)])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let mut shape = inputs[0].clone();
+        shape[self.axis] = self.k.into();
+        Some(vec![shape; 2])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The Reduce operators. Five are core, and the others are formulas around a sum.
 
-use super::fold::{fold, reduced_type};
+use super::fold::{fold, reduced, reduced_type};
 use crate::framework::prelude::*;
 
 macro_rules! reductions {
@@ -10,6 +10,10 @@ macro_rules! reductions {
 
             fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
                 Ok(vec![reduced_type(inputs[0], &self.axes, self.keepdims)?])
+            }
+
+            fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+                Some(vec![reduced(&inputs[0], &self.axes, self.keepdims)])
             }
 
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -163,7 +167,7 @@ fn log_sum_exp(b: &mut Builder, x: ValueId, over: &Over) -> Result<ValueId> {
     let shifted = b.apply(Sub, &[x, shift])?;
     let exp = b.apply(Exp, &[shifted])?;
     let sum = over.sum(b, exp)?;
-    let (log, shift) = (b.apply(Log, &[sum])?, b.reshape(shift, b.shape(sum))?);
+    let (log, shift) = (b.apply(Log, &[sum])?, b.reshape(shift, b.sizes(sum))?);
     b.apply(Add, &[log, shift])
 }
 

@@ -29,6 +29,10 @@ impl Op for Resize {
         Ok(vec![y])
     }
 
+    fn shapes(&self, node: &Node, _: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![node.sizes("sizes")?])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (x, output) = (inputs[0], &mut outputs[0]);
         if !rounds(self, x.dtype) {

@@ -4,33 +4,47 @@ use crate::framework::prelude::*;
 
 /// The operand at `index`, unless it is left out or empty.
 fn given(cx: &mut Lowering, index: usize) -> Result<Option<Tensor>> {
-    let value = cx.optional(index)?.filter(|&value| cx.ty(value).elements() > 0);
+    let value = cx.optional(index)?.filter(|&value| !cx.graph.is_empty(value));
     value.map(|value| cx.known(value)).transpose()
 }
 
 /// `defaults`, with `values` in place of the items at `axes`.
-fn placed<T: Copy + std::fmt::Debug>(
+fn placed<T: Clone + std::fmt::Debug>(
     values: &[T],
     axes: &[usize],
     mut defaults: Vec<T>,
 ) -> Result<Vec<T>> {
     ensure!(values.len() == axes.len(), "{values:?} must have {} items", axes.len());
-    axes.iter().zip(values).for_each(|(&axis, &value)| defaults[axis] = value);
+    axes.iter().zip(values).for_each(|(&axis, value)| defaults[axis] = value.clone());
     Ok(defaults)
 }
 
+/// The operator, whose `sizes` are left empty, and the shape of its result.
+struct Resizing {
+    op: Resize,
+    sizes: Shape,
+}
+
+/// The scale as a number that multiplies a free size, if that is exact in f32.
+fn whole_scale(scale: f32, size: &Size) -> Option<i64> {
+    let is_whole = scale.fract() == 0. && scale < 4096. && size.fixed().is_none();
+    (is_whole && (size * scale as i64).at_most(1 << 24)).then_some(scale as i64)
+}
+
 /// Resizes by `scales`, and otherwise as the versions before opset 11 do.
-fn by_scales(shape: &[usize], scales: Vec<f32>, mode: Interpolation) -> Result<Resize> {
+fn by_scales(shape: &[Size], scales: Vec<f32>, mode: Interpolation) -> Result<Resizing> {
     ensure!(scales.len() == shape.len(), "scales {scales:?} do not fit shape {shape:?}");
     let valid = scales.iter().all(|&scale| scale > 0. && scale.is_finite());
     ensure!(valid, "scales {scales:?} must be positive and finite");
-    // The product is rounded to f32, so that 0.7 of 10 is 7.
-    let size = |(&size, &scale): (&usize, &f32)| match scale {
-        1. => size,
-        _ => (scale * size as f32) as usize,
+    let size = |(size, &scale): (&Size, &f32)| match scale {
+        1. => size.clone(),
+        _ if let Some(scale) = whole_scale(scale, size) => size * scale,
+        // The product is rounded to f32, so that 0.7 of 10 is 7.
+        _ => ((scale * size.pin() as f32) as usize).into(),
     };
-    Ok(Resize {
-        sizes: shape.iter().zip(&scales).map(size).collect(),
+    let sizes = shape.iter().zip(&scales).map(size).collect();
+    let op = Resize {
+        sizes: Vec::new(),
         scales,
         mode,
         coordinate_transformation_mode: Coordinates::Asymmetric,
@@ -40,18 +54,49 @@ fn by_scales(shape: &[usize], scales: Vec<f32>, mode: Interpolation) -> Result<R
         antialias: false,
         roi: Vec::new(),
         extrapolation_value: 0.,
-    })
+    };
+    Ok(Resizing { op, sizes })
 }
 
-/// Applies `op`, without its scales if they say no more than its sizes.
-fn apply(b: &mut Builder, mut op: Resize, x: ValueId) -> Result<ValueId> {
-    let shape = b.shape(x);
-    let mut axes = op.scales.iter().zip(&shape).zip(&op.sizes);
-    if axes.all(|((&scale, &x), &y)| scale == (y as f64 / x as f64) as f32) {
+/// Applies the operator, without its scales if they say no more than its sizes.
+fn apply(b: &mut Builder, Resizing { mut op, sizes }: Resizing, x: ValueId) -> Result<ValueId> {
+    let shape = b.sizes(x);
+    let is_implied = |((&scale, x), y): ((&f32, &Size), &Size)| match whole_scale(scale, x) {
+        Some(scale) => y.equals(x * scale),
+        None => scale == (y.pin() as f64 / x.pin() as f64) as f32,
+    };
+    if op.scales.iter().zip(&shape).zip(&sizes).all(is_implied) {
         op.scales.clear();
     }
-    let stays = op.sizes == shape && op.scales.is_empty() && op.roi.is_empty();
-    if stays { Ok(x) } else { b.apply(op, &[x]) }
+    if op.scales.is_empty() && op.roi.is_empty() {
+        if sizes == shape {
+            return Ok(x);
+        }
+        let is_free = shape.iter().chain(&sizes).any(|size| size.fixed().is_none());
+        if is_free && op.mode == Interpolation::Nearest && !b.graph.is_empty(x) {
+            return gather_nearest(b, &op, x, sizes);
+        }
+    }
+    append(b, &op, x, sizes)
+}
+
+fn append(b: &mut Builder, op: &Resize, x: ValueId, sizes: Shape) -> Result<ValueId> {
+    let mut attrs = op.to_attrs();
+    attrs.remove("sizes");
+    Ok(b.apply_sized::<Resize>(attrs, [("sizes", sizes)], &[x])?[0])
+}
+
+/// Resizes each axis's positions, which depend on sizes alone, and gathers the elements at those.
+/// The operator's own decomposition has tables for one size.
+fn gather_nearest(b: &mut Builder, op: &Resize, mut x: ValueId, sizes: Shape) -> Result<ValueId> {
+    for (axis, (from, to)) in b.sizes(x).into_iter().zip(sizes).enumerate().rev() {
+        if from != to {
+            let positions = b.positions(from, 0, 1)?;
+            let nearest = append(b, op, positions, vec![to])?;
+            x = b.apply(Gather { axis }, &[x, nearest])?;
+        }
+    }
+    Ok(x)
 }
 
 fn lower_early(cx: &mut Lowering) -> Result<ValueId> {
@@ -63,24 +108,25 @@ fn lower_early(cx: &mut Lowering) -> Result<ValueId> {
     // ONNX leaves the rounding open. Like ONNX Runtime, round up along an axis that shrinks.
     if mode == Interpolation::Nearest && scales.iter().any(|&scale| scale < 1.) {
         let shrinking = scales.iter_mut().map(|scale| std::mem::replace(scale, scale.max(1.)));
-        let op =
-            by_scales(&cx.shape(x), shrinking.map(|scale| scale.clamp(0., 1.)).collect(), mode)?;
-        x = apply(cx, Resize { nearest_mode: Nearest::Ceil, ..op }, x)?;
+        let shrinking = shrinking.map(|scale| scale.clamp(0., 1.)).collect();
+        let mut resizing = by_scales(&cx.sizes(x), shrinking, mode)?;
+        resizing.op.nearest_mode = Nearest::Ceil;
+        x = apply(cx, resizing, x)?;
     }
-    let op = by_scales(&cx.shape(x), scales, mode)?;
-    apply(cx, op, x)
+    let resizing = by_scales(&cx.sizes(x), scales, mode)?;
+    apply(cx, resizing, x)
 }
 
 /// Resizes `axes` to `wanted`, or as near as their aspect ratio allows under `policy`.
 fn by_sizes(
-    shape: &[usize],
+    shape: &[Size],
     axes: &[usize],
-    wanted: &[usize],
+    wanted: &[Size],
     policy: &str,
-    op: &mut Resize,
+    Resizing { op, sizes }: &mut Resizing,
 ) -> Result<()> {
-    op.sizes = placed(wanted, axes, shape.into())?;
-    let ratios = axes.iter().map(|&axis| op.sizes[axis] as f64 / shape[axis] as f64);
+    *sizes = placed(wanted, axes, shape.into())?;
+    let ratios = axes.iter().map(|&axis| sizes[axis].pin() as f64 / shape[axis].pin() as f64);
     let scale = match policy {
         "stretch" => {
             op.scales.clear();
@@ -91,8 +137,8 @@ fn by_sizes(
         _ => bail!("keep_aspect_ratio_policy `{policy}` is not stretch, not_larger or not_smaller"),
     };
     for &axis in axes {
-        (op.sizes[axis], op.scales[axis]) =
-            ((scale * shape[axis] as f64).round() as usize, scale as f32);
+        sizes[axis] = ((scale * shape[axis].pin() as f64).round() as usize).into();
+        op.scales[axis] = scale as f32;
     }
     Ok(())
 }
@@ -102,7 +148,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
         return lower_early(cx);
     }
     let (x, mode) = (cx.input(0)?, cx.attr("mode", Interpolation::Nearest)?);
-    let (shape, rank) = (cx.shape(x), cx.rank(x));
+    let (shape, rank) = (cx.sizes(x), cx.rank(x));
     let (mut axes, mut policy, mut antialias) = (None, "stretch".to_owned(), false);
     if cx.opset >= 18 {
         axes = cx.optional_attr("axes")?.filter(|axes: &Vec<i64>| !axes.is_empty());
@@ -110,16 +156,18 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
         antialias = cx.attr("antialias", false)?;
     }
     let axes = shape::axes_or_leading(axes, rank, rank)?;
-    let mut op = by_scales(&shape, vec![1.; rank], mode)?;
-    match (given(cx, 2)?, given(cx, 3)?) {
-        (Some(scales), None) => {
-            op = by_scales(&shape, placed(&elements(&scales), &axes, op.scales)?, mode)?
+    let mut resizing = by_scales(&shape, vec![1.; rank], mode)?;
+    match (given(cx, 2)?, cx.optional(3)?.is_some_and(|sizes| !cx.graph.is_empty(sizes))) {
+        (Some(scales), false) => {
+            resizing =
+                by_scales(&shape, placed(&elements(&scales), &axes, resizing.op.scales)?, mode)?
         }
-        (None, Some(sizes)) => {
-            by_sizes(&shape, &axes, &shape::sizes(&elements(&sizes))?, &policy, &mut op)?
+        (None, true) => {
+            by_sizes(&shape, &axes, &shape::as_axes(&cx.size_list(3)?)?, &policy, &mut resizing)?
         }
         _ => bail!("exactly one of scales and sizes must be given"),
     }
+    let op = &mut resizing.op;
     op.coordinate_transformation_mode =
         cx.attr("coordinate_transformation_mode", Coordinates::HalfPixel)?;
     op.nearest_mode = cx.attr("nearest_mode", Nearest::RoundPreferFloor)?;
@@ -133,7 +181,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
             axes.iter().copied().chain(axes.iter().map(|axis| rank + axis)).collect();
         op.roi = placed(&elements(&roi), &bounds, [vec![0.; rank], vec![1.; rank]].concat())?;
     }
-    apply(cx, op, x)
+    apply(cx, resizing, x)
 }
 
 onnx_ops! {

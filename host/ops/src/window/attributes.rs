@@ -52,28 +52,36 @@ pub fn explicit_window(cx: &mut Lowering, kernel: Vec<usize>, rank: usize) -> Re
     Ok(window)
 }
 
+/// The spatial axes of `[N, C, ...]`.
+pub fn spatial_sizes(b: &Builder, x: ValueId) -> Result<Shape> {
+    image_shape(b.hint(x))?;
+    Ok(b.sizes(x).split_off(2))
+}
+
 /// The window over `x` with this kernel and whatever padding the node asks for, and how it asks.
 pub fn padded_window(
     cx: &mut Lowering,
     x: ValueId,
     kernel: Vec<usize>,
 ) -> Result<(Window, AutoPad)> {
-    let input = image_shape(cx.ty(x))?.2.to_vec();
+    let input = spatial_sizes(cx, x)?;
     let (mut window, auto_pad) = (explicit_window(cx, kernel, input.len())?, AutoPad::read(cx)?);
     if auto_pad != AutoPad::NotSet {
         window.pads.fill(0);
     }
-    for (axis, &size) in input.iter().enumerate().filter(|&(_, &n)| auto_pad.is_same() && n > 0) {
-        let total = same_reach(&window, axis, size).saturating_sub(size);
-        auto_pad.spread(total, axis, &mut window);
+    for (axis, size) in
+        input.iter().enumerate().filter(|(_, n)| auto_pad.is_same() && n.at_least(1))
+    {
+        let total = (same_reach(&window, axis, size) - size).max(0);
+        auto_pad.spread(total.pin() as usize, axis, &mut window);
     }
     window.check(input.len())?;
     Ok((window, auto_pad))
 }
 
 /// How many elements the windows of `SAME` padding reach over, on an axis that is not empty.
-pub fn same_reach(window: &Window, axis: usize, size: usize) -> usize {
-    let last_start = (size - 1) / window.strides[axis] * window.strides[axis];
+pub fn same_reach(window: &Window, axis: usize, size: &Size) -> Size {
+    let last_start = (size - 1).div_floor(window.strides[axis]) * window.strides[axis];
     last_start + window.span(axis)
 }
 

@@ -23,6 +23,14 @@ impl Op for Conv {
         Ok(vec![TensorType::new(dtype, shape)])
     }
 
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let kernel = Vec::from_iter(inputs[1][2..].iter().map(|size| size.pin() as usize));
+        let window = Window::new(&kernel, &self.strides, &self.dilations, &self.pads);
+        let mut shape = window.slid_sizes(&inputs[0]);
+        shape[1] = inputs[1][0].clone();
+        Some(vec![shape])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let (x, w, y) = (inputs[0], inputs[1], outputs[0].ty);
         with_float!(x.dtype, F => outputs[0].write(|sums: &mut [F]| {
@@ -211,7 +219,7 @@ constant_checks!("Conv" => |cx| check_conv(cx, 1, Some(2)));
 
 quant_rules!(Sums: Conv => |Conv { strides, dilations, pads, group }, cx| {
     let (x, w, bias) = (cx.operand(0), cx.operand(1), cx.real_operand(2)?);
-    let weights = Weights { channels: cx.result_shape()[1], w, axis: 0, bias };
+    let weights = Weights { channels: cx.result_channels(), w, axis: 0, bias };
     weights.apply(cx, &x, |input, output| QConv { strides, dilations, pads, group, input, output })
 });
 

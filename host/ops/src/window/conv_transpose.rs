@@ -28,6 +28,19 @@ impl Op for ConvTranspose {
         Ok(vec![TensorType::new(dtype, [vec![batch, filters], output].concat())])
     }
 
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let kernel = Vec::from_iter(inputs[1][2..].iter().map(|size| size.pin() as usize));
+        let window = Window::new(&kernel, &self.strides, &self.dilations, &self.pads);
+        let covered = |(axis, size): (usize, &Size)| {
+            let reach = (size - 1) * self.strides[axis] + window.span(axis);
+            reach + self.output_padding[axis] - window.padding(axis)
+        };
+        let leading = [inputs[0][0].clone(), &inputs[1][1] * self.group];
+        Some(vec![
+            leading.into_iter().chain(inputs[0][2..].iter().enumerate().map(covered)).collect(),
+        ])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         with_float!(inputs[0].dtype, F => convolve::<F>(self, inputs, &mut outputs[0]))
     }
@@ -103,12 +116,15 @@ fn add_group<F: Float>(sliding: &Sliding, x: &[F], w: Matrix<F>, y: &mut [F]) ->
 
 fn lower(cx: &mut Lowering) -> Result<ValueId> {
     let (x, weights) = (cx.input(0)?, cx.input(1)?);
-    let (input, kernel) = (image_shape(cx.ty(x))?.2.to_vec(), kernel_of(cx, weights)?);
-    let (rank, auto_pad) = (input.len(), AutoPad::read(cx)?);
+    let (rank, kernel) = (image_shape(cx.hint(x))?.2.len(), kernel_of(cx, weights)?);
+    let auto_pad = AutoPad::read(cx)?;
     let mut window = explicit_window(cx, kernel, rank)?;
     let mut output_padding = list(cx, "output_padding", vec![0; rank])?;
-    let same = input.iter().zip(&window.strides).map(|(&size, &step)| size.saturating_mul(step));
-    let given = list(cx, "output_shape", same.filter(|_| auto_pad.is_same()).collect())?;
+    let mut given = list(cx, "output_shape", Vec::new())?;
+    if given.is_empty() && auto_pad.is_same() {
+        let axes = cx.ty(x).shape[2..].iter().zip(&window.strides);
+        given = axes.map(|(&size, &step)| size.saturating_mul(step)).collect();
+    }
     if auto_pad != AutoPad::NotSet || !given.is_empty() {
         window.pads.fill(0);
     }
@@ -117,7 +133,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
         let wanted = if given.len() == rank + 2 { &given[2..] } else { &given };
         ensure!(wanted.len() == rank, "output_shape {given:?} must have {rank} items");
         for (axis, full) in
-            unfolded_shape(&window, &input, &output_padding)?.into_iter().enumerate()
+            unfolded_shape(&window, &cx.ty(x).shape[2..], &output_padding)?.into_iter().enumerate()
         {
             auto_pad.spread(full.saturating_sub(wanted[axis]), axis, &mut window);
             output_padding[axis] += wanted[axis].saturating_sub(full);
@@ -134,7 +150,7 @@ quant_rules!(Sums: ConvTranspose => |op, cx| {
     let ConvTranspose { strides, dilations, pads, output_padding, group } = op;
     let (x, w, bias) = (cx.operand(0), cx.operand(1), cx.real_operand(2)?);
     // The scales along axis 1 repeat for each group.
-    let weights = Weights { channels: cx.result_shape()[1], w, axis: 1, bias };
+    let weights = Weights { channels: cx.result_channels(), w, axis: 1, bias };
     weights.apply(cx, &x, |input, output| {
         QConvTranspose { strides, dilations, pads, output_padding, group, input, output }
     })

@@ -5,6 +5,7 @@ use std::ops::Range;
 use tenon_ir::MAX_RANK;
 
 use crate::framework::prelude::*;
+use crate::movement::reshape::insert_axis;
 
 /// The largest kernel size, stride, dilation or pad. Below it, positions cannot overflow.
 const MAX_EXTENT: usize = 1 << 31;
@@ -71,6 +72,14 @@ impl Window {
         input.iter().enumerate().map(count).collect()
     }
 
+    /// The shape of `[N, C, ...]` once its spatial axes count the whole windows along them.
+    pub fn slid_sizes(&self, image: &[Size]) -> Shape {
+        let count = |(axis, size): (usize, &Size)| {
+            (size + self.padding(axis) - self.span(axis)).div_floor(self.strides[axis]) + 1
+        };
+        image[..2].iter().cloned().chain(image[2..].iter().enumerate().map(count)).collect()
+    }
+
     /// The window as it slides over `input`, stopping `output` times along each axis.
     pub fn slide(&self, input: &[usize], output: &[usize]) -> Sliding {
         let axis = |i: usize| Axis {
@@ -113,14 +122,12 @@ pub fn decompose_1d(
     if b.rank(inputs[0]) != 3 {
         return Ok(None);
     }
-    let lift = |&x: &ValueId| match b.shape(x)[..] {
-        [n, c, len] => b.reshape(x, [n, c, 1, len]),
-        _ => Ok(x),
-    };
+    let lift = |&x: &ValueId| if b.rank(x) == 3 { insert_axis(b, x, 2) } else { Ok(x) };
     let inputs = inputs.iter().map(lift).collect::<Result<Vec<_>>>()?;
     let y = b.apply(lifted, &inputs)?;
-    let shape = b.shape(y);
-    Ok(Some(vec![b.reshape(y, [shape[0], shape[1], shape[3]])?]))
+    let mut shape = b.sizes(y);
+    shape.remove(2);
+    Ok(Some(vec![b.reshape(y, shape)?]))
 }
 
 /// A window on one channel of one sample. Indices are row-major within that plane.

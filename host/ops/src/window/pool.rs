@@ -24,6 +24,10 @@ impl Op for MaxPool {
         Ok(vec![pooled_type(&window!(self), x)?])
     }
 
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![window!(self).slid_sizes(&inputs[0])])
+    }
+
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let x = inputs[0];
         let sliding = window!(self).slide(&x.shape[2..], &outputs[0].shape[2..]);
@@ -53,6 +57,10 @@ impl Op for AveragePool {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         shape::same_float(inputs)?;
         Ok(vec![pooled_type(&window!(self), inputs[0])?])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        Some(vec![window!(self).slid_sizes(&inputs[0])])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -178,7 +186,7 @@ fn append_average(
     let PoolWindow { mut whole, declared_pads, .. } = window;
     let counted_pads = if counts_overhang { &whole.pads } else { &declared_pads };
     let counts = count_include_pad && counted_pads.iter().any(|&pad| pad > 0);
-    if !counts || *counted_pads == whole.pads || cx.ty(x).elements() == 0 {
+    if !counts || *counted_pads == whole.pads || cx.graph.is_empty(x) {
         return cx.apply(average_pool(whole, counts), &[x]);
     }
     // The declared pads count and the overhang does not, so the first become real zeros.

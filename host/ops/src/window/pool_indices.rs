@@ -2,7 +2,6 @@
 
 use super::geometry::Window;
 use crate::framework::prelude::*;
-use crate::linear::matmul::offset;
 
 impl Op for MaxPoolWithIndices {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
@@ -33,7 +32,7 @@ impl Op for MaxPoolWithIndices {
                 }
             });
             for index in indices.iter_mut().filter(|index| **index >= 0) {
-                *index = (first + offset(*index as usize, image, &strides)) as i64;
+                *index = (first + shape::offset(*index as usize, image, &strides)) as i64;
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 //! ONNX's formulas can give a window that overhangs the padding, no window at all, or padding that
 //! is negative. Where they are vague, this follows ONNX Runtime.
 
-use super::attributes::{AutoPad, padded_window, same_reach};
+use super::attributes::{AutoPad, padded_window, same_reach, spatial_sizes};
 use super::geometry::Window;
 use crate::framework::prelude::*;
 
@@ -16,7 +16,7 @@ pub struct PoolWindow {
     /// The attribute `ceil_mode`.
     pub ceil_mode: bool,
     /// The part of each spatial axis that is pooled.
-    parts: Vec<std::ops::Range<usize>>,
+    parts: Vec<std::ops::Range<Size>>,
 }
 
 impl PoolWindow {
@@ -24,15 +24,15 @@ impl PoolWindow {
     pub fn read(cx: &mut Lowering, x: ValueId) -> Result<Self> {
         let (kernel, ceil_mode) = (cx.required_attr("kernel_shape")?, cx.attr("ceil_mode", 0i64)?);
         let (whole, auto_pad) = padded_window(cx, x, kernel)?;
-        let sizes = &cx.ty(x).shape[2..];
+        let sizes = spatial_sizes(cx, x)?;
         let mut window = Self {
             declared_pads: whole.pads.clone(),
             whole,
             ceil_mode: ceil_mode != 0,
-            parts: sizes.iter().map(|&size| 0..size).collect(),
+            parts: sizes.iter().map(|size| 0.into()..size.clone()).collect(),
         };
-        for (axis, &size) in sizes.iter().enumerate() {
-            match auto_pad.is_same() && size > 0 {
+        for (axis, size) in sizes.iter().enumerate() {
+            match auto_pad.is_same() && size.at_least(1) {
                 true => window.center(axis, size, auto_pad),
                 false => window.fit_last(axis, size),
             }
@@ -41,11 +41,11 @@ impl PoolWindow {
     }
 
     /// With a stride longer than the window, `SAME` padding is negative, and cuts off the start.
-    fn center(&mut self, axis: usize, size: usize, auto_pad: AutoPad) {
-        let spare = size.saturating_sub(same_reach(&self.whole, axis, size));
+    fn center(&mut self, axis: usize, size: &Size, auto_pad: AutoPad) {
+        let spare = (size - same_reach(&self.whole, axis, size)).max(0);
         self.parts[axis].start = match auto_pad {
-            AutoPad::SameUpper => spare / 2,
-            _ => spare.saturating_sub(1) / 2,
+            AutoPad::SameUpper => spare.div_floor(2),
+            _ => (spare - 1).max(0).div_floor(2),
         };
     }
 
@@ -53,21 +53,21 @@ impl PoolWindow {
     ///
     /// The count of windows is `(padded - span) / stride + 1`. `ceil_mode` rounds the quotient up,
     /// and otherwise it is rounded towards zero, which for a window larger than the input is up too.
-    fn fit_last(&mut self, axis: usize, size: usize) {
+    fn fit_last(&mut self, axis: usize, size: &Size) {
         let window = &mut self.whole;
         let (padded, span) = (size + window.padding(axis), window.span(axis));
         let stride = window.strides[axis];
-        let excess = span.saturating_sub(padded);
-        if excess >= stride {
+        let excess = Size::from(0).max(Size::from(span) - &padded);
+        if excess.at_least(stride) {
             // The count is zero. One below zero is left for the core operator to refuse.
-            if excess < 2 * stride {
-                self.parts[axis] = 0..0;
+            if excess.is_below(2 * stride) {
+                self.parts[axis] = 0.into()..0.into();
             }
-        } else if self.ceil_mode || (excess > 0 && size > 0) {
-            let last_start = padded.saturating_sub(span).next_multiple_of(stride);
+        } else if self.ceil_mode || (excess.at_least(1) && size.at_least(1)) {
+            let last_start = (&padded - span).max(0).div_ceil(stride) * stride;
             // A window that would start in the padding at the end is dropped.
-            if last_start < size + window.pads[axis] {
-                window.pads[self.parts.len() + axis] += last_start + span - padded;
+            if last_start.is_below(size + window.pads[axis]) {
+                window.pads[self.parts.len() + axis] += (last_start + span - padded).pin() as usize;
             }
         }
     }
@@ -75,7 +75,7 @@ impl PoolWindow {
     /// The part of `x` that is pooled, which is nearly always all of it.
     pub fn crop(&self, b: &mut Builder, mut x: ValueId) -> Result<ValueId> {
         for (axis, part) in (2..).zip(&self.parts) {
-            x = b.narrow(x, axis, part.start, part.len())?;
+            x = b.narrow(x, axis, &part.start, &part.end - &part.start)?;
         }
         Ok(x)
     }

@@ -11,7 +11,7 @@ pub fn affine_type(graph: &Graph, node: &Node) -> Result<AffineType> {
         bail!("its scale or zero point is not a constant");
     };
     ensure!(node.attrs.require::<usize>("block_size")? == 0, "it has a scale for each block");
-    ensure!(graph.ty(node.inputs[0]).elements() > 0, "its input is empty");
+    ensure!(!graph.is_empty(node.inputs[0]), "its input is empty");
     AffineType::from_tensors(scale, zero_point, node.attrs.require("axis")?)
 }
 
@@ -22,17 +22,17 @@ pub fn dequantized(graph: &Graph, node: &Node) -> Result<Quantized> {
 
 /// A value that stands for itself.
 pub fn plain(graph: &Graph, value: ValueId) -> Quantized {
-    Quantized { value, ty: AffineType::plain(graph.ty(value).dtype) }
+    Quantized { value, ty: AffineType::plain(graph.hint(value).dtype) }
 }
 
 /// Whether a value holds floats. Indices and conditions are not part of a subgraph.
 pub fn is_float(graph: &Graph, value: ValueId) -> bool {
-    graph.ty(value).dtype.is_float()
+    graph.hint(value).dtype.is_float()
 }
 
 /// Fails unless a rule can be asked about the node: its floats are f32, and no tensor is empty.
 pub fn require_usable(graph: &Graph, node: &Node) -> Result<()> {
-    for ty in node.inputs.iter().chain(&node.outputs).map(|&value| graph.ty(value)) {
+    for ty in node.inputs.iter().chain(&node.outputs).map(|&value| graph.hint(value)) {
         let usable = ty.elements() > 0 && (ty.dtype == DType::F32 || !ty.dtype.is_float());
         ensure!(usable, "it works on {ty}");
     }

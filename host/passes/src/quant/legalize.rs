@@ -1,7 +1,7 @@
 //! `qnn-legalize`: makes the lookup tables, and gives integer operators the form that backends have
 //! fast kernels for: signed symmetric weights, with bias, clamp and rounding inside.
 
-use tenon_ir::{DType, Graph, Node, Tensor, ValueId};
+use tenon_ir::{DType, Graph, Node, Size, Tensor, ValueId};
 use tenon_ops::elements;
 use tenon_plugin_api::ops::*;
 
@@ -83,11 +83,11 @@ fn signed_weights(site: &mut Site, node: &Node) -> Replacement {
 
 /// `value` as a vector with one element for each channel of `like`, if it varies along no other axis.
 fn per_channel(site: &mut Site, value: ValueId, like: ValueId, axis: usize) -> Option<ValueId> {
-    let (shape, full) = (site.shape(value), site.shape(like));
+    let (shape, full) = (site.sizes(value), site.sizes(like));
     let skipped = full.len().checked_sub(shape.len())?;
-    (0..shape.len()).all(|own| shape[own] == 1 || skipped + own == axis).then_some(())?;
-    let flat = site.reshape(value, [shape.iter().product()]).ok()?;
-    site.expand(flat, [full[axis]]).ok()
+    (0..shape.len()).all(|own| shape[own].equals(1) || skipped + own == axis).then_some(())?;
+    let flat = site.reshape(value, vec![shape.iter().product::<Size>()]).ok()?;
+    site.expand(flat, &full[axis..=axis]).ok()
 }
 
 /// `Cast(MatMulInteger(x, w)) * (x_scale * w_scale)`, which dynamic quantisation writes.
@@ -98,7 +98,7 @@ fn dynamic_product(site: &mut Site, node: &Node) -> Replacement {
         let [x_scale, w_scale] = site
             .operands_of::<Mul>(scales)
             .into_iter()
-            .find(|&[x, w]| site.ty(x).elements() == 1 && site.graph.constant(w).is_some())?;
+            .find(|&[x, w]| site.graph.is_single(x) && site.graph.constant(w).is_some())?;
         let axis = site.rank(real) - 1;
         let w_scale = per_channel(site, w_scale, real, axis)?;
         let w_zero_point = per_channel(site, operands[3], real, axis)?;

@@ -21,7 +21,7 @@ const MAX_OPERATORS: usize = 64;
 
 /// Whether a node can be part of such a function.
 pub fn may_be_tabled(graph: &Graph, node: &Node) -> bool {
-    node.inputs.iter().chain(&node.outputs).all(|&value| graph.ty(value).dtype == DType::F32)
+    node.inputs.iter().chain(&node.outputs).all(|&value| graph.hint(value).dtype == DType::F32)
         && node.outputs.len() == 1
         && is_elementwise(node)
 }
@@ -32,7 +32,7 @@ pub fn number(
     held: &Table<ValueId, Option<Quantized>>,
     value: ValueId,
 ) -> Option<f32> {
-    (graph.ty(value).elements() == 1).then_some(())?;
+    graph.is_single(value).then_some(())?;
     match &held[value] {
         Some(x) => Some(x.ty.channels[0].real(elements(graph.constant(x.value)?)[0])),
         None => Some(elements(graph.constant(value)?)[0]),
@@ -61,7 +61,7 @@ impl Chain<'_> {
         let names = links.iter().flat_map(|link| link.origin.names.iter().cloned()).collect();
         let origin = Origin { op: links[0].origin.op.clone(), names };
         let mut body = Graph::normal();
-        let stored = body.add_input("", graph.ty(self.source).clone());
+        let stored = body.add_input("", graph[self.source].ty.clone());
         let mut b = Builder::new(&mut body, origin.clone());
         let mut inside = FxHashMap::default();
         for link in links {
@@ -84,7 +84,7 @@ impl Chain<'_> {
             closing.map_or(Ok(real.clone()), |ty| real.convert(&mut b, ty))?;
         body.add_output("", value);
 
-        let value = graph.add_value("", body.ty(value).clone());
+        let value = graph.add_value("", body[value].ty.clone());
         let bodies = vec![Body { name: "body".into(), captures: 1, graph: body }];
         let attrs = Attrs::new().with("name", FUNCTION.to_owned());
         graph.push(Node {
@@ -135,15 +135,15 @@ fn is_function(body: &Graph) -> bool {
         let converts = node.is::<QuantizeLinear>() || node.is::<DequantizeLinear>();
         node.inputs.iter().all(is_number) && (converts || may_be_tabled(body, node))
     };
-    matches!(body.ty(body.inputs[0]).dtype, DType::U8 | DType::I8)
+    matches!(body.hint(body.inputs[0]).dtype, DType::U8 | DType::I8)
         && body.outputs.len() == 1
-        && body.shape(body.outputs[0]) == body.shape(body.inputs[0])
+        && body.sizes(body.outputs[0]) == body.sizes(body.inputs[0])
         && body.nodes().iter().all(is_link)
 }
 
 /// The constant expression that applies `body` to each bit pattern in turn.
 fn on_all_bytes(body: &Graph) -> Result<Graph> {
-    let ty = TensorType::new(body.ty(body.inputs[0]).dtype, [256]);
+    let ty = TensorType::new(body.hint(body.inputs[0]).dtype, [256]);
     let mut expression = Graph::normal();
     let all = expression.add_constant("", Tensor::from_bytes(ty, &Vec::from_iter(0..=u8::MAX))?);
     let mut copies = FxHashMap::from_iter([(body.inputs[0], all)]);

@@ -145,7 +145,7 @@ impl Rewriter<'_> {
             self.chained[input].or(bytes.map(|it| it.value))
         });
         let source = sources.next()??;
-        let keeps_shape = self.graph.shape(source) == self.graph.shape(node.outputs[0]);
+        let keeps_shape = self.graph.sizes(source) == self.graph.sizes(node.outputs[0]);
         (keeps_shape && sources.all(|other| other == Some(source))).then_some(source)
     }
 

@@ -31,15 +31,15 @@ pub fn attention(site: &mut Site, node: &Node) -> Replacement {
     };
     let (Softmax { axis }, logits) = site.producer(probabilities)?;
     let scores = find_scores(site, logits[0], 2)?;
-    let shape = site.shape(probabilities);
-    let (batch, &[queries, keys]) = shape.split_last_chunk()?;
+    let shape = site.sizes(probabilities);
+    let (batch, [queries, keys]) = shape.split_last_chunk()?;
     let has_batch =
-        |&x: &ValueId| site.ty(x).shape.split_last_chunk::<2>().map(|s| s.0) == Some(batch);
+        |&x: &ValueId| site.sizes(x).split_last_chunk::<2>().map(|s| s.0) == Some(batch);
     let fits = axis + 1 == shape.len()
         && batch.len() <= 2
         && [scores.query, scores.transposed_key, value].iter().all(has_batch)
-        && site.ty(scores.query).shape[axis - 1] == queries
-        && site.ty(scores.transposed_key).shape[axis] == keys
+        && site.sizes(scores.query)[axis - 1] == *queries
+        && site.sizes(scores.transposed_key)[axis] == *keys
         && is_moderate(scores.scale)
         && fits_attribute(scores.scale, site.dtype(value));
     fits.then(|| replace_by(build(site, scores, value, nan_to_zero, node.outputs[0])))?
@@ -50,7 +50,7 @@ fn without_nan(site: &Site, value: ValueId) -> Option<ValueId> {
     let (Where, operands) = site.sole(value)?;
     let [test, zero, p] = operands[..] else { return None };
     let (IsNaN, tested) = site.sole(test)?;
-    let same_type = site.ty(p) == site.ty(value);
+    let same_type = site.graph[p].ty == site.graph[value].ty;
     (tested == [p] && site.number(zero) == Some(0.) && site.uses(p) == 2 && same_type).then_some(p)
 }
 
@@ -84,7 +84,7 @@ fn find_scores(site: &Site, value: ValueId, masks: usize) -> Option<Scores> {
 fn unscaled(site: &Site, value: ValueId, may_move: impl Fn(f64) -> bool) -> (f64, ValueId) {
     let scaling = site.node(value).and_then(|node| site.scaling(node));
     let removable = |&(factor, x): &(f64, ValueId)| {
-        may_move(factor) && site.uses(value) == 1 && site.ty(x) == site.ty(value)
+        may_move(factor) && site.uses(value) == 1 && site.graph[x].ty == site.graph[value].ty
     };
     scaling.filter(removable).unwrap_or((1., value))
 }
@@ -101,7 +101,7 @@ fn build(
     let key = site.transpose(scores.transposed_key, swapped)?;
     let mut operands = Vec::new();
     for x in [scores.query, key, value] {
-        let shape = [vec![1; 4 - rank], site.shape(x)].concat();
+        let shape = [vec![1.into(); 4 - rank], site.sizes(x)].concat();
         operands.push(site.reshape(x, shape)?);
     }
     operands.extend(mask_operands(site, scores.masks, value)?);
@@ -110,7 +110,7 @@ fn build(
         5 => site.apply(MaskedAttention::from(&op), &operands)?,
         _ => site.apply(op, &operands)?,
     };
-    let shape = site.shape(output);
+    let shape = site.sizes(output);
     site.reshape(result, shape)
 }
 

@@ -61,7 +61,7 @@ impl Deviation {
     /// Builds `of / self`.
     fn normalize(&self, site: &mut Site) -> Result<ValueId> {
         let Self { of, axis, epsilon } = *self;
-        let (one, shape) = (site.scalar(1, of)?, site.shape(of));
+        let (one, shape) = (site.scalar(1, of)?, site.sizes(of));
         let ones = site.expand(one, &shape[axis..])?;
         match self.centred(site) {
             Some([x, _]) => site.apply(LayerNormalization { axis, epsilon }, &[x, ones]),

@@ -29,9 +29,20 @@ const CAUTIONS: [f64; 2] = [1., 4.];
 #[derive(Default)]
 pub struct Tuner {
     spent: Mutex<Duration>,
+    /// The backend that measuring has chosen for each of the model's nodes so far.
+    found: Mutex<BTreeMap<String, String>>,
 }
 
 impl Tuner {
+    /// The planner's policy with what has been measured, which then holds for all sizes.
+    pub fn policy(&self, planner: &Planner) -> Policy {
+        let mut policy = planner.policy.clone();
+        policy
+            .preferences
+            .extend(self.found.lock().unwrap_or_else(PoisonError::into_inner).clone());
+        policy
+    }
+
     /// Compiles a stage, by measurement if the policy asks for that.
     pub fn compile(
         &self,
@@ -64,6 +75,7 @@ impl Tuner {
                 found.inspect(|(tuned, _)| cache.write(tuned))?
             }
         };
+        self.found.lock().unwrap_or_else(PoisonError::into_inner).extend(tuned.preferences.clone());
         let mut report = winner.report;
         report.tuning.push(tuned);
         Ok((winner.plan, report))

@@ -7,6 +7,7 @@ mod memory;
 mod onnx_runtime;
 mod opening;
 mod plans;
+mod sizes;
 
 use tenon::Tensor;
 use tenon_runtime::{Session, SessionOptions};

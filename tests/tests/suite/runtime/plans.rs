@@ -22,22 +22,23 @@ impl Instrument for Plans {
 }
 
 /// A session, and a way to ask how many plans it has made.
-fn counted(inputs: &str, body: &str) -> (Session, impl Fn() -> usize + use<>) {
+pub fn counted(inputs: &str, body: &str) -> (Session, impl Fn() -> usize + use<>) {
     let (plans, mut options) = (Arc::new(Plans::default()), options(&["Neg"]));
     options.passes.instruments.push(plans.clone());
     (Session::new(model(inputs, body), options).unwrap(), move || plans.0.load(Ordering::Relaxed))
 }
 
 #[test]
-fn each_shape_is_planned_once_and_old_plans_are_dropped() {
-    let (session, plans) = counted("x: f32[n]", "y = Neg(x); return y");
-    let at = |len| assert_eq!(run(&session, &[("x", floats(&vec![2.; len]))]), [vec![-2.; len]]);
-    [1, 2, 1, 0, 2].into_iter().for_each(at);
+fn an_operator_that_needs_numbers_has_a_plan_for_each_shape_and_old_ones_are_dropped() {
+    let body = "one: i64[1] = 1; y = CenterCropPad(x, one); return y";
+    let (session, plans) = counted("x: f32[n]", body);
+    let at = |len| assert_eq!(run(&session, &[("x", floats(&vec![2.; len]))]), [[2.]]);
+    [2, 3, 2, 4, 3].into_iter().for_each(at);
     assert_eq!(plans(), 3);
-    (3..100).for_each(at);
-    at(99);
+    (5..102).for_each(at);
+    at(101);
     assert_eq!(plans(), 100);
-    at(1);
+    at(2);
     assert_eq!(plans(), 101);
 }
 

@@ -1,0 +1,135 @@
+//! Chooses which of a stage's numbers to leave free: those that have been seen to change.
+//!
+//! A model that is run at one shape is therefore planned for exactly that shape, and a size that a
+//! model declares free but that never changes stays a number.
+
+use std::collections::BTreeMap;
+
+use tenon_ir::{DType, Dim, Graph, Size, Symbols, Tensor, Type, ValueId};
+use tenon_ops::{Item, may_hold_sizes, whole_numbers};
+
+use crate::signature::{Expected, Known, Scope, Signature};
+
+/// What a stage is to assume of the values that have changed. It takes all others as they are.
+#[derive(Default)]
+pub struct Freedom {
+    pub(crate) symbols: Symbols,
+    pub(crate) values: BTreeMap<ValueId, Expected>,
+}
+
+impl Freedom {
+    /// Frees whatever differs between a scope and the earlier plans for the same stage.
+    pub fn since<'a>(
+        earlier: impl IntoIterator<Item = &'a Signature>,
+        general: &Graph,
+        scope: &Scope,
+    ) -> Self {
+        let mut histories = BTreeMap::<ValueId, Vec<&Expected>>::new();
+        for (value, expected) in earlier.into_iter().flat_map(|signature| &signature.reads) {
+            if let Item::Tensor(expected) = expected {
+                histories.entry(*value).or_default().push(expected);
+            }
+        }
+        let symbols = Symbols::new();
+        let free = |(value, history): (ValueId, Vec<&Expected>)| {
+            let change = Change { symbols: &symbols, general, value, history };
+            Some((value, change.expected(scope.tensor(value)?)?))
+        };
+        Self { values: histories.into_iter().filter_map(free).collect(), symbols }
+    }
+
+    /// The same without the symbols that guards have determined, if there are any.
+    pub(crate) fn solved(&self) -> Option<Self> {
+        let (symbols, rewrite) = self.symbols.solved()?;
+        let solve = |expected: &Expected| match expected {
+            Expected::Input(ty) => {
+                Some(Expected::Input(Type::sized(ty.dtype()?, ty.sizes()?.iter().map(&rewrite))))
+            }
+            Expected::Sizes(ty, sizes) => {
+                Some(Expected::Sizes(ty.clone(), sizes.iter().map(&rewrite).collect()))
+            }
+            Expected::Contents(_) => Some(expected.clone()),
+        };
+        let values = self.values.iter().map(|(&value, it)| Some((value, solve(it)?)));
+        Some(Self { values: values.collect::<Option<_>>()?, symbols })
+    }
+}
+
+/// One value, and what earlier plans assumed of it.
+struct Change<'a> {
+    symbols: &'a Symbols,
+    general: &'a Graph,
+    value: ValueId,
+    history: Vec<&'a Expected>,
+}
+
+impl Change<'_> {
+    fn expected(&self, Known { tensor, constant }: &Known) -> Option<Expected> {
+        if let Some(sizes) = self.free_elements(tensor) {
+            return Some(Expected::Sizes(tensor.ty().clone(), sizes));
+        }
+        let ty = self.free_type(tensor);
+        let is_same =
+            |earlier: &&Expected| matches!(earlier, Expected::Contents(it) if it == tensor);
+        let is_new_constant =
+            *constant && !self.history.iter().all(is_same) && !may_hold_sizes(&ty);
+        (ty.is_symbolic() || is_new_constant).then_some(Expected::Input(ty))
+    }
+
+    /// The elements of a small tensor whose contents plans have read, if they are whole and have
+    /// changed. Negative ones stay numbers, since they mostly mean something other than a size.
+    fn free_elements(&self, tensor: &Tensor) -> Option<Vec<Size>> {
+        let may_be_free =
+            may_hold_sizes(&tensor.ty().clone().into()) && tensor.dtype() != DType::BOOL;
+        let numbers = may_be_free.then(|| whole_numbers(tensor))??;
+        let sizes_in = |earlier: &&Expected| match earlier {
+            Expected::Contents(it) if it.ty() == tensor.ty() => {
+                Some(whole_numbers(it)?.into_iter().map(Size::from).collect())
+            }
+            Expected::Sizes(ty, sizes) if ty == tensor.ty() => Some(sizes.clone()),
+            _ => None,
+        };
+        let earlier = self.history.iter().map(sizes_in).collect::<Option<Vec<_>>>()?;
+        let name = &self.general[self.value].name;
+        let size = |(index, &number): (usize, &i64)| match number >= 0
+            && differs(&earlier, index, number)
+        {
+            true if numbers.len() == 1 => self.symbols.add(name, number),
+            true => self.symbols.add(&format!("{name}[{index}]"), number),
+            false => number.into(),
+        };
+        let sizes: Vec<_> = numbers.iter().enumerate().map(size).collect();
+        sizes.iter().any(|size| size.fixed().is_none()).then_some(sizes)
+    }
+
+    fn free_type(&self, tensor: &Tensor) -> Type {
+        let shape_of = |earlier: &&Expected| match earlier {
+            Expected::Input(ty) => ty.sizes(),
+            Expected::Contents(it) => Type::from(it.ty().clone()).sizes(),
+            Expected::Sizes(ty, _) => Type::from(ty.clone()).sizes(),
+        };
+        let earlier = self.history.iter().filter_map(shape_of);
+        let earlier: Vec<_> = earlier.filter(|shape| shape.len() == tensor.ty().rank()).collect();
+        let size = |(axis, &size): (usize, &usize)| match size >= 2
+            && differs(&earlier, axis, size as i64)
+        {
+            true => self.symbols.add(&self.axis_name(axis), size as i64),
+            false => size.into(),
+        };
+        Type::sized(tensor.dtype(), tensor.shape().iter().enumerate().map(size))
+    }
+
+    /// The model's name for an axis, which is only a label.
+    fn axis_name(&self, axis: usize) -> String {
+        let value = &self.general[self.value];
+        match value.ty.dims().unwrap_or_default().get(axis) {
+            Some(Dim::Free(name)) if !name.is_empty() => name.to_string(),
+            _ => format!("{}.shape[{axis}]", value.name),
+        }
+    }
+}
+
+/// Whether one of the lists has anything but this number at this index.
+fn differs(lists: &[Vec<Size>], index: usize, number: i64) -> bool {
+    lists.iter().any(|list| list[index].fixed() != Some(number))
+}
