@@ -4,6 +4,7 @@ import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import bounds
@@ -11,7 +12,7 @@ import numpy as np
 import onnx
 import oracle
 from onnx import helper, numpy_helper
-from oracle import Array, Rejected
+from oracle import Array, Feed, Rejected
 from values import ANY, BOOL, F16, I64, DType, Value, with_noise
 
 T = TypeVar("T")
@@ -33,6 +34,30 @@ def require(condition: object) -> None:
         raise Rejected("the recipe does not apply")
 
 
+@dataclass
+class Step:
+    """Nodes that ONNX Runtime runs together, at any sizes."""
+
+    operands: list[str]
+    outputs: list[str]
+    last_op: str
+    run: Callable[[Feed], list[Array]]
+
+    def results(self, known: dict[str, Value], noise: np.random.Generator) -> list[Value]:
+        operands = [known[name] for name in self.operands]
+        arrays = up = down = self.run({v.name: v.array for v in operands})
+        if not all(operand.is_exact for operand in operands):
+            up, down = (self.run({v.name: v.shadows[side] for v in operands}) for side in (0, 1))
+        results = []
+        for name, array, *shadows in zip(self.outputs, arrays, up, down, strict=True):
+            value = Value(name, array, (shadows[0], shadows[1]))
+            # ONNX Runtime may carry more precision than f16 from one node to the next.
+            narrowed = array.dtype == F16 and any(v.dtype != F16 for v in operands[:1])
+            is_exact = self.last_op in EXACT and not narrowed
+            results.append(value if is_exact else with_noise(value, noise))
+        return results
+
+
 class Builder:
     """One graph, or one body in it, which sees the values of the graphs around it."""
 
@@ -47,6 +72,7 @@ class Builder:
         # The values that later nodes may read and the graph may give back, oldest first.
         self.pool: list[Value] = list(outer.pool) if outer else []
         self.nodes: list[onnx.NodeProto] = []
+        self.steps: list[Step] = []
         self.inputs: list[Value] = []
         self.initializers: list[Value] = []
         # The results that are compared element by element, whatever their size and range.
@@ -58,7 +84,8 @@ class Builder:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """Undoes whatever was added if it is rejected."""
-        lists: list[list[Any]] = [self.pool, self.nodes, self.root.inputs, self.initializers]
+        lists: list[list[Any]] = [self.pool, self.nodes, self.steps, self.initializers]
+        lists.append(self.root.inputs)
         lengths = [len(items) for items in lists]
         try:
             yield
@@ -208,24 +235,21 @@ class Builder:
         """Appends a sum of inputs and constants, which becomes an output with `bounds`."""
         self.sums.append(self.op(op, *operands, **attributes))
         self.nodes[-1].doc_string = bounds.MARK
+        # ONNX Runtime's value has drifted, and would spoil what later nodes are compared with.
+        self.pool[:] = [value for value in self.pool if value is not self.sums[-1]]
         return self.sums[-1]
 
     def append(self, nodes: list[onnx.NodeProto], outputs: list[str]) -> list[Value]:
         """Appends nodes that are run together, and offers these of their outputs."""
-        operands = [self.known[name] for name in sorted(free_names(nodes))]
-        inputs = [oracle.declare(operand.name, operand.array) for operand in operands]
+        operands = sorted(free_names(nodes))
+        inputs = [oracle.declare(name, self.known[name].array, free=True) for name in operands]
         graph = helper.make_graph(nodes, "step", inputs, oracle.untyped(outputs))
         run = oracle.load(oracle.make_model(graph, self.opset))
-        arrays = up = down = run({v.name: v.array for v in operands})
-        if not all(operand.is_exact for operand in operands):
-            up, down = (run({v.name: v.shadows[side] for v in operands}) for side in (0, 1))
+        step = Step(operands, outputs, nodes[-1].op_type, run)
+        for value in step.results(self.known, self.arrays):
+            self.known[value.name] = self.offer(value)
         self.nodes += nodes
-        for name, array, *shadows in zip(outputs, arrays, up, down, strict=True):
-            value = Value(name, array, (shadows[0], shadows[1]))
-            # ONNX Runtime may carry more precision than f16 from one node to the next.
-            narrowed = array.dtype == F16 and any(v.dtype != F16 for v in operands[:1])
-            is_exact = nodes[-1].op_type in EXACT and not narrowed
-            self.known[name] = self.offer(value if is_exact else with_noise(value, self.arrays))
+        self.steps.append(step)
         return [self.known[name] for name in outputs]
 
     def with_ints(

@@ -1,8 +1,9 @@
 """Makes one random valid model from a seed."""
 
+import copy
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ import oracle
 from bounds import bounds
 from builder import Builder, free_names, require
 from onnx import helper, numpy_helper
-from oracle import Feed
+from oracle import Array, Feed
 from recipes import RECIPES
 from recipes.control import grow
+from resized import Request, requests
 from values import Value
 
 OPSETS = [*range(7, 27), 11, 13, 13, 17, 17, 18, 18, 20, 21, 23]
@@ -24,23 +26,43 @@ MAX_STEPS = 7
 class Case:
     model: onnx.ModelProto
     inputs: Feed
+    # Inputs of other sizes, which one session runs in order.
+    requests: list[Request] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
         """Writes the case's folder, if ONNX's checker and ONNX Runtime both take the model."""
         oracle.check(self.model)
-        names = [output.name for output in self.model.graph.output]
-        expected = dict(zip(names, oracle.load(self.model)(self.inputs), strict=True))
         shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
+        write_request(self.model, oracle.load(self.model), Request(self.inputs, True), folder)
         onnx.save(self.model, folder / "model.onnx")
-        np.savez(folder / "inputs.npz", allow_pickle=False, **self.inputs)
-        np.savez(folder / "expected.npz", allow_pickle=False, **expected)
-        if intervals := bounds(self.model, self.inputs):
-            np.savez(folder / "bounds.npz", allow_pickle=False, **intervals)
+        free = copy.deepcopy(self.model)
+        for port in [*free.graph.input, *free.graph.output]:
+            port.type.tensor_type.ClearField("shape")
+        run = oracle.load(free)
+        for index, request in enumerate(self.requests):
+            write_request(free, run, request, folder / "requests" / str(index))
 
     @staticmethod
     def read(folder: Path) -> "Case":
-        return Case(onnx.load(folder / "model.onnx"), dict(np.load(folder / "inputs.npz")))
+        def inputs(path: Path) -> Feed:
+            return dict(np.load(path / "inputs.npz"))
+
+        paths = sorted(folder.glob("requests/*"), key=lambda path: int(path.name))
+        others = [Request(inputs(path), (path / "expected.npz").exists()) for path in paths]
+        return Case(onnx.load(folder / "model.onnx"), inputs(folder), others)
+
+
+def write_request(
+    model: onnx.ModelProto, run: Callable[[Feed], list[Array]], request: Request, folder: Path
+) -> None:
+    folder.mkdir(parents=True)
+    np.savez(folder / "inputs.npz", allow_pickle=False, **request.inputs)
+    if request.is_sound:
+        names = [output.name for output in model.graph.output]
+        expected = dict(zip(names, run(request.inputs), strict=True))
+        np.savez(folder / "expected.npz", allow_pickle=False, **expected)
+        if intervals := bounds(model, request.inputs):
+            np.savez(folder / "bounds.npz", allow_pickle=False, **intervals)
 
 
 def random_case(seed: int) -> Case:
@@ -57,7 +79,9 @@ def random_case(seed: int) -> Case:
         [oracle.declare(value.name, value.array, free=g.chance()) for value in outputs],
         [numpy_helper.from_array(value.array, value.name) for value in g.initializers],
     )
-    return Case(oracle.make_model(graph, g.opset), {value.name: value.array for value in inputs})
+    feed = {value.name: value.array for value in inputs}
+    with np.errstate(all="ignore"):
+        return Case(oracle.make_model(graph, g.opset), feed, requests(g, feed))
 
 
 def choose_outputs(g: Builder) -> Sequence[Value]:

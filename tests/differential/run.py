@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from shrink import shrink
 from values import F16, scale
 
 DEFAULT_BACKENDS = ["reference", "cpu"]
+LONGEST_CALL_SECONDS = 5
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Tenon:
 
 
 class Isolation:
-    """Calls functions in another process, because ONNX Runtime crashes on some valid graphs."""
+    """Calls functions in another process, because ONNX Runtime crashes or hangs on some graphs."""
 
     def __init__(self) -> None:
         self.pool = ProcessPoolExecutor(1)
@@ -61,12 +63,18 @@ class Isolation:
     def __call__(self, function: Callable[..., str | None], *arguments: object) -> str | None:
         """What the function says went wrong, or why it was rejected."""
         try:
-            return self.pool.submit(function, *arguments).result()
+            return self.pool.submit(call_in_time, function, *arguments).result()
         except oracle.Rejected as error:
             return str(error)
         except BrokenProcessPool:
             self.pool = ProcessPoolExecutor(1)
             return "ONNX Runtime crashed"
+
+
+def call_in_time(function: Callable[..., str | None], *arguments: object) -> str | None:
+    """The timer counts processor time, and its signal ends the process."""
+    signal.setitimer(signal.ITIMER_PROF, LONGEST_CALL_SECONDS)
+    return function(*arguments)
 
 
 isolated = Isolation()

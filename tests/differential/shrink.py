@@ -10,6 +10,7 @@ from builder import free_names
 from generate import Case
 from onnx import helper, numpy_helper
 from oracle import Feed
+from resized import Request
 
 
 def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
@@ -19,7 +20,7 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
 
 
 def candidates(case: Case) -> Iterator[Case]:
-    """Cases with fewer nodes or outputs, the boldest first."""
+    """Cases with fewer nodes, outputs or requests, the boldest first."""
     graph, contents = case.model.graph, all_values(case)
     nodes, outputs = list(graph.node), [output.name for output in graph.output]
     choices = [(nodes, [name]) for name in contents]
@@ -30,6 +31,8 @@ def candidates(case: Case) -> Iterator[Case]:
             smaller = rebuild(case, contents, kept, wanted, as_constants)
             if smaller and size(smaller) < size(case):
                 yield smaller
+    for index in range(len(case.requests)):
+        yield Case(case.model, case.inputs, case.requests[:index] + case.requests[index + 1 :])
 
 
 def size(case: Case) -> tuple[int, int]:
@@ -76,4 +79,10 @@ def rebuild(
         [oracle.declare(name, known[name], free=True) for name in outputs],
         [numpy_helper.from_array(known[name], name) for name in sorted(fixed)],
     )
-    return Case(oracle.make_model(graph, case.model.opset_import[0].version), inputs)
+    # The results of other nodes are known at one size alone.
+    requests = [
+        Request({name: request.inputs[name] for name in inputs}, request.is_sound)
+        for request in case.requests
+        if inputs.keys() <= request.inputs.keys()
+    ]
+    return Case(oracle.make_model(graph, case.model.opset_import[0].version), inputs, requests)

@@ -6,7 +6,7 @@ use assert_cmd::Command;
 use assert_cmd::assert::Assert;
 use tenon_formats::write_npz;
 use tenon_ir::Tensor;
-use tenon_tests::{Sandbox, libraries, nodes_on, operator_cases, repository, test_python};
+use tenon_tests::{Sandbox, libraries, nodes_on, operator_cases, repository, tally, test_python};
 
 const RUNNER: &str = env!("CARGO_BIN_EXE_check-cases");
 
@@ -98,6 +98,9 @@ fn random_graphs_and_their_exports_agree_with_onnx_runtime() {
     let report = stdout(run.assert().success());
     assert!(nodes_on("cpu", &report) > 1000 && nodes_on("dnnl", &report) > 1000, "{report}");
     assert!(report.contains(" outputs with bounds"), "{report}");
+    // Each of the three backends counts the same graphs.
+    assert!(tally("graphs compared at five sizes or more", &report) > 3 * 100, "{report}");
+    assert!(tally("plans with free sizes", &report) > 3 * 1000, "{report}");
 }
 
 #[test]
