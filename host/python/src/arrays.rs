@@ -1,8 +1,10 @@
 //! Tensors as they cross to and from Python: a type's name, a shape, and a buffer of bytes.
 
+use std::ffi::c_int;
+
 use pyo3::buffer::PyBuffer;
+use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyByteArray;
 use tenon::{DType, Tensor, TensorType};
 
 use crate::errors::{InvalidArgument, raise};
@@ -11,7 +13,7 @@ use crate::errors::{InvalidArgument, raise};
 pub type Input<'py> = (String, String, Vec<usize>, Bound<'py, PyAny>);
 
 /// An output's element type, shape and bytes.
-pub type Output<'py> = (&'static str, Vec<usize>, Bound<'py, PyByteArray>);
+pub type Output = (&'static str, Vec<usize>, Memory);
 
 /// The memory of a contiguous array, which stays in place for as long as this lives.
 struct Lent(PyBuffer<u8>);
@@ -37,7 +39,40 @@ pub fn borrow((name, dtype, shape, array): Input) -> PyResult<(String, Tensor)> 
     Ok((name, Tensor::shared(TensorType::new(dtype, shape), Lent(buffer)).map_err(raise)?))
 }
 
-/// A copy that the caller may write to. An output can be one of the model's own constants.
-pub fn give<'py>(py: Python<'py>, tensor: &Tensor) -> Output<'py> {
-    (tensor.dtype().name(), tensor.shape().into(), PyByteArray::new(py, tensor.bytes()))
+/// The bytes of a tensor that nothing else refers to, as a buffer that Python may write to.
+#[pyclass(module = "tenon._native")]
+pub struct Memory {
+    _owner: Tensor,
+    address: usize,
+    len: usize,
+}
+
+#[pymethods]
+impl Memory {
+    #[allow(unsafe_code)]
+    unsafe fn __getbuffer__(
+        this: Bound<'_, Self>,
+        view: *mut ffi::Py_buffer,
+        flags: c_int,
+    ) -> PyResult<()> {
+        let Self { address, len, .. } = *this.borrow();
+        let bytes = std::ptr::with_exposed_provenance_mut(address);
+        // SAFETY: Python gives a view to fill, and that holds this object, which holds the bytes.
+        match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), bytes, len as isize, 0, flags) }
+        {
+            0 => Ok(()),
+            _ => Err(PyErr::fetch(this.py())),
+        }
+    }
+}
+
+/// Hands a result over. One that is shared, as a constant or an input is, has to be copied.
+pub fn give(mut tensor: Tensor) -> PyResult<Output> {
+    if tensor.bytes_mut().is_none() {
+        tensor = Tensor::from_bytes(tensor.ty().clone(), tensor.bytes()).map_err(raise)?;
+    }
+    let (dtype, shape) = (tensor.dtype().name(), tensor.shape().into());
+    let bytes = tensor.bytes_mut().expect("a copy is not shared");
+    let (address, len) = (bytes.as_mut_ptr().expose_provenance(), bytes.len());
+    Ok((dtype, shape, Memory { _owner: tensor, address, len }))
 }

@@ -136,7 +136,7 @@ impl Session {
         py: Python<'py>,
         inputs: Vec<Input<'py>>,
         wanted: Vec<usize>,
-    ) -> PyResult<Vec<Output<'py>>> {
+    ) -> PyResult<Vec<Output>> {
         let inputs = inputs.into_iter().map(borrow).collect::<PyResult<Vec<_>>>()?;
         let outputs = py.detach(|| {
             let (asked, raised) = (Cell::new(Instant::now()), RefCell::new(None));
@@ -150,6 +150,8 @@ impl Session {
             let outputs = self.0.run_until(&inputs, &should_stop);
             outputs.map_err(|error| raised.take().unwrap_or_else(|| raise(error)))
         })?;
-        Ok(wanted.into_iter().map(|index| give(py, &outputs[index].1)).collect())
+        let chosen: Vec<_> = wanted.into_iter().map(|index| outputs[index].1.clone()).collect();
+        drop(outputs);
+        chosen.into_iter().map(give).collect()
     }
 }
