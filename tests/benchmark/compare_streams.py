@@ -1,7 +1,7 @@
 """Compare Tenon with ONNX Runtime and OpenVINO on requests whose shapes change.
 
 The engines take turns for several rounds, each in its own process, and each one's best mean counts.
-The exit status is 1 if Tenon's answers differ from ONNX Runtime's.
+The exit status is 1 if Tenon's answers differ from ONNX Runtime's by more than rounding explains.
 """
 
 import argparse
@@ -16,8 +16,9 @@ from peers import PEERS, relative_error
 from streams import STREAMS
 
 ENGINES = [*PEERS, "tenon"]
-# Engines round a quantised model differently, and a vocoder amplifies rounding.
-TOLERANCES = {"batches_int8": 0.08, "speech": 1e-2}
+# Dynamic quantisation and a vocoder amplify rounding, so there even the peers differ.
+# Tenon may be this many times as far from ONNX Runtime as OpenVINO is.
+LEEWAY = 2
 
 
 def largest_error(got: Path, expected: Path) -> float:
@@ -25,8 +26,8 @@ def largest_error(got: Path, expected: Path) -> float:
     return float(np.max([relative_error(*pair) for pair in pairs]))
 
 
-def compare(folder: Path, options: argparse.Namespace) -> tuple[float, float]:
-    """Prints a stream's row, and gives Tenon's ratio and its error."""
+def compare(folder: Path, options: argparse.Namespace) -> tuple[float, bool]:
+    """Prints a stream's row, and gives Tenon's ratio and whether its answers are right."""
     with tempfile.TemporaryDirectory() as scratch:
         answers = {name: Path(scratch, f"{name}.npz") for name in ENGINES}
         command = [sys.executable, HERE / "streams.py"]
@@ -34,13 +35,13 @@ def compare(folder: Path, options: argparse.Namespace) -> tuple[float, float]:
             [figures_of(*command, name, folder, options.threads, answers[name]) for name in ENGINES]
             for _ in range(options.rounds)
         ]
-        error = largest_error(answers["tenon"], answers["onnxruntime"])
+        errors = [largest_error(answers[it], answers["onnxruntime"]) for it in ENGINES[1:]]
     columns = [list(column) for column in zip(*rounds, strict=True)]
     *theirs, ours = (least(column, "mean_ms") for column in columns)
     times = (f"{number:.2f}" for number in [*theirs, ours, min(theirs) / ours])
     memory = (f"{least(column, 'peak_mib'):.0f}" for column in columns)
-    print_row([folder.name, *times, *memory, f"{error:.1e}"])
-    return min(theirs) / ours, error
+    print_row([folder.name, *times, *memory, *(f"{it:.1e}" for it in errors)])
+    return min(theirs) / ours, errors[1] <= max(F32_TOLERANCE, LEEWAY * errors[0])
 
 
 def main() -> None:
@@ -55,14 +56,14 @@ def main() -> None:
     if missing := [name for name in options.streams if not (options.models / name).exists()]:
         output_of(sys.executable, HERE / "make_stream_models.py", options.models, *missing)
 
-    print_headings([*ENGINES, "Ratio", *(f"{name}, MiB" for name in ENGINES), "Error"])
+    memory, errors = (f"{it}, MiB" for it in ENGINES), (f"{it}, error" for it in ENGINES[1:])
+    print_headings([*ENGINES, "Ratio", *memory, *errors])
     results = {name: compare(options.models / name, options) for name in options.streams}
     mean = statistics.geometric_mean(ratio for ratio, _ in results.values())
     blanks = [""] * len(ENGINES)
-    print_row(["Geometric mean", *blanks, f"**{mean:.2f}**", *blanks, ""])
-    for name, (_, error) in results.items():
-        if not error <= TOLERANCES.get(name, F32_TOLERANCE):
-            sys.exit(f"{name}: the relative error is {error:.1e}")
+    print_row(["Geometric mean", *blanks, f"**{mean:.2f}**", *blanks, "", ""])
+    if wrong := [name for name, (_, is_right) in results.items() if not is_right]:
+        sys.exit(f"the answers are wrong on {', '.join(wrong)}")
 
 
 if __name__ == "__main__":
