@@ -124,7 +124,9 @@ class InferenceSession:
             raise InvalidArgument(f"there is no output {error}; the model gives {known}") from None
         inputs = [lend(name, it, self._declared.get(name)) for name, it in input_feed.items()]
         outputs = self._session.run(inputs, wanted)
-        return [np.ndarray(shape, dtype_of(dtype), data) for dtype, shape, data in outputs]
+        return [
+            np.ndarray(shape, dtype_of(dtype), memoryview(data)) for dtype, shape, data in outputs
+        ]
 
     def get_inputs(self) -> list[NodeArg]:
         return [_describe(*port) for port in self._session.inputs()]
