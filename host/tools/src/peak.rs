@@ -21,8 +21,12 @@ pub fn peaks() -> [f64; 2] {
 #[inline(always)]
 fn sums<V: Copy>(start: V, step: impl Fn(V) -> V) {
     let mut sums = black_box([start; SUMS]);
+    // The sums stay in registers only if no inner loop is left, and this crate is optimised for size.
+    macro_rules! step_each {
+        ($($index:literal)+) => { [$(step(sums[$index])),+] };
+    }
     for _ in 0..STEPS {
-        sums.iter_mut().for_each(|sum| *sum = step(*sum));
+        sums = step_each!(0 1 2 3 4 5 6 7 8 9 10 11);
     }
     black_box(sums);
 }
