@@ -3,6 +3,7 @@
 //! - [`sdk`] is the safe interface: implement [`sdk::Backend`] and call [`export_backend!`].
 //! - [`kernel`] is for custom operators: implement [`kernel::Kernel`] and call [`export_operator!`].
 //! - [`ops`] is the operator vocabulary: one typed struct for each core operator.
+//! - [`sizes`] is for a backend that handles a region once for all its sizes.
 //! - [`abi`] is the frozen binary interface underneath, which plugin authors need not read.
 //!
 //! ```
@@ -32,6 +33,7 @@ mod layout;
 pub mod memory;
 pub mod ops;
 pub mod sdk;
+pub mod sizes;
 
 pub use attrs::{Attr, Attrs};
 pub use dtype::{DType, Element};

@@ -14,6 +14,7 @@ use tenon_runtime::{Session, SessionOptions, order_inputs};
 
 use crate::compare::Tolerance;
 use crate::decoy::decoys;
+use crate::emitted;
 use crate::{Outcome, Result, Tally, Verdict};
 
 #[derive(clap::Args)]
@@ -72,11 +73,11 @@ struct Case {
     counter: Arc<Counter>,
 }
 
-struct Request {
-    inputs: Named,
+pub struct Request {
+    pub inputs: Named,
     /// There is none if the inputs break the model, or have no well-defined answer.
-    expected: Option<Named>,
-    bounds: Named,
+    pub expected: Option<Named>,
+    pub bounds: Named,
 }
 
 type Named = Vec<(String, Tensor)>;
@@ -175,6 +176,11 @@ impl<'a> Checker<'a> {
             case.counter.add("other sizes compared".into(), sizes - 1);
             case.counter
                 .add("graphs compared at five sizes or more".into(), usize::from(sizes >= 5));
+        }
+        if !case.others.is_empty() {
+            let compared =
+                emitted::check(&case.graph, &case.own, &case.others, self.settings.tolerance)?;
+            case.counter.add("sizes compared in the graph for `emit`".into(), compared);
         }
         if self.settings.export {
             export(&case, folder).map_err(refused)?;

@@ -7,6 +7,7 @@
 mod check;
 mod compare;
 mod decoy;
+mod emitted;
 mod supervisor;
 
 use std::collections::BTreeMap;

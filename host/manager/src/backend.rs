@@ -4,11 +4,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tenon_plugin_api::abi::ExtensionTable;
+use tenon_plugin_api::abi::sizes::{self, Sizes};
 use tenon_plugin_api::abi::{self, Graph, Group, Outcome, Pattern, Project, ValueLayout};
-use tenon_plugin_api::sdk;
+use tenon_plugin_api::sdk::{self, FreeGraph};
+use tenon_plugin_api::sizes::Symbols;
 
 use crate::manifest::{Device, Placement};
-use crate::{Error, Executable, Result};
+use crate::{Error, Executable, Result, Template};
 
 /// A live instance of a backend. Clones share it.
 #[derive(Clone)]
@@ -124,7 +127,56 @@ impl Backend {
 
     /// A region as source code. Every file's path stays inside the project's folder.
     pub fn emit(&self, region: &Graph) -> Result<Project> {
-        let project = self.answer("emit", call!(self.emit(region)))?;
+        self.confined(self.answer("emit", call!(self.emit(region)))?)
+    }
+
+    /// Whether it has the extension `tenon.sizes`, which the next two functions need.
+    pub fn takes_free_sizes(&self) -> bool {
+        call!(self.extension(Sizes::NAME.into())).is_some()
+    }
+
+    /// A region as source code for many sizes, and the guards of those sizes.
+    pub fn emit_free(&self, region: &FreeGraph) -> Result<(Project, Symbols)> {
+        let (table, free) = (self.extension::<Sizes>()?, region.free_sizes().to_abi());
+        // SAFETY: the extension belongs to this backend.
+        let emitted = unsafe { (table.emit)(&self.0.table.this, region.hinted(), &free) };
+        let emitted = self.answer("emit", emitted)?;
+        Ok((self.confined(emitted.project)?, self.guards("emit", &free, &emitted.symbols)?))
+    }
+
+    /// Compiles a region for many sizes.
+    pub fn template(&self, region: &FreeGraph) -> Result<Template> {
+        let (table, free) = (self.extension::<Sizes>()?, region.free_sizes().to_abi());
+        // SAFETY: the extension belongs to this backend.
+        let template = unsafe { (table.template)(&self.0.table.this, region.hinted(), &free) };
+        let template = self.answer("template", template)?;
+        let symbols = self.guards("template", &free, &template.symbols)?;
+        Ok(Template::new(self.clone(), template, symbols))
+    }
+
+    fn extension<T: ExtensionTable>(&self) -> Result<&'static T> {
+        let found = call!(self.extension(T::NAME.into())).into_option();
+        let found =
+            found.ok_or_else(|| self.failure("extension", format!("it has no `{}`", T::NAME)))?;
+        found.table().map_err(|error| self.failure("extension", error.to_string()))
+    }
+
+    /// The symbols that it answers with, which must be those that it was shown.
+    fn guards(
+        &self,
+        call: &'static str,
+        shown: &sizes::FreeSizes,
+        answer: &sizes::Symbols,
+    ) -> Result<Symbols> {
+        if answer.hints != shown.symbols.hints {
+            return Err(
+                self.failure(call, "it answers with other symbols than it was shown".into())
+            );
+        }
+        Symbols::from_abi(answer).map_err(|error| self.failure(call, error.to_string()))
+    }
+
+    fn confined(&self, project: Project) -> Result<Project> {
         let escapes = |part: &str| matches!(part, "" | "." | "..") || part.contains(['\\', ':']);
         match project.files.iter().find(|file| file.path.split('/').any(escapes)) {
             Some(file) => {

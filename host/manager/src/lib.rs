@@ -30,6 +30,7 @@ mod registry;
 mod services;
 mod setup;
 mod store;
+mod template;
 
 pub use backend::Backend;
 pub use error::{CallError, CallErrorKind, Error, Result};
@@ -48,3 +49,4 @@ pub use setup::RuntimeState;
 
 /// The name of the host's own backend, which no plugin may take.
 pub const REFERENCE: &str = "reference";
+pub use template::Template;

@@ -26,6 +26,8 @@ pub enum Need {
     Run,
     /// Only check, infer layouts or emit, which need no runtime.
     Inspect,
+    /// Only emit, so it may accept what it cannot run.
+    Emit,
 }
 
 /// Where a plugin comes from.
@@ -181,7 +183,7 @@ impl Plugin {
         if manifest.plugin.kind != Kind::Backend {
             return Err(self.cannot_load("it is not a backend"));
         }
-        let config = self.config(manifest, chosen);
+        let config = self.config(manifest, chosen, need);
         let table = self.instantiate(&config, services)?;
         let options: String =
             config.options.iter().map(|it| format!(" {}={}", it.0, it.1)).collect();
@@ -233,13 +235,14 @@ impl Plugin {
         }
     }
 
-    fn config(&self, manifest: &Manifest, chosen: &[(String, String)]) -> abi::Config {
+    fn config(&self, manifest: &Manifest, chosen: &[(String, String)], need: Need) -> abi::Config {
         let defaults = manifest.options.iter().map(|(key, spec)| (key, &spec.default));
         let mut options: BTreeMap<_, _> = defaults.collect();
         options.extend(chosen.iter().map(|(key, value)| (key, value)));
         let pair = |key: &str, value: &str| (key.into(), value.into()).into();
         let settings = [
             pair("name", &self.name),
+            pair("purpose", if need == Need::Emit { "emit" } else { "run" }),
             pair("runtime_dir", &self.runtime_dir().to_string_lossy()),
             pair("cache_dir", &self.home.cache().join(&self.name).to_string_lossy()),
         ];

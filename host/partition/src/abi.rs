@@ -3,6 +3,7 @@
 use tenon_ir::{Graph, Id, Inliner, Node, NodeId, Size, ValueId};
 use tenon_manager::Instance;
 use tenon_plugin_api::abi;
+use tenon_plugin_api::sdk::{FreeGraph, FreeSizes};
 
 use crate::error::Result;
 
@@ -13,8 +14,23 @@ pub fn to_abi(region_body: &Graph) -> Result<abi::Graph> {
     Ok(abi::Graph { groups: groups.into(), ..view(&flat)? })
 }
 
+/// What [`to_abi`] gives, with the places in it that hold hints.
+pub fn to_free_abi(region_body: &Graph) -> Result<FreeGraph> {
+    let (flat, groups) = grouped(region_body);
+    Ok(FreeGraph::new(abi::Graph { groups: groups.into(), ..view(&flat)? }, free_sizes(&flat)))
+}
+
+/// The places in a flat graph's [`view`] that hold hints.
+pub(crate) fn free_sizes(graph: &Graph) -> FreeSizes {
+    let symbolic = graph.value_ids().filter(|&value| graph[value].ty.is_symbolic());
+    let lists = graph.nodes().iter().enumerate().flat_map(|(index, node)| {
+        node.free_attrs.iter().map(move |(name, sizes)| (index, *name, &sizes[..]))
+    });
+    FreeSizes::new(symbolic.map(|value| (value.index(), graph.sizes(value))), lists)
+}
+
 /// A region's body with its composites inlined, and the groups that its nodes form.
-pub(crate) fn grouped(region_body: &Graph) -> (Graph, Vec<abi::Group>) {
+fn grouped(region_body: &Graph) -> (Graph, Vec<abi::Group>) {
     let mut flat = region_body.clone();
     let nodes = flat.take_nodes(0);
     let mut inliner = Inliner::new(&mut flat);

@@ -5,10 +5,10 @@ use std::fmt;
 use tenon_ir::{Graph, Layout};
 use tenon_manager::Backend;
 use tenon_plugin_api::abi;
+use tenon_plugin_api::sdk::FreeGraph;
 
-use crate::abi::group;
+use crate::abi::{free_sizes, group};
 use crate::error::Result;
-use crate::free_graph::FreeGraph;
 use crate::policy::Policy;
 use crate::unit::{Region, Unit};
 
@@ -41,7 +41,7 @@ impl Answers {
             Answer { backend, group: group(unit.pattern.as_deref(), &unit.nodes), wishes: None }
         };
         let units = regions.iter().flat_map(|region| &region.units).map(answer).collect();
-        Self { view: FreeGraph::new(graph, view.clone()), units }
+        Self { view: FreeGraph::new(view.clone(), free_sizes(graph)), units }
     }
 
     /// Records the layouts that were wished for each unit.
@@ -49,19 +49,20 @@ impl Answers {
         self.units.iter_mut().zip(wishes).for_each(|(unit, wishes)| unit.wishes = Some(wishes));
     }
 
-    /// Fails unless every backend says the same at these values of the symbols.
-    pub fn confirm(&self, symbols: &[i64]) -> Result<()> {
-        self.view.with(&self.view.numbers(symbols), |view| {
-            self.confirm_acceptance(view)?;
-            let result = self.confirm_layouts(view);
+    /// Fails unless the backend with this name says the same at these values of the symbols.
+    pub fn confirm(&self, backend: &str, symbols: &[i64]) -> Result<()> {
+        self.view.at(symbols, |view| {
+            self.confirm_acceptance(backend, view)?;
+            let result = self.confirm_layouts(backend, view);
             view.values.iter_mut().for_each(|value| value.layout = Layout::plain());
             result
         })
     }
 
-    fn confirm_acceptance(&self, view: &abi::Graph) -> Result<()> {
+    fn confirm_acceptance(&self, name: &str, view: &abi::Graph) -> Result<()> {
         for Answer { backend, group, .. } in &self.units {
             if let Some(backend) = backend
+                && backend.name() == name
                 && let Some(reason) = backend.check(view, group)?
             {
                 return Err(change(backend, view, group, &format!("declines it: {reason}")));
@@ -70,10 +71,11 @@ impl Answers {
         Ok(())
     }
 
-    fn confirm_layouts(&self, view: &mut abi::Graph) -> Result<()> {
+    fn confirm_layouts(&self, name: &str, view: &mut abi::Graph) -> Result<()> {
         for Answer { backend, group, wishes } in &self.units {
             let Some(wishes) = wishes else { continue };
             if let Some(backend) = backend
+                && backend.name() == name
                 && ordered(&backend.infer_layout(view, group)?) != ordered(wishes)
             {
                 return Err(change(backend, view, group, "wants other layouts"));

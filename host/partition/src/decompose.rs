@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Id, Inliner, Node, NodeId, ValueId};
 use tenon_manager::Backend;
-use tenon_ops::Builder;
+use tenon_ops::{Builder, Dependence, Values};
 use tenon_passes::quant::is_quantized;
 use tenon_passes::{PassContext, fold_compact};
 
@@ -125,8 +125,13 @@ fn offer(
     let Some(mut parts) = decomposition(graph, node)? else { return Ok(Offer::NotCompound) };
     for _ in 0..MAX_DEPTH {
         let view = view(&parts)?;
-        let mut replacements = Vec::new();
+        let (mut replacements, mut values) = (Vec::new(), Values::default());
         for id in parts.node_ids() {
+            // With fixed sizes this part would be a constant. It may be computed anywhere.
+            if values.dependence(&parts, parts[id].outputs[0]) == Dependence::Sizes {
+                replacements.push(None);
+                continue;
+            }
             let unit = Unit::single(target, id);
             let Some(reason) = check(&parts, &view, &unit, policy, bans)? else {
                 replacements.push(None);
@@ -149,7 +154,9 @@ fn offer(
 /// constants in it too, and what is computed from them alone is folded: a backend may insist on
 /// constant weights, and this pass runs after the others.
 fn decomposition(graph: &Graph, node: &Node) -> Result<Option<Graph>> {
-    let Ok(op) = tenon_ops::hinted_operator(node) else { return Ok(None) };
+    if tenon_ops::hinted_operator(node).is_err() {
+        return Ok(None);
+    }
     let mut parts = Graph::normal();
     let operand = |&value: &ValueId| {
         let input = parts.add_input(graph[value].name.clone(), graph[value].ty.clone());
@@ -157,12 +164,10 @@ fn decomposition(graph: &Graph, node: &Node) -> Result<Option<Graph>> {
         constant.map_or(input, |tensor| parts.add_constant(graph[value].name.clone(), tensor))
     };
     let operands: Vec<_> = node.inputs.iter().map(operand).collect();
-    let results = op.decomposition(&mut Builder::new(&mut parts, node.origin.clone()), &operands);
+    let results = Builder::new(&mut parts, node.origin.clone()).decompose(node, &operands);
     let Some(results) = results.map_err(|error| error.context(&node.origin))? else {
         return Ok(None);
     };
-    // The parts were built from the numbers in its attributes.
-    node.free_attrs.iter().flat_map(|(_, sizes)| sizes).for_each(|size| _ = size.pin());
     results.into_iter().for_each(|result| parts.add_output("", result));
     parts.remove_dead_nodes();
     fold_compact(&mut parts)?;

@@ -11,6 +11,7 @@ use tenon_plugin_api::ops::Reorder;
 use crate::annotate::Declined;
 use crate::axes::Axes;
 use crate::driver::Partitioned;
+use crate::free_report::FreeReport;
 use crate::tuned::Tuned;
 
 /// The version of the report's JSON.
@@ -32,6 +33,9 @@ pub struct Report {
     pub notes: Vec<Note>,
     /// The measurements behind each plan that was tuned.
     pub tuning: Vec<Tuned>,
+    /// The plan for other sizes, if the model leaves any free. Only `explain` makes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_sizes: Option<FreeReport>,
 }
 
 /// One region.
@@ -87,7 +91,16 @@ pub struct LayoutCopy {
 impl Default for Report {
     fn default() -> Self {
         let (regions, declined, layouts, copies, notes, tuning) = Default::default();
-        Self { version: VERSION, regions, declined, layouts, copies, notes, tuning }
+        Self {
+            version: VERSION,
+            regions,
+            declined,
+            layouts,
+            copies,
+            notes,
+            tuning,
+            other_sizes: None,
+        }
     }
 }
 
@@ -187,6 +200,7 @@ impl fmt::Display for Report {
         for Note { pass, node, op, reason } in &self.notes {
             writeln!(f, "  {op} `{node}` is left by {pass}: {reason}")?;
         }
+        self.other_sizes.iter().try_for_each(|free| free.fmt(f))?;
         self.tuning.iter().try_for_each(|tuned| tuned.fmt(f))
     }
 }

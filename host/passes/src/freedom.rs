@@ -11,13 +11,58 @@ use tenon_ops::{Item, may_hold_sizes, whole_numbers};
 use crate::signature::{Expected, Known, Scope, Signature};
 
 /// What a stage is to assume of the values that have changed. It takes all others as they are.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Freedom {
     pub(crate) symbols: Symbols,
     pub(crate) values: BTreeMap<ValueId, Expected>,
 }
 
+/// An axis of one of a model's inputs.
+#[derive(Clone, Copy, PartialEq)]
+pub struct InputAxis {
+    /// The input's position.
+    pub input: usize,
+    /// The axis.
+    pub axis: usize,
+}
+
 impl Freedom {
+    /// Frees some axes of a model's inputs, as `symbols`. Their sizes in `inputs` are 2 or more.
+    pub fn of_axes(symbols: Symbols, model: &Graph, inputs: &[Tensor], axes: &[InputAxis]) -> Self {
+        let free = |(input, (&value, tensor)): (usize, (&ValueId, &Tensor))| {
+            let size =
+                |(axis, &size): (usize, &usize)| match axes.contains(&InputAxis { input, axis }) {
+                    true => symbols.add(&Self::label(model, value, axis), size as i64),
+                    false => size.into(),
+                };
+            let ty = Type::sized(tensor.dtype(), tensor.shape().iter().enumerate().map(size));
+            ty.is_symbolic().then_some((value, Expected::Input(ty)))
+        };
+        let values = model.inputs.iter().zip(inputs).enumerate().filter_map(free).collect();
+        Self { values, symbols }
+    }
+
+    /// The symbols, which gather the guards.
+    pub fn symbols(&self) -> &Symbols {
+        &self.symbols
+    }
+
+    /// The size of an axis that [`of_axes`](Self::of_axes) was given.
+    pub fn size_of(&self, model: &Graph, InputAxis { input, axis }: InputAxis) -> Size {
+        let Expected::Input(ty) = &self.values[&model.inputs[input]] else {
+            unreachable!("only types were freed")
+        };
+        ty.sizes().expect("the type is whole").swap_remove(axis)
+    }
+
+    /// The model's name for an axis, which is only a label.
+    pub fn label(general: &Graph, value: ValueId, axis: usize) -> String {
+        match general[value].ty.dims().unwrap_or_default().get(axis) {
+            Some(Dim::Free(name)) if !name.is_empty() => name.to_string(),
+            _ => format!("{}.shape[{axis}]", general[value].name),
+        }
+    }
+
     /// Frees whatever differs between a scope and the earlier plans for the same stage.
     pub fn since<'a>(
         earlier: impl IntoIterator<Item = &'a Signature>,
@@ -113,19 +158,10 @@ impl Change<'_> {
         let size = |(axis, &size): (usize, &usize)| match size >= 2
             && differs(&earlier, axis, size as i64)
         {
-            true => self.symbols.add(&self.axis_name(axis), size as i64),
+            true => self.symbols.add(&Freedom::label(self.general, self.value, axis), size as i64),
             false => size.into(),
         };
         Type::sized(tensor.dtype(), tensor.shape().iter().enumerate().map(size))
-    }
-
-    /// The model's name for an axis, which is only a label.
-    fn axis_name(&self, axis: usize) -> String {
-        let value = &self.general[self.value];
-        match value.ty.dims().unwrap_or_default().get(axis) {
-            Some(Dim::Free(name)) if !name.is_empty() => name.to_string(),
-            _ => format!("{}.shape[{axis}]", value.name),
-        }
     }
 }
 

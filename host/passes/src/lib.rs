@@ -30,4 +30,4 @@ pub use fuse::{defuse_ops, fuse_ops};
 pub use pipeline::{PASSES, Pass, simplify};
 pub use prelude::{Prelude, split_prelude};
 pub use quant::evaluate_constant;
-pub use specialize::specialize;
+pub use specialize::{specialize, specialize_freely};

@@ -93,11 +93,30 @@ pub fn specialize(general: &Graph, inputs: &[Tensor]) -> Result<Graph> {
     if general.opset.is_none() {
         return Ok(general.clone());
     }
+    lower_whole(general, inputs, &Freedom::default())
+}
+
+/// Like [`specialize`], with free sizes. It also gives their symbols, less those that others decide.
+pub fn specialize_freely(
+    general: &Graph,
+    inputs: &[Tensor],
+    freedom: &Freedom,
+) -> Result<(Graph, Freedom)> {
+    let graph = lower_whole(general, inputs, freedom)?;
+    match freedom.solved() {
+        Some(fewer) => Ok((lower_whole(general, inputs, &fewer)?, fewer)),
+        None => Ok((graph, freedom.clone())),
+    }
+}
+
+fn lower_whole(general: &Graph, inputs: &[Tensor], freedom: &Freedom) -> Result<Graph> {
     let mut general = general.clone();
     general.remove_dead_nodes();
     let scope = Scope::new(&general, inputs.iter().map(Known::data).map(Item::Tensor));
     let mut lowerer = Lowerer::new(&general, &scope);
-    general.inputs.iter().for_each(|&input| _ = lowerer.read(input));
+    lowerer.read_free(freedom)?;
+    let read: Vec<_> = general.inputs.iter().map(|&input| lowerer.read(input)).collect();
+    lowerer.graph.inputs = read.iter().flat_map(Item::tensors).copied().collect();
     if let Some(node) = general.nodes().get(lowerer.lower_from(0)?) {
         return Err(Error::DataDependent(node.origin.clone()));
     }

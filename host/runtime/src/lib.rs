@@ -5,6 +5,7 @@ mod bindings;
 mod choices;
 mod control;
 mod error;
+mod free_region;
 mod inputs;
 mod interpreter;
 mod options;

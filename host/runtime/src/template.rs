@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashSet;
 use tenon_ir::{Def, Graph, Tensor};
-use tenon_manager::{Backend, Executable};
+use tenon_manager::Executable;
 use tenon_ops::{Recheck, evaluate_graph};
-use tenon_partition::{Answers, Bans, FreeGraph, Policy, Report, partition};
+use tenon_partition::{Answers, Bans, Policy, Report, partition};
 use tenon_passes::signature::Arguments;
 use tenon_passes::{Prelude, split_prelude};
 
+use crate::free_region::FreeRegion;
 use crate::{Plan, Planner, Result, Timing};
 
 /// About what a backend keeps for each node that it compiles, besides the weights that plans share.
@@ -29,8 +30,8 @@ pub struct Template {
     answers: Option<Arc<Answers>>,
     /// The graph of regions, without the nodes that backends compile.
     outline: Graph,
-    /// For each region that is not on `reference`, its backend and what that is shown.
-    regions: Vec<Option<(Backend, FreeGraph)>>,
+    /// There is none for a region on `reference`.
+    regions: Vec<Option<FreeRegion>>,
     /// The binding that was used last. It keeps the packed weights alive, whatever else is dropped.
     latest: Mutex<Option<Arc<Binding>>>,
 }
@@ -81,10 +82,10 @@ impl Template {
             let body = &mut outline[id].bodies[0].graph;
             regions.push(match backend {
                 Some(backend) => {
-                    let shown = FreeGraph::of_region(body)?;
+                    let region = FreeRegion::new(backend, body)?;
                     body.take_nodes(0);
                     body.remove_unused_values();
-                    Some((backend, shown))
+                    Some(region)
                 }
                 None => align_constants(body).map(|()| None)?,
             });
@@ -129,30 +130,35 @@ impl Template {
         earlier: Option<&Binding>,
     ) -> Result<Binding> {
         self.recheck.check(sizes)?;
-        self.answers.iter().try_for_each(|answers| answers.confirm(sizes))?;
+        self.confirm_placement(sizes)?;
         let prelude_results = evaluate_graph(&self.prelude.graph.at(sizes), &[])?;
         let mut bytes = prelude_results.iter().map(|tensor| tensor.bytes().len()).sum();
         let mut regions = Vec::new();
         for (index, region) in self.regions.iter().enumerate() {
-            let Some((backend, shown)) = region else {
+            let Some(region) = region else {
                 regions.push(None);
                 continue;
             };
-            let numbers = shown.numbers(sizes);
+            let numbers = region.numbers(sizes);
             let unchanged =
                 earlier.and_then(|it| it.regions[index].clone()).filter(|it| it.numbers == numbers);
             regions.push(Some(match unchanged {
-                Some(region) => region,
-                None => {
-                    let executable = shown.with(&numbers, |graph| backend.compile(graph))?;
-                    BoundRegion { numbers, executable: Arc::new(executable) }
-                }
+                Some(unchanged) => unchanged,
+                None => BoundRegion { numbers, executable: Arc::new(region.bind(sizes)?) },
             }));
-            bytes += BYTES_PER_NODE * shown.node_count();
+            bytes += BYTES_PER_NODE * region.node_count();
         }
         let executables = regions.iter().map(|it| Some(it.as_ref()?.executable.clone())).collect();
         let plan = planner.link(&self.outline.at(sizes), executables)?;
         Ok(Binding { key: self.key(sizes), bytes, prelude_results, plan, regions })
+    }
+
+    /// Asks each backend again that will be shown a region with these numbers in it.
+    fn confirm_placement(&self, sizes: &[i64]) -> Result<()> {
+        let Some(answers) = &self.answers else { return Ok(()) };
+        let regions = self.regions.iter().flatten();
+        let backends: FxHashSet<_> = regions.filter_map(|it| it.backend_to_ask(sizes)).collect();
+        Ok(backends.into_iter().try_for_each(|backend| answers.confirm(backend, sizes))?)
     }
 
     /// Does what [`Plan::run_polling`] does, with the binding for the arguments' sizes.

@@ -47,7 +47,7 @@ impl Args {
         let inputs = self.model.inputs(&model.graph)?;
         self.model
             .allow_fixed_inputs(graph, &specialize(graph, &order_inputs(graph, &inputs)?)?)?;
-        let backend = self.loading.inspect(registry, self.backend)?;
+        let backend = self.loading.emitter(registry, self.backend)?;
         let project = emit(graph, &inputs, &backend, &self.passes.context()?)?;
         let project = with_metadata(project, &model.metadata).map_err(|why| why.to_string())?;
         let folder =

@@ -124,11 +124,9 @@ pub struct Loading {
 }
 
 impl Loading {
-    /// The backend with this name, which need not be able to run.
-    pub fn inspect(&self, registry: &Registry, name: String) -> Result<Backend> {
-        Ok(registry
-            .backends(Some(&[name]), &self.option, &self.services(), Need::Inspect)?
-            .remove(0))
+    /// The backend with this name, which will only emit.
+    pub fn emitter(&self, registry: &Registry, name: String) -> Result<Backend> {
+        Ok(registry.backends(Some(&[name]), &self.option, &self.services(), Need::Emit)?.remove(0))
     }
 
     fn services(&self) -> Arc<Services> {

@@ -3,14 +3,18 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tenon_ir::{Graph, Node, Tensor};
-use tenon_ops::evaluate_graph;
-use tenon_partition::Report;
-use tenon_passes::{Instrument, Note, specialize};
+use tenon_ir::{Graph, Node, Symbols, Tensor};
+use tenon_ops::{Item, evaluate_graph};
+use tenon_partition::{FreeReport, Report};
+use tenon_passes::freedom::Freedom;
+use tenon_passes::signature::{Known, Scope};
+use tenon_passes::specialize::{last_uses, next_stage};
+use tenon_passes::{Instrument, Note, specialize, split_prelude};
 use tenon_runtime::{
     Engine, Planner, Program, Reports, Result, Session, SessionOptions, order_inputs,
 };
 
+use crate::free_axes::FreeAxes;
 use crate::page;
 
 /// The placement of a model for these inputs. No backend needs its runtime for this, unless the
@@ -23,14 +27,48 @@ pub fn explain(
     inputs: &[(String, Tensor)],
     mut options: SessionOptions,
 ) -> Result<Report> {
+    let example = order_inputs(&model, inputs)?;
+    let other_sizes = at_other_sizes(&model, &example, options.clone());
     let notes = Arc::new(Notes::default());
     options.passes.instruments.push(notes.clone());
     let mut report = match options.policy.tuning {
         Some(_) => Session::new(model, options)?.run_reporting(inputs)?.1,
-        None => place(order_inputs(&model, inputs)?, model, options)?,
+        None => place(example, model, options)?,
     };
     report.notes = std::mem::take(&mut notes.0.lock().unwrap_or_else(PoisonError::into_inner));
+    report.other_sizes = other_sizes;
     Ok(report)
+}
+
+/// The placement of the first stage with as many of the declared free sizes as it can have.
+fn at_other_sizes(
+    model: &Graph,
+    example: &[Tensor],
+    mut options: SessionOptions,
+) -> Option<FreeReport> {
+    options.passes.instruments.clear();
+    let (mut free, mut model) = (FreeAxes::new(model, example), model.clone());
+    model.remove_dead_nodes();
+    let (planner, last_uses) = (Planner::new(&model, options), last_uses(&model));
+    let place = |inputs: &[Tensor], freedom: &Freedom| {
+        let scope = Scope::new(&model, inputs.iter().map(Known::data).map(Item::Tensor));
+        let stage = next_stage(&model, &last_uses, (&scope, 0), freedom)?;
+        let mut graph = planner.simplify(stage.graph)?;
+        split_prelude(&mut graph);
+        let placed = Report::of(&planner.partition(graph)?);
+        let has_later_stages = stage.end < model.nodes().len();
+        Ok(stage
+            .signature
+            .symbols
+            .map(|symbols| FreeReport::new(placed, &symbols, has_later_stages)))
+    };
+    while !free.axes.is_empty() {
+        match free.lower(Symbols::new, place) {
+            Ok(report) => return report,
+            Err(_) => free.narrow(),
+        }
+    }
+    None
 }
 
 /// A report as one self-contained page, which draws the graph.

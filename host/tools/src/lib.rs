@@ -8,6 +8,7 @@ mod compare;
 mod compile;
 mod emit;
 mod explain;
+mod free_axes;
 mod page;
 mod peak;
 mod samples;

@@ -8,6 +8,7 @@
 mod extension;
 mod graph;
 mod handle;
+pub mod sizes;
 mod tables;
 mod tensor;
 

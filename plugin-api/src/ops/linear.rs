@@ -36,6 +36,15 @@ operators! {
         /// The queries whose probabilities count as zero.
         zero_rows: ZeroRows,
     }
+    /// [`Attention`] on three operands, under a mask that hides the keys after each query's own
+    /// position: minus infinity is added to their scores. Compound.
+    CausalAttention {
+        /// The scale of the scores.
+        scale: f32,
+        /// Whether the queries stand at the last keys, of which there are no fewer. Otherwise they
+        /// stand at the first.
+        after_past: bool,
+    }
     /// The determinant of each square matrix in the last two axes.
     Det;
 }
@@ -57,6 +66,13 @@ impl From<&Attention> for MaskedAttention {
     fn from(op: &Attention) -> Self {
         let zero_rows = if op.nan_to_zero { ZeroRows::Nan } else { ZeroRows::Never };
         Self { scale: op.scale, zero_rows }
+    }
+}
+
+impl CausalAttention {
+    /// How many keys come before the first query's own.
+    pub fn past(&self, queries: usize, keys: usize) -> usize {
+        if self.after_past { keys - queries } else { 0 }
     }
 }
 

@@ -7,6 +7,12 @@ operators! {
     /// A copy from the input's layout into the output's. The host inserts it, and only into the
     /// regions of a backend that asked for a layout.
     Reorder;
+    /// A list of free sizes as a vector of i64. It has no operands, and appears only in what a
+    /// backend that takes free sizes is asked to emit.
+    Sizes {
+        /// The elements.
+        values: Vec<i64>,
+    }
     /// The same elements in row-major order, under another shape.
     Reshape {
         /// The result's shape.

@@ -37,6 +37,20 @@ pub trait Backend: Send + Sync + 'static {
         bail!("this backend does not run models")
     }
 
+    /// Whether [`template`](Self::template) and [`emit`](Self::emit) may be given regions with
+    /// [free sizes](crate::sizes). This offers the extension `tenon.sizes`.
+    ///
+    /// What they give must be right at all sizes that pass the guards which they leave. `check`
+    /// has seen only the hints, so they must ask again about whatever it depends on.
+    fn takes_free_sizes(&self) -> bool {
+        false
+    }
+
+    /// Does the part of [`compile`](Self::compile) that is the same at all sizes.
+    fn template(&self, _region: Region) -> Result<Template> {
+        bail!("this backend compiles each size by itself")
+    }
+
     /// Says why `compile` cannot work on this machine, and what would mend that.
     fn probe(&self) -> Result<()> {
         Ok(())
@@ -72,6 +86,19 @@ pub trait Executable: Send + Sync + 'static {
 
 /// Any [`Executable`], ready to hand to the host. Make it with [`Compiled::new`].
 pub struct Compiled(pub(super) abi::Executable);
+
+/// A region that is compiled, but for the values of its symbols.
+pub struct Template(pub(super) Box<Bind>);
+
+type Bind = dyn Fn(&[i64]) -> Result<Compiled> + Send + Sync;
+
+impl Template {
+    /// `bind` is given a value for each symbol, which [`Size::at`](crate::sizes::Size::at) takes.
+    /// If it fails, the host plans the model for exactly those sizes.
+    pub fn new(bind: impl Fn(&[i64]) -> Result<Compiled> + Send + Sync + 'static) -> Self {
+        Self(Box::new(bind))
+    }
+}
 
 /// The files that [`Backend::emit`] gives, and the commands that build them.
 #[derive(Default)]

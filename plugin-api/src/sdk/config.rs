@@ -35,6 +35,11 @@ impl<'a> Config<'a> {
         Path::new(self.setting("cache_dir"))
     }
 
+    /// Whether the backend will only be asked to emit. It may then accept what it cannot run.
+    pub fn only_emits(self) -> bool {
+        self.setting("purpose") == "emit"
+    }
+
     fn setting(self, name: &str) -> &'a str {
         find(&self.0.settings, name).unwrap_or_default()
     }

@@ -5,8 +5,10 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Backend, Compiled, Config, Executable, Group, Host, Profiler, Region, Run};
+use super::{FreeSizes, Template};
+use crate::abi::sizes::{self, GuardedProject, Sizes};
 use crate::abi::{self, Extension, ExtensionTable, Handle, Outcome, Profile, guard};
-use crate::abi::{ROption, RStr, RString, RVec};
+use crate::abi::{ROption, RSlice, RStr, RString, RVec};
 use crate::{DType, Result};
 
 /// Makes this library a backend plugin. The argument is a function or closure from a
@@ -108,6 +110,24 @@ entry_points! {
     fn compile(backend, graph: &abi::Graph) -> abi::Executable {
         Ok(backend.compile(Region::new(graph))?.0)
     }
+
+    fn template(backend, graph: &abi::Graph, free: &sizes::FreeSizes) -> sizes::Template {
+        let free = FreeSizes::from_abi(free)?;
+        let this = Handle::new(Arc::new(backend.template(Region::with_free_sizes(graph, &free))?));
+        Ok(sizes::Template { this, symbols: free.symbols().to_abi(), bind })
+    }
+
+    fn emit_free(backend, graph: &abi::Graph, free: &sizes::FreeSizes) -> GuardedProject {
+        let free = FreeSizes::from_abi(free)?;
+        let project = backend.emit(Region::with_free_sizes(graph, &free))?.0;
+        Ok(GuardedProject { project, symbols: free.symbols().to_abi() })
+    }
+}
+
+unsafe extern "C" fn bind(this: &Handle, symbols: RSlice<i64>) -> Outcome<abi::Executable> {
+    // SAFETY: the host passes the `this` of the table that holds this function.
+    let template = unsafe { this.get::<Template>() };
+    guard(|| Ok(template.0(&symbols)?.0))
 }
 
 unsafe extern "C" fn backend_extension<B: Backend>(
@@ -116,7 +136,13 @@ unsafe extern "C" fn backend_extension<B: Backend>(
 ) -> ROption<Extension> {
     // SAFETY: the host passes the `this` of the table that holds this function.
     let backend = unsafe { this.get::<B>() };
-    guard(|| Ok(backend.extension(&name).into())).unwrap_or(ROption::RNone)
+    let find = || match name == Sizes::NAME && backend.takes_free_sizes() {
+        true => {
+            Some(Extension::new(const { &Sizes { template: template::<B>, emit: emit_free::<B> } }))
+        }
+        false => backend.extension(&name),
+    };
+    guard(|| Ok(find().into())).unwrap_or(ROption::RNone)
 }
 
 impl Compiled {

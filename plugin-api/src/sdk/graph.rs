@@ -1,6 +1,11 @@
 //! Borrowed views of the graph that the host shows to a backend.
+//!
+//! In a region with free sizes, every method that gives a size as a number [pins](Size::pin) it.
+//! Code that knows only numbers is therefore right for such a region too, though for one size.
 
+use super::FreeSizes;
 use crate::abi::{self, Blob, Key, Symbol};
+use crate::sizes::Size;
 use crate::{Attrs, DType, Element, Layout, Operator, Result, ensure, error};
 
 /// Tells values apart within one graph.
@@ -8,52 +13,65 @@ pub type ValueId = usize;
 
 /// The part of a model that one backend compiles or emits.
 #[derive(Clone, Copy)]
-pub struct Region<'a>(&'a abi::Graph);
+pub struct Region<'a> {
+    pub(super) graph: &'a abi::Graph,
+    free: Option<&'a FreeSizes>,
+}
 
 impl<'a> Region<'a> {
     /// Views a graph as a region.
     pub fn new(graph: &'a abi::Graph) -> Self {
-        Self(graph)
+        Self { graph, free: None }
+    }
+
+    /// Views a graph whose numbers are only hints at the places that `free` lists.
+    pub fn with_free_sizes(graph: &'a abi::Graph, free: &'a FreeSizes) -> Self {
+        Self { graph, free: Some(free) }
+    }
+
+    /// Its free sizes with their symbols and guards, if it has any.
+    pub fn free_sizes(self) -> Option<&'a FreeSizes> {
+        self.free
     }
 
     /// The tensors that a run is given, in order. No constant is among them.
     pub fn inputs(self) -> impl ExactSizeIterator<Item = Value<'a>> {
-        values(self.0, &self.0.inputs)
+        values(self, &self.graph.inputs)
     }
 
     /// The tensors that a run must write, in order. Each is computed by a node, and listed once.
     pub fn outputs(self) -> impl ExactSizeIterator<Item = Value<'a>> {
-        values(self.0, &self.0.outputs)
+        values(self, &self.graph.outputs)
     }
 
     /// The units of work, in an order that can be run. The backend has accepted each of them,
     /// except [`Reorder`](crate::ops::Reorder) nodes, which follow from its layouts.
     pub fn groups(self) -> impl ExactSizeIterator<Item = Group<'a>> {
-        self.0.groups.iter().map(move |group| Group::new(self.0, group))
+        self.graph.groups.iter().map(move |group| Group { region: self, group })
     }
 
     /// Every value, in order of [id](Value::id).
     pub fn values(self) -> impl ExactSizeIterator<Item = Value<'a>> {
-        (0..self.0.values.len()).map(move |id| self.value(id))
+        (0..self.graph.values.len()).map(move |id| self.value(id))
     }
 
     /// The value with this id.
     pub fn value(self, id: ValueId) -> Value<'a> {
-        Value { id, value: &self.0.values[id] }
+        Value { id, value: &self.graph.values[id], free: self.free }
     }
 }
 
 /// What a backend takes as one unit: a single node, or a match of one of its patterns.
 #[derive(Clone, Copy)]
 pub struct Group<'a> {
-    graph: &'a abi::Graph,
+    region: Region<'a>,
     group: &'a abi::Group,
 }
 
 impl<'a> Group<'a> {
     /// Views some nodes of a graph as a group.
     pub fn new(graph: &'a abi::Graph, group: &'a abi::Group) -> Self {
-        Self { graph, group }
+        Self { region: Region::new(graph), group }
     }
 
     /// The name of the pattern that matched, or `None` for a single node.
@@ -63,8 +81,12 @@ impl<'a> Group<'a> {
 
     /// The nodes, producers first.
     pub fn nodes(self) -> impl DoubleEndedIterator<Item = Node<'a>> + ExactSizeIterator {
-        let graph = self.graph;
-        self.group.nodes.iter().map(move |&node| Node { graph, node: &graph.nodes[node as usize] })
+        let region = self.region;
+        self.group.nodes.iter().map(move |&index| Node {
+            region,
+            index: index as usize,
+            node: &region.graph.nodes[index as usize],
+        })
     }
 
     /// The first node.
@@ -96,7 +118,8 @@ impl<'a> Group<'a> {
 /// One operator and its operands.
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
-    graph: &'a abi::Graph,
+    region: Region<'a>,
+    index: usize,
     node: &'a abi::Node,
 }
 
@@ -114,12 +137,43 @@ impl<'a> Node<'a> {
     /// The operator as a typed struct. Fails if it is another operator, or has an attribute that
     /// this version does not know.
     pub fn decode<O: Operator>(self) -> Result<O> {
+        self.pin_attributes();
+        self.decode_hints()
+    }
+
+    /// Like [`decode`](Self::decode), but a free size in an attribute is left as its hint, with no
+    /// guard. Read such an attribute with [`sizes`](Self::sizes).
+    pub fn decode_hints<O: Operator>(self) -> Result<O> {
         ensure!(self.is::<O>(), "{} is not supported", self.op());
-        O::from_attrs(&self.attrs()?)
+        O::from_attrs(&self.hinted_attrs()?)
+    }
+
+    /// An attribute that is a list of integers, which may be free.
+    pub fn sizes(self, name: &str) -> Result<Vec<Size>> {
+        match self.free_attributes().find(|(own, _)| *own == name) {
+            Some((_, sizes)) => Ok(sizes),
+            None => Ok(Vec::from_iter(
+                self.hinted_attrs()?.require::<Vec<i64>>(name)?.into_iter().map(Size::from),
+            )),
+        }
+    }
+
+    /// Each attribute that holds a free size, with its name.
+    pub fn free_attributes(self) -> impl Iterator<Item = (&'a str, Vec<Size>)> {
+        self.region.free.into_iter().flat_map(move |free| free.lists_of(self.index))
+    }
+
+    fn pin_attributes(self) {
+        self.free_attributes().flat_map(|(_, sizes)| sizes).for_each(|size| _ = size.pin());
     }
 
     /// The attributes by name.
     pub fn attrs(self) -> Result<Attrs> {
+        self.pin_attributes();
+        self.hinted_attrs()
+    }
+
+    fn hinted_attrs(self) -> Result<Attrs> {
         let mut attrs = Attrs::new();
         for attribute in &self.node.attributes {
             let name = attribute.name();
@@ -144,17 +198,17 @@ impl<'a> Node<'a> {
 
     /// The operands.
     pub fn inputs(self) -> impl ExactSizeIterator<Item = Value<'a>> {
-        values(self.graph, &self.node.inputs)
+        values(self.region, &self.node.inputs)
     }
 
     /// The results.
     pub fn outputs(self) -> impl ExactSizeIterator<Item = Value<'a>> {
-        values(self.graph, &self.node.outputs)
+        values(self.region, &self.node.outputs)
     }
 
     /// An operand that the operator always has.
     pub fn input(self, index: usize) -> Value<'a> {
-        Region(self.graph).value(self.node.inputs[index] as usize)
+        self.region.value(self.node.inputs[index] as usize)
     }
 
     /// An operand that may be left out.
@@ -164,7 +218,7 @@ impl<'a> Node<'a> {
 
     /// One of the results.
     pub fn output(self, index: usize) -> Value<'a> {
-        Region(self.graph).value(self.node.outputs[index] as usize)
+        self.region.value(self.node.outputs[index] as usize)
     }
 
     /// Declines unless every operand and result has one of these types.
@@ -181,10 +235,11 @@ impl<'a> Node<'a> {
 pub struct Value<'a> {
     id: ValueId,
     value: &'a abi::Value,
+    free: Option<&'a FreeSizes>,
 }
 
-fn values<'a>(graph: &'a abi::Graph, ids: &'a [u32]) -> impl ExactSizeIterator<Item = Value<'a>> {
-    ids.iter().map(move |&id| Region(graph).value(id as usize))
+fn values<'a>(region: Region<'a>, ids: &'a [u32]) -> impl ExactSizeIterator<Item = Value<'a>> {
+    ids.iter().map(move |&id| region.value(id as usize))
 }
 
 impl PartialEq for Value<'_> {
@@ -211,12 +266,38 @@ impl<'a> Value<'a> {
 
     /// The size of each axis, in the model's order whatever the layout.
     pub fn shape(self) -> &'a [usize] {
+        self.free_axes().for_each(|(_, size)| _ = size.pin());
         &self.value.shape
+    }
+
+    /// The size of each axis, which may be free.
+    pub fn sizes(self) -> Vec<Size> {
+        (0..self.rank()).map(|axis| self.size(axis)).collect()
+    }
+
+    /// The size of one axis, which may be free.
+    pub fn size(self, axis: usize) -> Size {
+        let free = self.free_axes().find(|&(own, _)| own == axis);
+        free.map_or_else(|| self.value.shape[axis].into(), |(_, size)| size.clone())
+    }
+
+    /// The size of one axis as a number. Unlike [`shape`](Self::shape), this pins no other.
+    pub fn pin(self, axis: usize) -> usize {
+        self.size(axis).pin() as usize
+    }
+
+    /// Whether it has no elements. A free axis is never empty.
+    pub fn is_empty(self) -> bool {
+        self.value.shape.contains(&0)
+    }
+
+    fn free_axes(self) -> impl Iterator<Item = (usize, &'a Size)> {
+        self.free.into_iter().flat_map(move |free| free.axes_of(self.id))
     }
 
     /// The number of axes.
     pub fn rank(self) -> usize {
-        self.shape().len()
+        self.value.shape.len()
     }
 
     /// The number of elements.
@@ -229,7 +310,8 @@ impl<'a> Value<'a> {
         self.elements() * self.dtype().size()
     }
 
-    /// The free dimension that an axis follows. Only `emit` is told of these.
+    /// The free dimension that an axis follows. Only `emit` is told of these, and only in a backend
+    /// that does not [take free sizes](super::Backend::takes_free_sizes).
     pub fn symbol(self, axis: usize) -> Option<&'a Symbol> {
         self.value.symbols.iter().find(|symbol| symbol.axis == axis)
     }

@@ -3,6 +3,7 @@
 mod backend;
 mod config;
 mod export;
+mod free;
 mod graph;
 mod host;
 mod layouts;
@@ -10,9 +11,10 @@ mod pattern;
 mod rules;
 mod run;
 
-pub use backend::{Backend, Compiled, Executable, Project};
+pub use backend::{Backend, Compiled, Executable, Project, Template};
 pub use config::Config;
 pub use export::{create_backend, wrap_backend};
+pub use free::{FreeGraph, FreeSizes};
 pub use graph::{Group, Node, Region, Value, ValueId};
 pub use host::Host;
 pub use layouts::Layouts;

@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::marker::PhantomData;
 
 use super::{Group, Layouts, Node, Pattern, Region};
 use crate::ops::Reorder;
@@ -30,25 +29,42 @@ impl<G> Rule<G> {
 }
 
 /// Builds the [`Rule`] for an operator `O`.
-pub struct OpRule<G, O>(Rule<G>, PhantomData<O>);
+pub struct OpRule<G, O>(Rule<G>, fn(Node) -> Result<O>);
 
 impl<G, O: Operator> OpRule<G, O> {
     /// A rule that accepts every `O` that this version can decode, in plain layouts.
     pub fn new(generate: impl Fn(&mut G, &O, Node) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self::decoding(|node| node.decode(), generate)
+    }
+
+    /// Like [`new`](Self::new), for a rule that reads the attributes which may hold free sizes with
+    /// [`Node::sizes`]. In the `O` that its functions are given, those are only hints.
+    pub fn sized(
+        generate: impl Fn(&mut G, &O, Node) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self::decoding(|node| node.decode_hints(), generate)
+    }
+
+    fn decoding(
+        decode: fn(Node) -> Result<O>,
+        generate: impl Fn(&mut G, &O, Node) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
         let generate =
-            move |out: &mut G, group: Group| generate(out, &group.root().decode()?, group.root());
-        Self(Rule::new(O::NAME, None, Box::new(generate)), PhantomData).check(|_, _| Ok(()))
+            move |out: &mut G, group: Group| generate(out, &decode(group.root())?, group.root());
+        Self(Rule::new(O::NAME, None, Box::new(generate)), decode).check(|_, _| Ok(()))
     }
 
     /// Adds a checker, whose error is the reason for declining.
     pub fn check(mut self, check: impl Fn(&O, Node) -> Result<()> + Send + Sync + 'static) -> Self {
-        self.0.checks.push(Box::new(move |group| check(&group.root().decode()?, group.root())));
+        let decode = self.1;
+        self.0.checks.push(Box::new(move |group| check(&decode(group.root())?, group.root())));
         self
     }
 
     /// Sets the layout rule.
     pub fn layout(mut self, rule: impl Fn(&O, Group) -> Layouts + Send + Sync + 'static) -> Self {
-        self.0.layout = Box::new(move |group| Ok(rule(&group.root().decode()?, group)));
+        let decode = self.1;
+        self.0.layout = Box::new(move |group| Ok(rule(&decode(group.root())?, group)));
         self
     }
 }

@@ -10,22 +10,27 @@ mod simd;
 mod tensor;
 mod walk;
 
-use tenon_plugin_api::sdk::{self, Backend, Compiled, Config, Group, Host, Region, Rules};
+use std::sync::Arc;
+
+use tenon_plugin_api::sdk::{
+    self, Backend, Compiled, Config, FreeGraph, Group, Host, Region, Rules, Template,
+};
 use tenon_plugin_api::{Result, abi};
 
 use crate::kernels::Machine;
 use crate::lower::Builder;
 use crate::simd::Isa;
 
+#[derive(Clone)]
 struct Cpu {
-    rules: Rules<Builder>,
+    rules: Arc<Rules<Builder>>,
     machine: Machine,
 }
 
 impl Cpu {
     fn new(config: Config, host: Host) -> Result<Self> {
         let isa = Isa::named(&config.option::<String>("isa")?, config.option("vnni")?)?;
-        Ok(Self { rules: Rules::collect(), machine: Machine { isa, host } })
+        Ok(Self { rules: Arc::new(Rules::collect()), machine: Machine { isa, host } })
     }
 }
 
@@ -39,6 +44,18 @@ impl Backend for Cpu {
         let mut builder = Builder::new(self.machine.clone(), region);
         self.rules.generate(&mut builder, region)?;
         builder.finish(region).map(Compiled::new)
+    }
+
+    fn takes_free_sizes(&self) -> bool {
+        true
+    }
+
+    /// Kernels, tiles and what is fused all follow from the sizes, so each binding chooses them.
+    /// That needs no guard: lowering refuses the sizes that `check` would, and finds the weights
+    /// packed.
+    fn template(&self, region: Region) -> Result<Template> {
+        let (cpu, graph) = (self.clone(), FreeGraph::of(region));
+        Ok(Template::new(move |symbols| graph.at(symbols, |graph| cpu.compile(Region::new(graph)))))
     }
 }
 

@@ -4,14 +4,18 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHashMap;
 use tenon_kit::chain::{BufferId, Buffers};
+use tenon_plugin_api::sdk::Blob;
+use tenon_plugin_api::sizes::Size;
 
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, sizes};
 
 /// A region as a list of primitives.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Program {
     pub buffers: Buffers,
     pub constants: FxHashMap<BufferId, Constant>,
+    /// The buffers that hold a free size, as one float.
+    pub free_numbers: FxHashMap<BufferId, Size>,
     /// The model's name for the first value that a buffer holds, if it holds one.
     pub names: FxHashMap<BufferId, String>,
     pub inputs: Vec<Tensor>,
@@ -20,6 +24,7 @@ pub struct Program {
 }
 
 /// One of the model's constants.
+#[derive(Clone)]
 pub struct Constant {
     /// The whole of it, as the model has it.
     pub tensor: Tensor,
@@ -27,7 +32,18 @@ pub struct Constant {
     pub key: Vec<u8>,
 }
 
+impl Constant {
+    /// A vector that the model does not have, and the bytes for its buffer. They are also its key.
+    pub fn of_numbers(buffer: BufferId, numbers: &[f32]) -> (Self, Blob) {
+        let bytes: Vec<u8> = bytemuck::cast_slice(numbers).into();
+        let key = [b"numbers, not a model's constant", &bytes[..]].concat();
+        let tensor = Tensor::new(buffer, Desc::plain(&sizes![numbers.len()]));
+        (Self { tensor, key }, Blob::new(bytes))
+    }
+}
+
 /// One call of a primitive. It fills a buffer that no other step writes.
+#[derive(Clone)]
 pub struct Step {
     /// The model's node that it works for.
     pub node: String,
@@ -60,7 +76,7 @@ pub enum Primitive {
     Linear,
     Pooling {
         algorithm: Algorithm,
-        kernel: Vec<usize>,
+        kernel: Vec<Size>,
         window: Window,
     },
     Eltwise(Eltwise),
@@ -85,6 +101,25 @@ pub enum Primitive {
     LayerNormalization {
         epsilon: Real,
         rms: bool,
+    },
+    /// No primitive, but a loop that only emitted code has.
+    Loop(Loop),
+}
+
+/// A function of `loops.hpp`. It reads its operator's operands, and its result is plain.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Loop {
+    /// A C++ formula for each element, whose operands are `a`, `b` and `c`.
+    Each(&'static str),
+    Sizes(Vec<Size>),
+    Gather {
+        axis: usize,
+    },
+    GatherNd,
+    CumulativeSum {
+        axis: usize,
+        exclusive: bool,
+        reverse: bool,
     },
 }
 
@@ -112,6 +147,11 @@ impl Primitive {
             Self::GroupNormalization { .. } => "group_normalization",
             Self::LayerNormalization { rms: false, .. } => "layer_normalization",
             Self::LayerNormalization { rms: true, .. } => "rms_normalization",
+            Self::Loop(Loop::Each(_)) => "each",
+            Self::Loop(Loop::Sizes(_)) => "size_vector",
+            Self::Loop(Loop::Gather { .. }) => "gather",
+            Self::Loop(Loop::GatherNd) => "gather_nd",
+            Self::Loop(Loop::CumulativeSum { .. }) => "cumulative_sum",
         }
     }
 }
@@ -123,7 +163,16 @@ pub struct Window {
     /// The gaps between taps: one less than ONNX's dilations.
     pub dilations: Vec<i64>,
     pub pads_before: Vec<i64>,
-    pub pads_after: Vec<i64>,
+    /// Only a pool's may be free.
+    pub pads_after: Vec<Size>,
+}
+
+impl Window {
+    /// Unit steps with no gaps and no padding, along this many axes.
+    pub fn dense(axes: usize) -> Self {
+        let (zeros, pads_after) = (vec![0; axes], vec![0.into(); axes]);
+        Self { strides: vec![1; axes], dilations: zeros.clone(), pads_before: zeros, pads_after }
+    }
 }
 
 /// Work that a primitive does on each element of its result before storing it.
@@ -151,6 +200,13 @@ pub enum Parameter {
 
 impl PostOp {
     pub fn operand(&self) -> Option<&Tensor> {
+        match self {
+            Self::Binary(_, it) | Self::Residual(_, it) | Self::Parameter(_, it) => Some(it),
+            Self::Eltwise(_) | Self::Sum(_) => None,
+        }
+    }
+
+    pub fn operand_mut(&mut self) -> Option<&mut Tensor> {
         match self {
             Self::Binary(_, it) | Self::Residual(_, it) | Self::Parameter(_, it) => Some(it),
             Self::Eltwise(_) | Self::Sum(_) => None,

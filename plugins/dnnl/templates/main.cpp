@@ -12,9 +12,12 @@ int main(int argc, char** argv) {
     }
     try {
         auto beside_program = std::filesystem::path(argv[0]).replace_filename("weights.safetensors");
-        Network net(argc == 4 ? argv[3] : beside_program.string());
+        Arrays inputs = read_npz(argv[1]);
+        Shapes shapes;
+        for (const auto& [name, array] : inputs) shapes[name] = array.shape;
+        Network net(argc == 4 ? argv[3] : beside_program.string(), shapes);
         build_model(net);
-        write_npz(argv[2], net.run(read_npz(argv[1])));
+        write_npz(argv[2], net.run(inputs));
     } catch (const std::exception& error) {
         std::cerr << "error: " << error.what() << '\n';
         return 1;

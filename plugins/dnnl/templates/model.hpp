@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "operations.hpp"
+#include "loops.hpp"
 
 inline void build_model(Network& net) {
 {{ body }}

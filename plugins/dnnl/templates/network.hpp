@@ -1,86 +1,53 @@
-// Tensors, and a network: a list of oneDNN primitives with their arguments.
+// A network: a list of oneDNN primitives with their arguments, and of plain loops between them.
 #pragma once
 
-#include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
 
-#include "files.hpp"
+#include "tensor.hpp"
 #include "thread_pool.hpp"
 
-using Dims = dnnl::memory::dims;
 using Arguments = std::unordered_map<int, dnnl::memory>;
+using Shapes = std::map<std::string, Dims>;
 
-// A float32 tensor's shape and its arrangement in memory. oneDNN sees a scalar as one element.
-struct Format {
-    Dims shape;
-    dnnl::memory::desc desc;
-};
-
-inline Format strided(const Dims& shape, const Dims& strides) {
-    constexpr auto f32 = dnnl::memory::data_type::f32;
-    if (shape.empty()) return {shape, {Dims{1}, f32, Dims{1}}};
-    return {shape, {shape, f32, strides}};
+// Refuses sizes that the model's code does not hold for.
+inline void require_sizes(bool condition, const std::string& text) {
+    require(condition, "the inputs' sizes do not meet `" + text + "`");
 }
 
-inline Format plain(const Dims& shape) {
-    Dims strides(shape.size(), 1);
-    for (size_t axis = shape.size(); axis > 1; --axis) {
-        strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
-    }
-    return strided(shape, strides);
-}
-
-// [N, C, ...] stored as [N, ..., C].
-inline Format channels_last(const Dims& shape) {
-    Dims strides(shape.size(), 1);
-    int64_t stride = shape[1];
-    for (size_t axis = shape.size() - 1; axis > 1; --axis) {
-        strides[axis] = stride;
-        stride *= shape[axis];
-    }
-    strides[0] = stride;
-    return strided(shape, strides);
-}
-
-struct Tensor {
-    Dims shape;
-    dnnl::memory memory;
-    // The memory object that owns the elements.
-    dnnl::memory owner;
-    // Whether the elements are known while the network is built.
-    bool constant;
-
-    dnnl::memory::desc desc() const { return memory.get_desc(); }
-};
-
-// The same memory in another format, from the element `offset` on.
-inline Tensor view(const Tensor& x, const Format& format, size_t offset = 0) {
-    float* first = static_cast<float*>(x.memory.get_data_handle()) + offset;
-    return {format.shape, {format.desc, x.memory.get_engine(), first}, x.owner, x.constant};
-}
-
-// Runs one set of inputs at a time.
+// Is built for one shape of each input, and runs one set of inputs at a time.
 class Network {
 public:
     const dnnl::engine engine{dnnl::engine::kind::cpu, 0};
 
-    explicit Network(const std::string& weights_path) : weights(weights_path) {}
+    // Only the inputs that have a free size need to be among the `shapes`.
+    explicit Network(const std::string& weights_path, const Shapes& shapes = {})
+        : weights(weights_path), shapes(shapes) {}
+
+    // A free size.
+    int64_t size(const std::string& input, size_t axis) const {
+        auto found = shapes.find(input);
+        require(found != shapes.end(), "the input `" + input + "` is missing");
+        require(axis < found->second.size(), "the input `" + input + "` has too few axes");
+        return found->second[axis];
+    }
 
     Tensor input(const std::string& name, const Format& format) {
-        Tensor x = allocate(plain(format.shape));
+        Tensor x = allocate(strided(format.type, format.shape, plain_strides(format.shape)));
         inputs.emplace(name, x);
         return x.desc() == format.desc ? x : copy(x, format);
     }
 
     Tensor weight(const std::string& key, const Format& format) {
-        Tensor x = allocate(format);
-        x.constant = true;
-        fill(x, weights.read(key, format.desc.get_size()));
-        return x;
+        return constant(format, weights.read(key, format.desc.get_size()));
+    }
+
+    // A size as a vector of one float.
+    Tensor number(float value) {
+        return constant(plain({1}), {reinterpret_cast<const char*>(&value), sizeof(value)});
     }
 
     void output(const std::string& name, const Tensor& x) {
-        Format format = plain(x.shape);
+        Format format = strided(x.type, x.shape, plain_strides(x.shape));
         outputs.emplace(name, x.desc() == format.desc ? x : copy(x, format));
     }
 
@@ -93,12 +60,23 @@ public:
             arguments.emplace(number, operand.memory);
             in_use.push_back(operand.owner);
         }
-        steps.emplace_back(primitive, arguments);
+        steps.push_back([this, primitive, arguments] { primitive.execute(stream, arguments); });
         return y;
     }
 
-    // A copy in another format. That of a constant is made once, now.
+    // Appends a function that fills a new tensor, and gives that.
+    Tensor loop(const Format& result, const std::function<void(const Tensor&)>& compute) {
+        Tensor y = allocate(result);
+        steps.push_back([this, compute, y] {
+            stream.wait();
+            compute(y);
+        });
+        return y;
+    }
+
+    // A copy in another format. That of a constant of floats is made once, now.
     Tensor copy(const Tensor& x, const Format& format) {
+        if (x.type != "f4") return loop(format, [x](const Tensor& y) { copy_elements(x, y); });
         dnnl::reorder reorder(dnnl::reorder::primitive_desc(engine, x.desc(), engine, format.desc));
         if (!x.constant) return append(reorder, {{DNNL_ARG_SRC, x}}, format);
         Tensor y = allocate(format);
@@ -109,31 +87,41 @@ public:
     }
 
     Arrays run(const Arrays& given) {
-        for (const auto& [name, x] : inputs) fill(x, find_input(given, name, "f4", x.shape).bytes);
-        for (const auto& [primitive, arguments] : steps) primitive.execute(stream, arguments);
+        for (const auto& [name, x] : inputs) fill(x, find_input(given, name, x.type, x.shape).bytes);
+        for (const auto& step : steps) step();
         stream.wait();
         Arrays results;
         for (const auto& [name, y] : outputs) {
-            const char* first = static_cast<const char*>(y.memory.get_data_handle());
-            results[name] = {"f4", y.shape, std::string(first, y.desc().get_size())};
+            results[name] = {y.type, y.shape, std::string(y.data<char>(), y.desc().get_size())};
         }
         return results;
     }
 
 private:
     Tensor allocate(const Format& format) const {
+        // Many of oneDNN's kernels compute byte offsets in 32 bits.
+        require(format.desc.get_size() <= INT32_MAX,
+                "a tensor of " + shape_text(format.shape) + " takes 2 GiB or more");
         dnnl::memory memory(format.desc, engine);
-        return {format.shape, memory, memory, false};
+        return {format.type, format.shape, format.strides, memory, memory, false};
+    }
+
+    Tensor constant(const Format& format, const std::string& bytes) const {
+        Tensor x = allocate(format);
+        x.constant = true;
+        fill(x, bytes);
+        return x;
     }
 
     static void fill(const Tensor& x, const std::string& bytes) {
-        std::memcpy(x.memory.get_data_handle(), bytes.data(), bytes.size());
+        std::memcpy(x.data<char>(), bytes.data(), bytes.size());
     }
 
     WeightsFile weights;
+    Shapes shapes;
     ThreadPool pool;
     dnnl::stream stream = pool.stream(engine);
     std::map<std::string, Tensor> inputs, outputs;
-    std::vector<std::pair<dnnl::primitive, Arguments>> steps;
+    std::vector<std::function<void()>> steps;
     std::vector<dnnl::memory> in_use;
 };

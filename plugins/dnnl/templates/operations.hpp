@@ -76,7 +76,8 @@ Tensor append(Network& net, const Format& y, Call call, const Parameters&... par
     typename P::primitive_desc chosen(net.engine, parameters..., call.attributes);
     auto weights = call.operands.find(DNNL_ARG_WEIGHTS);
     if (weights != call.operands.end() && weights->second.desc() != chosen.weights_desc()) {
-        weights->second = net.copy(weights->second, {weights->second.shape, chosen.weights_desc()});
+        Format packed{"f4", weights->second.shape, {}, chosen.weights_desc()};
+        weights->second = net.copy(weights->second, packed);
     }
     return net.append(P(chosen), call.operands, y);
 }
@@ -157,12 +158,23 @@ inline Tensor softmax(Network& net, const Format& y, const Tensors& x, algorithm
 // Reduces the axes that have size 1 in `y`.
 inline Tensor reduction(Network& net, const Format& y, const Tensors& x, algorithm kind,
                         const PostOps& post_ops = {}) {
+    // oneDNN refuses to reduce nothing, as happens when a free size is 1.
+    if (x[0].shape == y.shape) return binary(net, y, {x[0], x[0]}, algorithm::binary_max, post_ops);
     return append<dnnl::reduction>(net, y, {x, {DNNL_ARG_SRC}, post_ops}, kind, x[0].desc(), y.desc,
                                    0.0f, 0.0f);
 }
 
 // Puts matrices side by side.
 inline Tensor concat(Network& net, const Format& y, const Tensors& x) {
+    if (y.type != "f4") {
+        return net.loop(y, [=](const Tensor& result) {
+            int64_t column = 0;
+            for (const Tensor& part : x) {
+                copy_elements(part, view(result, strided(y.type, part.shape, y.strides), column));
+                column += part.shape[1];
+            }
+        });
+    }
     std::vector<int> numbers;
     std::vector<dnnl::memory::desc> parts;
     for (const Tensor& part : x) {

@@ -22,10 +22,14 @@ fn call(script: &mut Script, node: Node, definition: &Definition) -> Result<()> 
         arguments.push(script.operand(input)?);
     }
     let types = node.outputs().map(|output| {
-        format!("relax.TensorType({}, \"{}\")", literal(output.shape()), type_name(output.dtype()))
+        format!(
+            "relax.TensorType({}, \"{}\")",
+            script.write_all(&output.sizes()),
+            type_name(output.dtype())
+        )
     });
-    let name = literal(&definition.global_name());
-    let call = format!("relax.call_dps_packed({name}, {}, {})", list(arguments), list(types));
+    let (types, name) = (list(types), literal(&definition.global_name()));
+    let call = format!("relax.call_dps_packed({name}, {}, {types})", list(arguments));
     // A statement with one result is emitted by the script, but a tuple is only unpacked.
     let call = if node.outputs().len() == 1 { call } else { format!("emit({call})") };
     script.assign(node, &Layout::plain(), &call)

@@ -9,21 +9,55 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 
+def require(condition: bool, text: str) -> None:
+    if not condition:
+        raise ValueError(f"the inputs' sizes do not meet `{text}`")
+
+
 def emit_kernel(kernel: Callable[..., te.Tensor], *operands: relax.Expr) -> relax.Var:
     """Calls a tensor expression."""
     builder = relax.BlockBuilder.current()
     return builder.emit_te(kernel, *map(builder.emit, operands))
 
 
+def with_shape(x: relax.Expr, shape: list[tirx.Expr | int]) -> relax.Var:
+    """States a shape. TVM's own expression for a size may differ from another for the same."""
+    builder = relax.BlockBuilder.current()
+    x = builder.emit(x)
+    return builder.match_cast(x, relax.TensorType(shape, x.ty.dtype))
+
+
+def size_vector(sizes: list[tirx.Expr | int]) -> relax.Var:
+    """A vector of int64 that holds sizes."""
+
+    def kernel(*numbers: tirx.Expr) -> te.Tensor:
+        def element(index: tirx.Var) -> tirx.Expr:
+            return sum(tirx.Select(index == at, it, it * 0) for at, it in enumerate(numbers))
+
+        return te.compute([len(numbers)], element)
+
+    numbers = [tirx.const(it, "int64") if isinstance(it, int) else it for it in sizes]
+    return relax.BlockBuilder.current().emit_te(kernel, *numbers)
+
+
+def last_index(x: relax.Expr, axis: int) -> relax.Expr:
+    return op.reshape(size_vector([relax.BlockBuilder.current().emit(x).ty.shape[axis] - 1]), [])
+
+
 def elementwise(function: Callable[..., tirx.Expr], *operands: relax.Expr) -> relax.Var:
     """Applies a function of numbers to operands that broadcast."""
 
+    def is_one(size: tirx.Expr) -> bool:
+        return isinstance(size, tirx.IntImm) and int(size) == 1
+
     def element(tensor: te.Tensor, index: tuple[tirx.Var, ...]) -> tirx.Expr:
         own = zip(index[len(index) - tensor.ndim :], tensor.shape, strict=True)
-        return tensor(*[0 if int(size) == 1 else place for place, size in own])
+        return tensor(*[0 if is_one(size) else place for place, size in own])
 
     def kernel(*tensors: te.Tensor) -> te.Tensor:
-        shape = np.broadcast_shapes(*[tuple(map(int, tensor.shape)) for tensor in tensors])
+        rank = max(tensor.ndim for tensor in tensors)
+        along = [[x.shape[axis] for x in tensors if x.ndim >= -axis] for axis in range(-rank, 0)]
+        shape = [min(sizes, key=is_one) for sizes in along]
         return te.compute(shape, lambda *index: function(*[element(x, index) for x in tensors]))
 
     return emit_kernel(kernel, *operands)
@@ -137,13 +171,16 @@ def checked(x: relax.Expr, is_valid: relax.Expr, message: str) -> relax.Var:
     return op.reshape(flat, x.ty.shape)
 
 
-def from_start(indices: relax.Expr, sizes: int | list[int], node: str) -> relax.Var:
-    """Makes negative indices count from the start. One that is out of range is an error."""
-    limit, zero = relax.const(np.array(sizes), "int64"), relax.const(0, "int64")
+def from_start(indices: relax.Expr, sizes: list[tirx.Expr | int], node: str) -> relax.Var:
+    """Makes negative indices count from the start. One that is out of range is an error.
+
+    There is one size, or else one for each place along the last axis."""
+    limit, zero = size_vector(sizes), relax.const(0, "int64")
+    limit = op.reshape(limit, []) if len(sizes) == 1 else limit
     indices = op.astype(indices, "int64")
     places = op.where(op.less(indices, zero), op.add(indices, limit), indices)
     is_valid = op.logical_and(op.greater_equal(places, zero), op.less(places, limit))
-    return checked(places, is_valid, f"{node} has an index outside {sizes}")
+    return checked(places, is_valid, f"{node} has an index outside {sizes[0] if len(sizes) == 1 else sizes}")
 
 
 def divisor(x: relax.Expr, node: str) -> relax.Var:
@@ -154,7 +191,7 @@ def divisor(x: relax.Expr, node: str) -> relax.Var:
 def pad_with(x: relax.Expr, pads: list[list[int]], value: relax.Expr) -> relax.Var:
     """Pads with a value that is a tensor."""
 
-    def kernel(x: te.Tensor, value: te.Tensor) -> te.Tensor:
+    def kernel(x: te.Tensor, value: te.Tensor, pads: list[list[tirx.Expr]]) -> te.Tensor:
         def element(*index: tirx.Var) -> tirx.Expr:
             place = [own - start for own, (start, _) in zip(index, pads, strict=True)]
             is_inside = [
@@ -166,16 +203,30 @@ def pad_with(x: relax.Expr, pads: list[list[int]], value: relax.Expr) -> relax.V
             [size + sum(pair) for size, pair in zip(x.shape, pads, strict=True)], element
         )
 
-    return emit_kernel(kernel, x, value)
+    builder = relax.BlockBuilder.current()
+    return builder.emit_te(kernel, builder.emit(x), builder.emit(value), pads)
 
 
 def pad_from(x: relax.Expr, pads: list[list[int]], mode: str) -> relax.Expr:
     """Pads any axes with their own elements, in one of NumPy's modes."""
-    for axis, (size, pair) in enumerate(zip(x.ty.shape, pads, strict=True)):
-        if any(pair):
-            places = np.pad(np.arange(int(size)), pair, mode)  # type: ignore[call-overload]
-            x = op.take(x, relax.const(places, "int64"), axis, mode="clip")
-    return x
+
+    def source(place: tirx.Expr, size: tirx.Expr) -> tirx.Expr:
+        if mode == "reflect":
+            period = tirx.max(2 * size - 2, 1)
+            return tirx.min(place % period, (0 - place) % period)
+        return place % size if mode == "wrap" else tirx.max(tirx.min(place, size - 1), 0)
+
+    def kernel(x: te.Tensor, pads: list[list[tirx.Expr]]) -> te.Tensor:
+        axes = list(zip(x.shape, pads, strict=True))
+
+        def element(*index: tirx.Var) -> tirx.Expr:
+            places = zip(index, axes, strict=True)
+            return x(*[source(own - start, size) for own, (size, (start, _)) in places])
+
+        return te.compute([size + sum(pair) for size, pair in axes], element)
+
+    builder = relax.BlockBuilder.current()
+    return builder.emit_te(kernel, builder.emit(x), pads)
 
 
 def top_k(x: relax.Expr, k: int, axis: int, largest: bool) -> tuple[relax.Var, relax.Var]:

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
+
+
+def require(condition: tf.Tensor, text: str) -> None:
+    tf.debugging.Assert(condition, [f"the inputs' sizes do not meet `{text}`"])
 
 
 def from_start(indices: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
@@ -31,9 +34,14 @@ def element_places(x: tf.Tensor, indices: tf.Tensor, axis: int) -> tf.Tensor:
 
 def pad_from(x: tf.Tensor, pads: list[list[int]], mode: str) -> tf.Tensor:
     """Pads any axes with their own elements, in one of NumPy's modes."""
-    for axis, pair in enumerate(pads):
-        if any(pair):
-            places = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
+    for axis, (before, after) in enumerate(pads):
+        if any(tf.is_tensor(pad) or pad > 0 for pad in (before, after)):
+            size = x.shape[axis] or tf.shape(x)[axis]
+            places = tf.range(-before, size + after)
+            if mode == "reflect":
+                period = tf.maximum(2 * size - 2, 1)
+                places = tf.minimum(places % period, -places % period)
+            places = places % size if mode == "wrap" else tf.clip_by_value(places, 0, size - 1)
             x = tf.gather(x, places, axis=axis)
     return x
 

@@ -7,6 +7,11 @@ import torch
 import torch.nn.functional as F
 
 
+def require(condition: bool, text: str) -> None:
+    if not condition:
+        raise ValueError(f"the inputs' sizes do not meet `{text}`")
+
+
 def from_start(indices: torch.Tensor, size: int) -> torch.Tensor:
     """Makes negative indices count from the start."""
     return torch.where(indices < 0, indices + size, indices).long()

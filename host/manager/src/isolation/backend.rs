@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
+use tenon_plugin_api::abi::sizes::Sizes;
 use tenon_plugin_api::abi::{
     self, Extension, ExtensionTable, Graph, Group, Handle, KernelTime, Outcome, Profile, ROption,
     RStr, RString, RVec, RunArgs, guard,
@@ -19,6 +20,7 @@ use tenon_transport::Message;
 use super::graph::{Parcel, Sent, excerpt};
 use super::process::PluginProcess;
 use super::protocol::{BackendRequest, Load, Pattern, Project, Request, Timed};
+use super::sizes::{SIZES, Template};
 use super::tensors::SharedTensors;
 use crate::Services;
 
@@ -29,28 +31,31 @@ pub fn isolated_backend(
     timeout: Duration,
     watch_memory: bool,
 ) -> Result<abi::Backend> {
-    let child = Mutex::new(Child::start(&load, timeout)?);
-    let services = Arc::clone(services);
-    let remote = Remote { load, services, timeout, watch_memory, child, next_id: 0.into() };
+    let mut child = Child::start(&load, timeout)?;
+    let takes_free_sizes = child.process.ask(BackendRequest::TakesFreeSizes)?;
+    let (services, child, next_id) = (Arc::clone(services), Mutex::new(child), 0.into());
+    let remote = Remote { load, services, timeout, watch_memory, takes_free_sizes, child, next_id };
     let this = Handle::new(Arc::new(Arc::new(remote)));
     Ok(abi::Backend { this, probe, patterns, check, infer_layout, emit, compile, extension })
 }
 
-struct Remote {
+pub struct Remote {
     load: Load,
     services: Arc<Services>,
     timeout: Duration,
     watch_memory: bool,
+    takes_free_sizes: bool,
     /// Calls take turns.
     child: Mutex<Child>,
     next_id: AtomicU64,
 }
 
 /// A process, and what it has been given.
-struct Child {
-    process: PluginProcess,
+pub struct Child {
+    pub process: PluginProcess,
     constants: Sent,
-    programs: FxHashSet<u64>,
+    /// The id of each [`Object`] that it holds.
+    pub objects: FxHashSet<u64>,
 }
 
 impl Remote {
@@ -59,7 +64,7 @@ impl Remote {
     }
 
     /// The child, or a new one if it has died.
-    fn child(&self) -> Result<MutexGuard<'_, Child>> {
+    pub fn child(&self) -> Result<MutexGuard<'_, Child>> {
         let mut child = self.lock();
         if !child.process.is_alive() {
             *child = Child::start(&self.load, self.timeout)?;
@@ -71,10 +76,10 @@ impl Remote {
 impl Child {
     fn start(load: &Load, timeout: Duration) -> Result<Self> {
         let process = PluginProcess::start(Request::LoadBackend(load.clone()), timeout)?;
-        Ok(Self { process, constants: Sent::default(), programs: FxHashSet::default() })
+        Ok(Self { process, constants: Sent::default(), objects: FxHashSet::default() })
     }
 
-    fn show<T: DeserializeOwned>(
+    pub fn show<T: DeserializeOwned>(
         &mut self,
         graph: &Graph,
         request: impl FnOnce(Parcel) -> BackendRequest,
@@ -83,16 +88,29 @@ impl Child {
         let (parcel, blobs) = self.constants.pack(graph, graph.outputs.is_empty());
         Ok(self.process.exchange(request(parcel), &blobs)?)
     }
+}
 
-    /// Compiles a region under `id`, and gives the memory that its runs use.
-    fn compile(&mut self, id: u64, graph: &Graph, watch: bool) -> Result<SharedTensors> {
-        let scratch_bytes = self.show(graph, |region| BackendRequest::Compile { id, region })?.body;
-        let region = Region::new(graph);
-        let sizes = region.inputs().chain(region.outputs()).map(Value::byte_size);
-        let tensors = SharedTensors::new(sizes, scratch_bytes, watch)?;
-        self.process.ask::<()>(BackendRequest::Attach { id, places: tensors.places() })?;
-        self.programs.insert(id);
-        Ok(tensors)
+/// An executable or a template in the child, which releases it when this is dropped.
+pub struct Object {
+    pub remote: Arc<Remote>,
+    pub id: u64,
+}
+
+impl Object {
+    pub fn new(remote: &Arc<Remote>) -> Self {
+        Self { remote: Arc::clone(remote), id: remote.next_id.fetch_add(1, Ordering::Relaxed) }
+    }
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        let mut child = self.remote.lock();
+        if child.process.is_alive()
+            && child.objects.remove(&self.id)
+            && let Err(error) = child.process.ask::<()>(BackendRequest::Release { id: self.id })
+        {
+            tracing::warn!("{}: while dropping a region: {error}", self.remote.load.name);
+        }
     }
 }
 
@@ -106,6 +124,7 @@ macro_rules! entry_points {
         })+
     };
 }
+pub(super) use entry_points;
 
 entry_points! {
     Arc<Remote>;
@@ -142,61 +161,88 @@ entry_points! {
     }
 
     fn compile(remote, region: &Graph) -> abi::Executable {
-        let id = remote.next_id.fetch_add(1, Ordering::Relaxed);
-        let tensors = Mutex::new(remote.child()?.compile(id, region, remote.watch_memory)?);
-        let program = Program { remote: Arc::clone(remote), id, region: region.clone(), tensors };
-        let this = Handle::new(Arc::new(program));
-        Ok(abi::Executable { this, scratch_bytes: 0, create_context, run, extension: profiler })
+        executable(remote, Recipe::Compile(region.clone()))
     }
 }
 
-/// An extension's table holds addresses, which mean nothing in another process.
-extern "C" fn extension(_this: &Handle, _name: RStr) -> ROption<Extension> {
-    ROption::RNone
+/// An extension's table holds addresses, which mean nothing in another process. So only those with
+/// a proxy are offered.
+unsafe extern "C" fn extension(this: &Handle, name: RStr) -> ROption<Extension> {
+    // SAFETY: the host passes the `this` of the table that holds this function.
+    let remote = unsafe { this.get::<Arc<Remote>>() };
+    (name == Sizes::NAME && remote.takes_free_sizes).then(|| Extension::new(&SIZES)).into()
+}
+
+/// How the child makes an executable.
+pub enum Recipe {
+    Compile(Graph),
+    Bind(Arc<Template>, Vec<i64>),
+}
+
+pub fn executable(remote: &Arc<Remote>, recipe: Recipe) -> Result<abi::Executable> {
+    let byte_sizes = |graph: &Graph| {
+        let region = Region::new(graph);
+        region.inputs().chain(region.outputs()).map(Value::byte_size).collect()
+    };
+    let byte_sizes = match &recipe {
+        Recipe::Compile(graph) => byte_sizes(graph),
+        Recipe::Bind(template, symbols) => template.region.at(symbols, |graph| byte_sizes(graph)),
+    };
+    let program =
+        Program { object: Object::new(remote), recipe, byte_sizes, tensors: Mutex::default() };
+    let tensors = program.make(&mut *remote.child()?)?;
+    let this = Handle::new(Arc::new(Program { tensors: Mutex::new(Some(tensors)), ..program }));
+    Ok(abi::Executable { this, scratch_bytes: 0, create_context, run, extension: profiler })
 }
 
 /// A region that the child has compiled.
 struct Program {
-    remote: Arc<Remote>,
-    id: u64,
+    object: Object,
     /// Kept for the next child, should this one die.
-    region: Graph,
-    tensors: Mutex<SharedTensors>,
+    recipe: Recipe,
+    /// Those of its inputs and then its outputs.
+    byte_sizes: Vec<usize>,
+    tensors: Mutex<Option<SharedTensors>>,
 }
 
 impl Program {
+    /// Has the child make it, and gives the memory that its runs use.
+    fn make(&self, child: &mut Child) -> Result<SharedTensors> {
+        let Object { remote, id } = &self.object;
+        let scratch_bytes = match &self.recipe {
+            Recipe::Compile(graph) => {
+                child.show(graph, |region| BackendRequest::Compile { id: *id, region })?.body
+            }
+            Recipe::Bind(template, symbols) => template.bind(child, *id, symbols)?,
+        };
+        let sizes = self.byte_sizes.iter().copied();
+        let tensors = SharedTensors::new(sizes, scratch_bytes, remote.watch_memory)?;
+        child.process.ask::<()>(BackendRequest::Attach { id: *id, places: tensors.places() })?;
+        child.objects.insert(*id);
+        Ok(tensors)
+    }
+
     fn run(&self, args: &RunArgs, profile: bool) -> Result<RVec<KernelTime>> {
-        let Self { remote, id, region, .. } = self;
+        let Object { remote, id } = &self.object;
         let mut child = remote.child()?;
         let mut tensors = self.tensors.lock().unwrap_or_else(PoisonError::into_inner);
-        if !child.programs.contains(id) {
-            *tensors = child.compile(*id, region, remote.watch_memory)?;
-        }
-        let region = Region::new(region);
-        let inputs = args.inputs.iter().zip(region.inputs()).map(|(tensor, value)| {
+        let tensors = match &mut *tensors {
+            Some(tensors) if child.objects.contains(id) => tensors,
+            lost => lost.insert(self.make(&mut child)?),
+        };
+        let (input_sizes, output_sizes) = self.byte_sizes.split_at(args.inputs.len());
+        let inputs = args.inputs.iter().zip(input_sizes).map(|(tensor, &len)| {
             // SAFETY: the host gives tensors of the region's own types, valid during the run.
-            unsafe { slice::from_raw_parts(tensor.data.cast::<u8>(), value.byte_size()) }
+            unsafe { slice::from_raw_parts(tensor.data.cast::<u8>(), len) }
         });
-        let outputs = args.outputs.iter().zip(region.outputs()).map(|(tensor, value)| {
+        let outputs = args.outputs.iter().zip(output_sizes).map(|(tensor, &len)| {
             // SAFETY: as above, and nothing else overlaps an output.
-            unsafe { slice::from_raw_parts_mut(tensor.data.cast::<u8>(), value.byte_size()) }
+            unsafe { slice::from_raw_parts_mut(tensor.data.cast::<u8>(), len) }
         });
         remote.services.rest();
         let work = || child.process.ask::<Vec<Timed>>(BackendRequest::Run { id: *id, profile });
         let times = tensors.run(&Vec::from_iter(inputs), &mut Vec::from_iter(outputs), work)?;
         Ok(times.into_iter().map(Timed::into_abi).collect())
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        let mut child = self.remote.lock();
-        if child.process.is_alive()
-            && child.programs.remove(&self.id)
-            && let Err(error) = child.process.ask::<()>(BackendRequest::Release { id: self.id })
-        {
-            tracing::warn!("{}: while dropping a region: {error}", self.remote.load.name);
-        }
     }
 }
 

@@ -16,6 +16,7 @@ mod protocol;
 mod serve;
 mod serve_backend;
 mod serve_operator;
+mod sizes;
 mod strings;
 mod tensors;
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tenon_plugin_api::abi::sizes::FreeSizes;
 use tenon_plugin_api::abi::{self, KernelKind, KernelTime, Operand};
 use tenon_plugin_api::kernel::Spec;
 use tenon_plugin_api::{Attr, DType, Layout, Result, bail};
@@ -47,6 +48,25 @@ pub enum BackendRequest {
         id: u64,
         region: Parcel,
     },
+    /// Whether it has `tenon.sizes`, which the next three need.
+    TakesFreeSizes,
+    /// A [`Project`] and its symbols.
+    EmitFree {
+        region: Parcel,
+        free: FreeSizes,
+    },
+    /// The template's symbols.
+    Template {
+        id: u64,
+        region: Parcel,
+        free: FreeSizes,
+    },
+    /// The size of the scratch memory.
+    Bind {
+        id: u64,
+        template: u64,
+        symbols: Vec<i64>,
+    },
     /// Says where the tensors of a compiled region's runs are.
     Attach {
         id: u64,
@@ -57,6 +77,7 @@ pub enum BackendRequest {
         id: u64,
         profile: bool,
     },
+    /// Drops an executable or a template.
     Release {
         id: u64,
     },

@@ -6,17 +6,18 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_plugin_api::abi::{self, Blob, BuiltIn, DLDevice, DLTensor, Handle, RunArgs};
-use tenon_plugin_api::sdk::{Region, Value};
+use tenon_plugin_api::sdk::{FreeGraph, FreeSizes, Region, Value};
 use tenon_plugin_api::{DType, Error, Result, ensure, error};
 
 use super::graph::Received;
 use super::protocol::{Answer, BackendRequest, Load, Pattern, Project, Timed, answer};
 use super::tensors::MappedTensors;
-use crate::{Backend, Executable, Manifest, Placement, Services, library};
+use crate::{Backend, Executable, Manifest, Placement, Services, Template, library};
 
 /// A backend, and all that the host has given it.
 pub struct ServedBackend {
     programs: FxHashMap<u64, Program>,
+    templates: FxHashMap<u64, (Template, FreeGraph)>,
     constants: Received,
     backend: Backend,
     services: Arc<Services>,
@@ -39,6 +40,7 @@ impl ServedBackend {
         let backend = Backend::new(&name, backend, Placement::default());
         Ok(Self {
             programs: FxHashMap::default(),
+            templates: FxHashMap::default(),
             constants: Received::default(),
             backend,
             services,
@@ -46,7 +48,7 @@ impl ServedBackend {
     }
 
     pub fn answer(&mut self, request: BackendRequest, blobs: Vec<Blob>) -> Result<Answer> {
-        let Self { programs, constants, backend, services } = self;
+        let Self { programs, templates, constants, backend, services } = self;
         let unknown = |id| error!("region {id} has not been compiled");
         match request {
             BackendRequest::Probe => answer(backend.probe().map_err(reason)?),
@@ -69,10 +71,33 @@ impl ServedBackend {
                 Ok(Answer { blobs: contents, ..answer(project)? })
             }
             BackendRequest::Compile { id, region } => {
-                let program = Program::compile(backend, &constants.unpack(region, blobs)?)?;
-                let scratch_bytes = program.executable.scratch_bytes();
-                programs.insert(id, program);
-                answer(scratch_bytes)
+                let graph = constants.unpack(region, blobs)?;
+                let executable = backend.compile(&graph).map_err(reason)?;
+                let program = programs.entry(id).insert_entry(Program::new(executable, &graph));
+                answer(program.get().executable.scratch_bytes())
+            }
+            BackendRequest::TakesFreeSizes => answer(backend.takes_free_sizes()),
+            BackendRequest::EmitFree { region, free } => {
+                let region =
+                    FreeGraph::new(constants.unpack(region, blobs)?, FreeSizes::from_abi(&free)?);
+                let (project, symbols) = backend.emit_free(&region).map_err(reason)?;
+                let (project, contents) = Project::new(project);
+                Ok(Answer { blobs: contents, ..answer((project, symbols.to_abi()))? })
+            }
+            BackendRequest::Template { id, region, free } => {
+                let region =
+                    FreeGraph::new(constants.unpack(region, blobs)?, FreeSizes::from_abi(&free)?);
+                let template = backend.template(&region).map_err(reason)?;
+                let symbols = template.symbols().to_abi();
+                templates.insert(id, (template, region));
+                answer(symbols)
+            }
+            BackendRequest::Bind { id, template, symbols } => {
+                let (template, region) =
+                    templates.get(&template).ok_or_else(|| unknown(template))?;
+                let executable = template.bind(&symbols).map_err(reason)?;
+                let program = region.at(&symbols, |graph| Program::new(executable, graph));
+                answer(programs.entry(id).insert_entry(program).get().executable.scratch_bytes())
             }
             BackendRequest::Attach { id, places } => {
                 let program = programs.get_mut(&id).ok_or_else(|| unknown(id))?;
@@ -86,7 +111,11 @@ impl ServedBackend {
                 services.rest();
                 answer(times?)
             }
-            BackendRequest::Release { id } => answer(programs.remove(&id).map(drop)),
+            BackendRequest::Release { id } => {
+                programs.remove(&id);
+                templates.remove(&id);
+                answer(())
+            }
         }
     }
 }
@@ -117,7 +146,7 @@ struct Boundary {
 }
 
 impl Program {
-    fn compile(backend: &Backend, graph: &abi::Graph) -> Result<Self> {
+    fn new(executable: Executable, graph: &abi::Graph) -> Self {
         let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect();
         let describe = |value: Value| Boundary {
             dtype: value.dtype(),
@@ -125,13 +154,13 @@ impl Program {
             strides: signed(&value.layout().strides(value.shape())),
         };
         let region = Region::new(graph);
-        Ok(Self {
+        Self {
             context: None,
-            executable: backend.compile(graph).map_err(reason)?,
+            executable,
             boundary: region.inputs().chain(region.outputs()).map(describe).collect(),
             input_count: graph.inputs.len(),
             memory: None,
-        })
+        }
     }
 
     fn run(&mut self, profile: bool) -> Result<Vec<Timed>> {

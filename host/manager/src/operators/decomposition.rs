@@ -76,7 +76,7 @@ impl Decomposition {
             node.outputs.iter().zip(results).for_each(|(&output, item)| items[output] = item);
         }
         let result = |(&output, wanted): (&ValueId, &TensorType)| match items[output] {
-            Item::Tensor(value) if b.ty(value) == wanted => Ok(value),
+            Item::Tensor(value) if b.hint(value) == wanted => Ok(value),
             Item::Tensor(value) => {
                 bail!("`{}` is {}, not {wanted}", graph[output].name, b.ty(value))
             }

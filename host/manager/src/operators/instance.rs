@@ -152,7 +152,7 @@ impl AnyOp for Instance {
         let Parts { spec, decomposition: Some(decomposition), .. } = &*self.operator else {
             return Ok(None);
         };
-        let wanted = self.output_types(&inputs.iter().map(|&it| b.ty(it)).collect::<Vec<_>>())?;
+        let wanted = self.output_types(&inputs.iter().map(|&it| b.hint(it)).collect::<Vec<_>>())?;
         let results = decomposition.build(b, &spec.declaration, &self.values, inputs, &wanted);
         Ok(Some(results.map_err(self.blame("decomposition"))?))
     }

@@ -68,7 +68,7 @@ impl Op for MaskedAttention {
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
-        with_float!(inputs[0].dtype, F => attend::<F>(self, inputs, &mut outputs[0]))
+        with_float!(inputs[0].dtype, F => attend::<F>(self, None, inputs, &mut outputs[0]))
     }
 
     /// Without a selection the work stays in one [`Attention`], for the backends that fuse that.
@@ -166,7 +166,13 @@ fn row_of<'a, F: Float>(
     (0..scores[3]).map(move |key| elements[start + key * step])
 }
 
-fn attend<F: Float>(op: &MaskedAttention, inputs: &[View], output: &mut ViewMut) -> Result<()> {
+/// With a `past`, a query sees only that many more keys than there are queries up to itself.
+pub fn attend<F: Float>(
+    op: &MaskedAttention,
+    past: Option<usize>,
+    inputs: &[View],
+    output: &mut ViewMut,
+) -> Result<()> {
     let [batch, heads, queries, size] = [0, 1, 2, 3].map(|axis| inputs[0].shape[axis]);
     let (keys, value_size) = (inputs[2].shape[2], inputs[2].shape[3]);
     let shape = [batch, heads, queries, keys];
@@ -193,6 +199,8 @@ fn attend<F: Float>(op: &MaskedAttention, inputs: &[View], output: &mut ViewMut)
             }
             scores.iter_mut().zip(row_of(mask, row, &shape)).for_each(|(x, term)| *x += term);
         }
+        let later = past.and_then(|past| scores.get_mut(past + row % queries + 1..));
+        later.into_iter().flatten().for_each(|score| *score += F::of(f64::NEG_INFINITY));
         softmax(scores);
         if op.zero_rows == ZeroRows::Nan {
             scores.iter_mut().filter(|weight| weight.is_nan()).for_each(|x| *x = F::zero());

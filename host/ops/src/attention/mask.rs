@@ -24,6 +24,20 @@ impl Visibility {
         self.mask.is_some() || self.lengths.is_some() || self.before.is_some()
     }
 
+    /// The operator that hides the same keys with no mask, if there is one.
+    pub fn as_causal(&self, scale: f32) -> Option<CausalAttention> {
+        let [.., queries, keys] = &self.scores;
+        let after_past = self.past.fixed() != Some(0);
+        let is_causal = self.after == Some(0) && !self.may_hide_all() && self.hides_later_keys();
+        (is_causal && (!after_past || &self.past + queries == *keys))
+            .then_some(CausalAttention { scale, after_past })
+    }
+
+    /// The last query sees the last key, so one query alone needs no causal mask.
+    fn hides_later_keys(&self) -> bool {
+        self.lengths.is_some() || (&self.scores[3] - &self.past).fixed().is_none_or(|new| new > 1)
+    }
+
     /// The operands that follow the values, in the type of `like`: what to add to the scores, and
     /// which of them to keep. As in ONNX Runtime, only padding is selected away, since a cache may
     /// hold anything there. The other masks are added, so a NaN under them shows.
@@ -81,9 +95,7 @@ impl Visibility {
     /// The conditions on positions that a visible key meets.
     fn conditions(&self, b: &mut Builder) -> Result<Vec<ValueId>> {
         let ([batch, _, queries, keys], mut conditions) = (&self.scores, Vec::new());
-        // The last query sees the last key, so one query alone needs no causal mask.
-        let after =
-            self.after.filter(|_| self.lengths.is_some() || (&self.past + 1).is_below(keys));
+        let after = self.after.filter(|_| self.hides_later_keys());
         if (self.before, after) == (None, None) {
             return Ok(conditions);
         }

@@ -1,5 +1,6 @@
 //! Attention and position embeddings.
 
+mod causal;
 mod dot_product;
 mod linear;
 mod mask;

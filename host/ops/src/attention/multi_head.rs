@@ -84,8 +84,7 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     for x in [present_k, present_v] {
         operands.push(repeat_heads(cx, x, 1, heads)?);
     }
-    operands.extend(visibility.masks(cx, q)?);
-    let (mut y, scores) = attend(cx, op, &mut operands)?;
+    let (mut y, scores) = attend(cx, op, &visibility, operands)?;
     let first = cx.input(0)?;
     if cx.rank(first) == 3 {
         let (merged, size) = (cx.transpose(y, [0, 2, 1, 3])?, cx.sizes(y).swap_remove(3));
@@ -98,19 +97,25 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
 fn attend(
     cx: &mut Lowering,
     op: MaskedAttention,
-    operands: &mut [ValueId],
+    visibility: &Visibility,
+    mut operands: Vec<ValueId>,
 ) -> Result<(ValueId, Option<ValueId>)> {
     let dtype = cx.dtype(operands[0]);
     let (softcap, precision) = (cx.attr("softcap", 0f32)?, cx.attr("softmax_precision", dtype)?);
     let mode = cx.attr("qk_matmul_output_mode", 0usize)?;
     ensure!(mode <= 3, "qk_matmul_output_mode must be 0, 1, 2 or 3, not {mode}");
     operands[2] = cx.cast(operands[2], dtype)?;
-    if softcap <= 0. && precision == dtype && cx.outputs < 4 {
+    let is_whole = softcap <= 0. && precision == dtype && cx.outputs < 4;
+    if is_whole && let Some(causal) = visibility.as_causal(op.scale) {
+        return Ok((cx.apply(causal, &operands)?, None));
+    }
+    operands.extend(visibility.masks(cx, operands[0])?);
+    if is_whole {
         let y = match op.zero_rows {
             ZeroRows::Never => {
-                cx.apply(Attention { scale: op.scale, nan_to_zero: false }, operands)
+                cx.apply(Attention { scale: op.scale, nan_to_zero: false }, &operands)
             }
-            _ => cx.apply(op, operands),
+            _ => cx.apply(op, &operands),
         };
         return Ok((y?, None));
     }

@@ -1,12 +1,12 @@
 //! Appends core operators to a graph in normal form, inferring their types.
 
 use tenon_ir::{Graph, Node, Origin, Size, Tensor, TensorType, Type, ValueId};
-use tenon_plugin_api::ops::{Cast, Concat, CumSum, Expand, Reshape, Slice, Transpose};
+use tenon_plugin_api::ops::{Cast, Concat, CumSum, Expand, Reshape, Sizes, Slice, Transpose};
 use tenon_plugin_api::{Attrs, DType, Element, Operator, Result, ensure};
 
+use super::custom::followed_shapes;
 use super::number::Number;
 use super::shape::{self, IntoShape, Shape};
-use super::size_arithmetic::Sizes;
 use super::{AnyOp, evaluate_node, hinted_operator};
 
 /// Builds nodes that share one origin. Lowerings, decompositions and rewrites all go through it,
@@ -15,12 +15,30 @@ pub struct Builder<'a> {
     /// The graph that grows.
     pub graph: &'a mut Graph,
     origin: Origin,
+    /// The free attributes of a node that it decomposes, until they are asked for.
+    free_attrs: Vec<(&'static str, Vec<Size>)>,
 }
 
 impl<'a> Builder<'a> {
     /// A builder for nodes from `origin`. If that names no operator, each node gives its own.
     pub fn new(graph: &'a mut Graph, origin: Origin) -> Self {
-        Self { graph, origin }
+        Self { graph, origin, free_attrs: Vec::new() }
+    }
+
+    /// Appends the decomposition of a node in normal form, if it has one.
+    pub fn decompose(&mut self, node: &Node, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+        self.free_attrs.clone_from(&node.free_attrs);
+        let results = hinted_operator(node)?.decomposition(self, inputs)?;
+        // The parts were built from the numbers in any attribute that is left.
+        let unread = self.free_attrs.drain(..).filter(|_| results.is_some());
+        unread.flat_map(|(_, sizes)| sizes).for_each(|size| _ = size.pin());
+        Ok(results)
+    }
+
+    /// The sizes in an attribute of the operator that is being decomposed, given its own numbers.
+    pub fn attribute(&mut self, name: &str, hints: &[usize]) -> Shape {
+        let free = self.free_attrs.extract_if(.., |(own, _)| *own == name).next();
+        free.map_or_else(|| hints.iter().map(|&hint| hint.into()).collect(), |(_, sizes)| sizes)
     }
 
     /// Appends an operator, and returns its first result.
@@ -89,7 +107,13 @@ impl<'a> Builder<'a> {
     fn free_types(&self, op: &dyn AnyOp, node: &Node, hints: &[TensorType]) -> Option<Vec<Type>> {
         self.graph.has_free_sizes(node).then_some(())?;
         let inputs: Vec<_> = node.inputs.iter().map(|&input| self.sizes(input)).collect();
-        let shapes = op.output_shapes(node, &inputs)?;
+        let shapes = match node.definition {
+            None => op.output_shapes(node, &inputs)?,
+            Some(_) => {
+                let types = node.inputs.iter().map(|&input| self.hint(input));
+                followed_shapes(op, &Vec::from_iter(types.zip(inputs)), hints)?
+            }
+        };
         // A rule need not cover what its operator does with an empty axis.
         let agrees = |(shape, ty): (&Shape, &TensorType)| {
             shape.iter().map(Size::hint).eq(ty.shape.iter().map(|&size| size as i64))

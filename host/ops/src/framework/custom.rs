@@ -3,9 +3,10 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use tenon_ir::{Attrs, Node, Size};
+use tenon_ir::{Attrs, Node, Size, TensorType};
 use tenon_plugin_api::Result;
 
+use super::shape::Shape;
 use super::{AnyOp, decode};
 
 /// What a plugin says that an operator means.
@@ -49,4 +50,33 @@ fn instantiate(node: &Node, attrs: &Attrs) -> Result<Box<dyn AnyOp>> {
         Some(definition) => definition.instantiate(attrs),
         None => decode(&node.op, attrs),
     }
+}
+
+/// The shapes of a custom operator's results, if each axis is fixed or is a free axis of an operand.
+///
+/// Its rule takes only numbers, so this compares its answers for the hints and for much larger sizes.
+/// A session asks the rule again at every size that it runs.
+pub(super) fn followed_shapes(
+    op: &dyn AnyOp,
+    operands: &[(&TensorType, Shape)],
+    results: &[TensorType],
+) -> Option<Vec<Shape>> {
+    let free = || operands.iter().flat_map(|(_, shape)| shape).filter(|it| it.fixed().is_none());
+    let hints = free().next()?.symbols()?.hints();
+    let larger: Vec<_> = hints.iter().zip(0..).map(|(hint, index)| hint * (61 + index)).collect();
+    let grow = |(ty, shape): &(&TensorType, Shape)| {
+        ty.with_shape(Vec::from_iter(shape.iter().map(|size| size.at(&larger) as usize)))
+    };
+    let grown: Vec<_> = operands.iter().map(grow).collect();
+    let grown = op.output_types(&Vec::from_iter(&grown)).ok()?;
+    let size = |(&before, &after): (&usize, &usize)| {
+        let follows =
+            |size: &&Size| [size.hint(), size.at(&larger)] == [before as i64, after as i64];
+        if before == after { Some(before.into()) } else { free().find(follows).cloned() }
+    };
+    let shape = |(before, after): (&TensorType, &TensorType)| {
+        (before.rank() == after.rank())
+            .then(|| before.shape.iter().zip(&after.shape).map(size).collect())?
+    };
+    results.iter().zip(&grown).map(shape).collect()
 }

@@ -44,9 +44,9 @@ pub trait Op: Operator {
 
     /// The results' shapes when a size is free. Without an answer, all sizes are pinned.
     ///
-    /// It checks nothing, since [`infer`](Self::infer) is asked at every size. It does ask whether
-    /// sizes are equal where they must be, because the planner then needs one symbol for both. `self`
-    /// has only hints for the free attributes, so those are read from the `node`.
+    /// It must ask whether sizes are equal where they have to be. The planner then needs one symbol
+    /// for both, and emitted code gets the guard. `self` has only hints for the free attributes, so
+    /// those are read from the `node`.
     fn shapes(&self, _node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
         match Self::KIND {
             _ if Self::KEEPS_SHAPE => Some(vec![inputs[0].clone()]),

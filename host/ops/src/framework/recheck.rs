@@ -4,10 +4,10 @@
 
 use rustc_hash::FxHashSet;
 use tenon_ir::{Attrs, Graph, Name, Node, Size, TensorType, Type, ValueId};
+use tenon_plugin_api::ops::Sizes;
 use tenon_plugin_api::{Result, ensure};
 
 use super::hinted_operator;
-use super::size_arithmetic::Sizes;
 
 /// The distinct uses of operators on free sizes. The layers of a model repeat the same few.
 #[derive(Default)]

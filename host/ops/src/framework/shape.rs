@@ -61,13 +61,19 @@ pub fn require_broadcast(what: &str, shape: &[usize], target: &[usize]) -> Resul
     Ok(())
 }
 
+/// Whether a size broadcasts. One that does not is then required to equal the others, which is right
+/// at 1 too, so that answer needs no guard.
+fn is_one(size: &Size) -> bool {
+    size.hint() == 1 && size.equals(1)
+}
+
 /// Like [`broadcast`], for sizes that may be free.
 pub fn broadcast_sizes(shapes: &[impl AsRef<[Size]> + std::fmt::Debug]) -> Result<Shape> {
     let mut result =
         vec![Size::from(1); shapes.iter().map(|it| it.as_ref().len()).max().unwrap_or(0)];
     for shape in shapes {
         for (size, own) in result.iter_mut().rev().zip(shape.as_ref().iter().rev()) {
-            if own == size || own.equals(1) {
+            if own == size || is_one(own) {
                 continue;
             }
             let is_first = size.fixed() == Some(1);
@@ -83,8 +89,7 @@ pub fn broadcast_sizes(shapes: &[impl AsRef<[Size]> + std::fmt::Debug]) -> Resul
 /// Like [`require_broadcast`], for sizes that may be free.
 pub fn require_broadcast_sizes(what: &str, shape: &[Size], target: &[Size]) -> Result<()> {
     let mut pairs = shape.iter().rev().zip(target.iter().rev());
-    let fits =
-        shape.len() <= target.len() && pairs.all(|(own, to)| own.equals(1) || own.equals(to));
+    let fits = shape.len() <= target.len() && pairs.all(|(own, to)| is_one(own) || own.equals(to));
     ensure!(fits, "{what} has shape {shape:?}, which does not broadcast to {target:?}");
     Ok(())
 }
@@ -92,6 +97,13 @@ pub fn require_broadcast_sizes(what: &str, shape: &[Size], target: &[Size]) -> R
 /// Whether two shapes are equal.
 pub fn are_equal(a: &[Size], b: &[Size]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.equals(b))
+}
+
+/// The shape rule of an operator that keeps its first operand's shape, and whose other operands have
+/// just these axes of it.
+pub fn with_parameters(inputs: &[Shape], axes: std::ops::Range<usize>) -> Option<Vec<Shape>> {
+    let fits = |parameter: &Shape| are_equal(parameter, &inputs[0][axes.clone()]);
+    inputs[1..].iter().all(fits).then(|| vec![inputs[0].clone()])
 }
 
 /// The distance in elements between neighbours along each axis, in row-major order.

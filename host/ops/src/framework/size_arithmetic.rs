@@ -10,25 +10,6 @@ use super::{evaluate_node, hinted_operator};
 /// The most elements of a tensor that arithmetic is followed through.
 const MAX_ELEMENTS: usize = 4 * tenon_ir::MAX_RANK;
 
-/// A list of sizes as a vector of i64. It is computed when a plan is bound, so no backend sees it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sizes {
-    values: Vec<i64>,
-}
-
-impl Operator for Sizes {
-    const NAME: &'static str = "Sizes";
-
-    fn from_attrs(attrs: &Attrs) -> Result<Self> {
-        attrs.allow_only(&["values"])?;
-        Ok(Self { values: attrs.require("values")? })
-    }
-
-    fn to_attrs(&self) -> Attrs {
-        Attrs::new().with("values", self.values.clone())
-    }
-}
-
 impl Op for Sizes {
     const ARITY: RangeInclusive<usize> = 0..=0;
     const IS_PUBLIC: bool = false;

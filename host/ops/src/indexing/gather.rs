@@ -45,7 +45,7 @@ impl Op for GatherElements {
     }
 
     fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
-        Some(vec![inputs[1].clone()])
+        places::elements_shape(inputs, self.axis).map(|shape| vec![shape])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -67,8 +67,7 @@ impl Op for GatherND {
     }
 
     fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
-        let (depth, tuples) = inputs[1].split_last()?;
-        Some(vec![[tuples, &inputs[0][self.batch_dims + depth.pin() as usize..]].concat()])
+        places::slices_shape(inputs, self.batch_dims).map(|shape| vec![shape])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

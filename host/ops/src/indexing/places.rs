@@ -61,6 +61,20 @@ pub fn slices_type(data: &TensorType, indices: &TensorType, batch: usize) -> Res
     bail!("indices {indices} do not fit the data {data} with {batch} batch axes")
 }
 
+/// The shape of the elements that indices, the second operand, pick along an axis of the first.
+pub fn elements_shape(inputs: &[Shape], axis: usize) -> Option<Shape> {
+    let (data, indices) = (&inputs[0], &inputs[1]);
+    let fits = |other: usize| other == axis || indices[other].at_most(&data[other]);
+    (0..data.len()).all(fits).then(|| indices.clone())
+}
+
+/// The shape of the slices that tuples of indices, the second operand, pick from the first.
+pub fn slices_shape(inputs: &[Shape], batch_dims: usize) -> Option<Shape> {
+    let (data, (depth, tuples)) = (&inputs[0], inputs[1].split_last()?);
+    let slice = &data[batch_dims + depth.pin() as usize..];
+    shape::are_equal(&data[..batch_dims], &tuples[..batch_dims]).then(|| [tuples, slice].concat())
+}
+
 /// The number of elements in each slice that a tuple names.
 pub fn slice_len(data: &TensorType, indices: &TensorType, batch: usize) -> usize {
     data.shape[batch + indices.shape[indices.rank() - 1]..].iter().product()

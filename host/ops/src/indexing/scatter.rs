@@ -8,11 +8,15 @@ use crate::framework::prelude::*;
 
 impl Op for ScatterElements {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
-    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         places::check_elements(inputs[0], inputs[1], self.axis)?;
         result_type(inputs, inputs[1].with_dtype(inputs[0].dtype))
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        shape::are_equal(&places::elements_shape(inputs, self.axis)?, &inputs[2])
+            .then(|| vec![inputs[0].clone()])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -23,10 +27,14 @@ impl Op for ScatterElements {
 
 impl Op for ScatterND {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
-    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         result_type(inputs, places::slices_type(inputs[0], inputs[1], 0)?)
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        shape::are_equal(&places::slices_shape(inputs, 0)?, &inputs[2])
+            .then(|| vec![inputs[0].clone()])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -22,9 +22,11 @@ impl Op for Gemm {
     }
 
     fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
-        let [rows, _] = sides(&inputs[0], self.trans_a);
-        let [_, columns] = sides(&inputs[1], self.trans_b);
-        Some(vec![vec![rows, columns]])
+        let [rows, width] = sides(&inputs[0], self.trans_a);
+        let [depth, columns] = sides(&inputs[1], self.trans_b);
+        let shape = vec![rows, columns];
+        let fits = |addend: &Shape| shape::require_broadcast_sizes("C", addend, &shape).is_ok();
+        (width.equals(depth) && inputs.get(2).is_none_or(fits)).then(|| vec![shape.clone()])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -60,7 +60,9 @@ impl Op for Split {
 
     fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
         let part = |size| [&inputs[0][..self.axis], &[size], &inputs[0][self.axis + 1..]].concat();
-        Some(node.sizes("split")?.into_iter().map(part).collect())
+        let split = node.sizes("split")?;
+        let fits = inputs[0][self.axis].equals(split.iter().sum::<Size>());
+        fits.then(|| split.into_iter().map(part).collect())
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -77,12 +79,12 @@ impl Op for Split {
     }
 
     fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
-        let mut end = 0;
-        let part = |&size: &usize| {
-            end += size;
-            b.narrow(inputs[0], self.axis, end - size, size)
+        let (split, mut end) = (b.attribute("split", &self.split), Size::from(0));
+        let part = |size: Size| {
+            end = &end + &size;
+            b.narrow(inputs[0], self.axis, &end - &size, size)
         };
-        self.split.iter().map(part).collect::<Result<_>>().map(Some)
+        split.into_iter().map(part).collect::<Result<_>>().map(Some)
     }
 
     fn export(&self, node: &mut Export, _: &[&TensorType]) -> Result<()> {

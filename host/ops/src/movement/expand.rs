@@ -10,8 +10,10 @@ impl Op for Expand {
         Ok(vec![inputs[0].with_shape(&*self.shape)])
     }
 
-    fn shapes(&self, node: &Node, _: &[Shape]) -> Option<Vec<Shape>> {
-        Some(vec![node.sizes("shape")?])
+    fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let shape = node.sizes("shape")?;
+        shape::require_broadcast_sizes("the input", &inputs[0], &shape).ok()?;
+        Some(vec![shape])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -49,15 +51,18 @@ impl Op for Tile {
 
     /// One axis at a time, so that the rank stays low enough for every backend.
     fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
-        let (mut x, mut shape) = (inputs[0], b.shape(inputs[0]));
-        if let Some(empty) = self.infer(&[b.ty(x)])?.pop().filter(|y| y.elements() == 0) {
+        let (mut x, mut shape) = (inputs[0], b.sizes(inputs[0]));
+        if self.repeats.contains(&0) || b.graph.is_empty(x) {
+            let empty = self.infer(&[b.ty(x)])?.remove(0);
             return Ok(Some(vec![b.constant(Tensor::zeros(empty)?)]));
         }
-        for (axis, &times) in self.repeats.iter().enumerate().rev().filter(|&(_, &n)| n != 1) {
-            let (outer, size, inner) = shape::split_at_axis(&shape, axis);
-            let rows = b.reshape(x, [outer, 1, size * inner])?;
-            x = b.expand(rows, [outer, times, size * inner])?;
-            shape[axis] *= times;
+        let repeats = b.attribute("repeats", &self.repeats).into_iter().enumerate().rev();
+        for (axis, times) in repeats.filter(|(_, times)| times.fixed() != Some(1)) {
+            let (outer, inner) = shape.split_at(axis);
+            let [outer, inner]: [Size; 2] = [outer, inner].map(|sizes| sizes.iter().product());
+            let rows = b.reshape(x, vec![outer.clone(), 1.into(), inner.clone()])?;
+            shape[axis] = &shape[axis] * &times;
+            x = b.expand(rows, vec![outer, times, inner])?;
         }
         Ok(Some(vec![b.reshape(x, shape)?]))
     }

@@ -38,8 +38,10 @@ impl Op for Reshape {
         Ok(vec![y])
     }
 
-    fn shapes(&self, node: &Node, _: &[Shape]) -> Option<Vec<Shape>> {
-        Some(vec![node.sizes("shape")?])
+    fn shapes(&self, node: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        let shape = node.sizes("shape")?;
+        let [before, after]: [Size; 2] = [&inputs[0], &shape].map(|it| it.iter().product());
+        before.equals(after).then(|| vec![shape])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -116,11 +118,11 @@ fn lower_squeeze(cx: &mut Lowering) -> Result<ValueId> {
     if let Some(axis) = axes.iter().find(|&&axis| ty.shape[axis] != 1) {
         bail!("axis {axis} of {ty} cannot be squeezed");
     }
+    let own = cx.sizes(x);
     let stays = |axis: &usize| match axes[..] {
-        [] => ty.shape[*axis] != 1,
+        [] => !own[*axis].equals(1),
         _ => !axes.contains(axis),
     };
-    let own = cx.sizes(x);
     let shape: Shape = (0..ty.rank()).filter(stays).map(|axis| own[axis].clone()).collect();
     cx.reshape(x, shape)
 }

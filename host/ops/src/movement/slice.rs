@@ -130,7 +130,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
         (vec![Size::from(0); rank], vec![1; rank], cx.sizes(x));
     for (i, &axis) in axes.iter().enumerate() {
         let (first, count) = resolve(&sizes[axis], [&starts[i], &ends[i]], steps[i]);
-        let step = if count.at_least(2) { steps[i] } else { 1 };
+        let step = if matches!(count.fixed(), Some(0 | 1)) { 1 } else { steps[i] };
         match (sizes[axis].fixed(), first.fixed(), count.fixed()) {
             // A window that only moves, as with a loop's counter, needs nothing compiled again.
             (Some(_), None, Some(count @ ..=LONGEST_WINDOW)) => {

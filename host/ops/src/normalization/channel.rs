@@ -7,11 +7,14 @@ use crate::framework::prelude::*;
 impl Op for BatchNormalization {
     const ARITY: std::ops::RangeInclusive<usize> = 5..=5;
     const KIND: Kind = Kind::Anchor;
-    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         channels(inputs)?;
         Ok(vec![inputs[0].clone()])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        shape::with_parameters(inputs, 1..2)
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -33,11 +36,16 @@ impl Op for BatchNormalization {
 impl Op for GroupNormalization {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
     const KIND: Kind = Kind::Reduction;
-    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         require_groups(channels(inputs)?, self.num_groups)?;
         Ok(vec![inputs[0].clone()])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        inputs[0][1]
+            .is_multiple_of(self.num_groups)
+            .then(|| shape::with_parameters(inputs, 1..2))?
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

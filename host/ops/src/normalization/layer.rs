@@ -6,10 +6,13 @@ use crate::framework::prelude::*;
 impl Op for LayerNormalization {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=3;
     const KIND: Kind = Kind::Reduction;
-    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         normalized_type(inputs, self.axis)
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        shape::with_parameters(inputs, self.axis..inputs[0].len())
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -27,10 +30,13 @@ impl Op for LayerNormalization {
 impl Op for RMSNormalization {
     const ARITY: std::ops::RangeInclusive<usize> = 2..=2;
     const KIND: Kind = Kind::Reduction;
-    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         normalized_type(inputs, self.axis)
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        shape::with_parameters(inputs, self.axis..inputs[0].len())
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -6,7 +6,6 @@ use crate::framework::prelude::*;
 
 impl Op for QuantizeLinear {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
-    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         require_scale_type(shape::same_dtype(&inputs[..2])?)?;
@@ -14,6 +13,10 @@ impl Op for QuantizeLinear {
         ensure!(dtype.is_integer() && dtype.size() <= 2, "cannot quantise to {dtype}");
         Sharing::new(self.axis, self.block_size).check(inputs)?;
         Ok(vec![inputs[0].with_dtype(dtype)])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        converted_shape(inputs, self.axis, self.block_size)
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -41,7 +44,6 @@ impl Op for QuantizeLinear {
 
 impl Op for DequantizeLinear {
     const ARITY: std::ops::RangeInclusive<usize> = 3..=3;
-    const KEEPS_SHAPE: bool = true;
 
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let dtype = shape::same_dtype(&[inputs[0], inputs[2]])?;
@@ -49,6 +51,10 @@ impl Op for DequantizeLinear {
         require_scale_type(inputs[1].dtype)?;
         Sharing::new(self.axis, self.block_size).check(inputs)?;
         Ok(vec![inputs[0].with_dtype(inputs[1].dtype)])
+    }
+
+    fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
+        converted_shape(inputs, self.axis, self.block_size)
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
@@ -167,6 +173,12 @@ impl Sharing {
         };
         Ok([spread(inputs[1])?, spread(inputs[2])?])
     }
+}
+
+/// The shape of a conversion's result, unless it has blocks.
+fn converted_shape(inputs: &[Shape], axis: usize, block_size: usize) -> Option<Vec<Shape>> {
+    let fits = |it: &Shape| it.is_empty() || shape::are_equal(it, &inputs[0][axis..=axis]);
+    (block_size == 0 && inputs[1..].iter().all(fits)).then(|| vec![inputs[0].clone()])
 }
 
 /// The operand at `index`, which is a scale. If it is constant, it must be finite.

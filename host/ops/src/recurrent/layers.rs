@@ -43,7 +43,12 @@ macro_rules! layers {
             fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
                 let (steps, state) = (&inputs[0][..1], &inputs[5]);
                 let states = vec![state.clone(); Layer::try_from(self).ok()?.cell.states()];
-                state[1].equals(&inputs[0][1]).then(|| [vec![[steps, state].concat()], states].concat())
+                // Only the numbers of steps and of samples stay free.
+                let weights = inputs[1..4].iter().chain(inputs.get(7)).flatten();
+                weights.chain(&inputs[0][2..]).for_each(|size| _ = size.pin());
+                let wanted = [inputs[2][0].clone(), inputs[0][1].clone(), inputs[2][2].clone()];
+                let fits = inputs[5..5 + states.len()].iter().all(|it| shape::are_equal(it, &wanted));
+                (fits && inputs[4][0].equals(&wanted[1])).then(|| [vec![[steps, state].concat()], states].concat())
             }
 
             fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

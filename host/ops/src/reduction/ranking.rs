@@ -86,7 +86,7 @@ impl Op for TopK {
     fn shapes(&self, _: &Node, inputs: &[Shape]) -> Option<Vec<Shape>> {
         let mut shape = inputs[0].clone();
         shape[self.axis] = self.k.into();
-        Some(vec![shape; 2])
+        inputs[0][self.axis].at_least(self.k).then(|| vec![shape; 2])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

@@ -47,7 +47,7 @@ impl Op for Resize {
     }
 
     fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
-        let (TensorType { dtype, shape }, mut y) = (b.ty(inputs[0]).clone(), inputs[0]);
+        let (TensorType { dtype, shape }, mut y) = (b.hint(inputs[0]).clone(), inputs[0]);
         if self.sizes.contains(&0) {
             let empty = Tensor::zeros(TensorType::new(dtype, &*self.sizes))?;
             return Ok(Some(vec![b.constant(empty)]));
@@ -55,8 +55,21 @@ impl Op for Resize {
         if self.mode != Interpolation::Nearest {
             y = if dtype.is_float() { b.widen(y)? } else { b.cast(y, DType::F64)? };
         }
-        for axis in Axis::changing(self, &shape) {
-            y = gather_along(b, y, &axis, self.extrapolation_value)?;
+        let (from, to) = (b.sizes(y), b.attribute("sizes", &self.sizes));
+        let changing = Axis::changing(self, &shape);
+        for index in (0..shape.len()).filter(|&it| changing.iter().all(|axis| axis.index != it)) {
+            ensure!(from[index].equals(&to[index]), "axis {index} changes its size");
+        }
+        for axis in changing {
+            let (from, to) = (&from[axis.index], &to[axis.index]);
+            y = match repetitions(self, from, to) {
+                Some(times) => repeat_along(b, y, axis.index, times)?,
+                None => {
+                    // The tables are for one size.
+                    _ = (from.pin(), to.pin());
+                    gather_along(b, y, &axis, self.extrapolation_value)?
+                }
+            };
         }
         if rounds(self, dtype) {
             let rounded = b.apply(Round, &[y])?;
@@ -130,12 +143,32 @@ fn apply<N: Number>(filter: &Filter, x: &[N], y: &mut [N], inner: usize) {
     }
 }
 
+/// How often each element along a free axis appears in the result, if that is all that happens.
+pub(super) fn repetitions(op: &Resize, from: &Size, to: &Size) -> Option<i64> {
+    let repeats = matches!(
+        (op.coordinate_transformation_mode, op.nearest_mode),
+        (Coordinates::Asymmetric, Nearest::Floor)
+            | (Coordinates::HalfPixel, Nearest::RoundPreferFloor | Nearest::RoundPreferCeil)
+    );
+    let is_plain = op.mode == Interpolation::Nearest && op.scales.is_empty();
+    let times = to.hint().checked_div(from.hint()).filter(|_| from.fixed().is_none())?;
+    (repeats && is_plain && *to == from * times).then_some(times)
+}
+
+fn repeat_along(b: &mut Builder, x: ValueId, axis: usize, times: i64) -> Result<ValueId> {
+    let size = b.sizes(x).swap_remove(axis);
+    let positions = b.positions(&size, 0, 2)?;
+    let repeated = b.expand(positions, vec![size.clone(), times.into()])?;
+    let indices = b.reshape(repeated, vec![size * times])?;
+    b.apply(Gather { axis }, &[x, indices])
+}
+
 /// Resamples one axis by gathering each result's neighbours and summing them.
 fn gather_along(b: &mut Builder, x: ValueId, axis: &Axis, extrapolation: f32) -> Result<ValueId> {
     let Filter { taps, indices, weights } = axis.filter()?;
     let table = &[axis.output, taps][..taps.min(2)];
     let trailing = |shape: &[usize]| [shape, &vec![1; b.rank(x) - axis.index - 1]].concat();
-    let weights = tabulate(b.ty(x).with_shape(trailing(table)), |i| weights[i])?;
+    let weights = tabulate(b.hint(x).with_shape(trailing(table)), |i| weights[i])?;
     let outside = TensorType::new(DType::BOOL, trailing(&[axis.output]));
     let outside = tabulate(outside, |i| u64::from(axis.is_outside(i)))?;
     let indices = b.constant(tabulate(TensorType::new(DType::I64, table), |i| indices[i] as i64)?);

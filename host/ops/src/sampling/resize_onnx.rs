@@ -1,5 +1,6 @@
 //! Lowers all versions of Resize and Upsample.
 
+use super::resize::repetitions;
 use crate::framework::prelude::*;
 
 /// The operand at `index`, unless it is left out or empty.
@@ -72,7 +73,12 @@ fn apply(b: &mut Builder, Resizing { mut op, sizes }: Resizing, x: ValueId) -> R
         if sizes == shape {
             return Ok(x);
         }
-        let is_free = shape.iter().chain(&sizes).any(|size| size.fixed().is_none());
+        let needs_table = |(from, to): (&Size, &Size)| {
+            from != to
+                && from.fixed().and(to.fixed()).is_none()
+                && repetitions(&op, from, to).is_none()
+        };
+        let is_free = shape.iter().zip(&sizes).any(needs_table);
         if is_free && op.mode == Interpolation::Nearest && !b.graph.is_empty(x) {
             return gather_nearest(b, &op, x, sizes);
         }

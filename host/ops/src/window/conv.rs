@@ -28,7 +28,11 @@ impl Op for Conv {
         let window = Window::new(&kernel, &self.strides, &self.dilations, &self.pads);
         let mut shape = window.slid_sizes(&inputs[0]);
         shape[1] = inputs[1][0].clone();
-        Some(vec![shape])
+        let fits =
+            inputs[0][1].equals(&inputs[1][1] * self.group) && shape[1].is_multiple_of(self.group);
+        // The third operand of a quantised convolution is a scale, with no axis or this one.
+        (fits && inputs[2..].iter().flatten().all(|len| len.equals(&shape[1])))
+            .then(|| vec![shape.clone()])
     }
 
     fn run(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {

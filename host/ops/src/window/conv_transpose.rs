@@ -36,6 +36,8 @@ impl Op for ConvTranspose {
             reach + self.output_padding[axis] - window.padding(axis)
         };
         let leading = [inputs[0][0].clone(), &inputs[1][1] * self.group];
+        let fits = inputs[0][1].equals(&inputs[1][0]) && inputs[0][1].is_multiple_of(self.group);
+        (fits && inputs.get(2).is_none_or(|bias| bias[0].equals(&leading[1]))).then_some(())?;
         Some(vec![
             leading.into_iter().chain(inputs[0][2..].iter().enumerate().map(covered)).collect(),
         ])

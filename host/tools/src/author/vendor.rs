@@ -29,10 +29,10 @@ pub fn api_files() -> Result<Vec<(String, String)>> {
 fn stand_alone(member: &str) -> Result<String> {
     let (mut member, root): (Table, Table) = (member.parse()?, WORKSPACE.parse()?);
     let workspace = &root["workspace"];
-    for section in ["package", "dependencies"] {
+    for section in ["package", "dependencies", "dev-dependencies"] {
         let table = member[section].as_table_mut().ok_or_else(|| error!("no [{section}]"))?;
         for (key, value) in table.iter_mut().filter(|(_, it)| it.get("workspace").is_some()) {
-            *value = workspace[section][key].clone();
+            *value = workspace[section.trim_start_matches("dev-")][key].clone();
         }
     }
     member["lints"] = workspace["lints"].clone();

@@ -16,6 +16,7 @@ use super::cases::{Case, cases};
 use super::data::{agree, inputs_of};
 use super::findings::Conformance;
 use super::graft::{Donor, instance, tangle};
+use super::sizes;
 
 /// How many graphs are made for each pattern, and how many at random.
 const INSTANCES: usize = 6;
@@ -39,6 +40,16 @@ pub fn check(backend: &Backend, sample: Option<usize>, found: &mut Conformance) 
     // A fault of one node would show in every graph that has it.
     if !trial.found.passed() {
         return;
+    }
+
+    if backend.takes_free_sizes() {
+        for general in claimed.iter().filter_map(|case| case.general.as_ref()) {
+            if !trial.found.is_full()
+                && let Err(problem) = sizes::check(backend, general)
+            {
+                trial.found.blame(problem, Some(general));
+            }
+        }
     }
 
     let is_main = |(graph, node): &Donor| {

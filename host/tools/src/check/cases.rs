@@ -14,6 +14,8 @@ pub struct Case {
     pub graph: Graph,
     /// Whether its nodes suit longer graphs: small errors in their operands stay small.
     pub is_smooth: bool,
+    /// The graph that it was specialised from, if its operands are f32.
+    pub general: Option<Graph>,
 }
 
 /// Every line in every type that its operators allow. A line with f32 operands also comes with all
@@ -24,13 +26,12 @@ pub fn cases() -> Vec<Case> {
         let (is_smooth, line) = (line.starts_with('~'), line.trim_start_matches('~'));
         let dtypes = if line.contains(": T[") { DType::ALL } else { &[DType::F32] };
         for &dtype in dtypes {
-            let Ok(graph) = build(line, dtype, false, &mut random) else { continue };
+            let Ok(case) = build(line, dtype, false, &mut random) else { continue };
             let is_main = dtype == DType::F32;
-            if is_main && graph.inputs.len() > 1 {
-                let graph = build(line, dtype, true, &mut random);
-                cases.extend(graph.map(|graph| Case { graph, is_smooth: false }));
+            if is_main && case.graph.inputs.len() > 1 {
+                cases.extend(build(line, dtype, true, &mut random));
             }
-            cases.push(Case { graph, is_smooth: is_smooth && is_main });
+            cases.push(Case { is_smooth: is_smooth && is_main, ..case });
         }
     }
     cases.retain(|case| !case.graph.nodes().is_empty());
@@ -47,7 +48,7 @@ fn lines() -> impl Iterator<Item = String> {
     })
 }
 
-fn build(line: &str, dtype: DType, with_constants: bool, random: &mut Rng) -> Result<Graph> {
+fn build(line: &str, dtype: DType, with_constants: bool, random: &mut Rng) -> Result<Case> {
     let (inputs, body) = line.split_once(") ").unwrap_or_default();
     let inputs = inputs.replace(": T[", &format!(": {dtype}["));
     let mut graph = text::parse(&format!("tenon 1 graph{inputs}) opset 26 {{ {body}; return }}"))?;
@@ -58,11 +59,12 @@ fn build(line: &str, dtype: DType, with_constants: bool, random: &mut Rng) -> Re
             graph[input].def = Def::Constant(sample(&graph[input], random)?);
         }
     }
+    let general = (dtype == DType::F32).then(|| graph.clone());
     let mut graph = specialize(&graph, &inputs_of(&graph, random)?)?;
     if graph.nodes().len() > 1 {
         simplify(&mut graph, &PassContext::default(), &Folder::default())?;
     }
-    Ok(graph)
+    Ok(Case { graph, is_smooth: false, general })
 }
 
 #[cfg(test)]

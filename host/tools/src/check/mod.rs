@@ -7,6 +7,7 @@ mod data;
 mod findings;
 mod graft;
 mod operator;
+mod sizes;
 mod uses;
 
 use std::time::Duration;

@@ -1,22 +1,16 @@
 //! Makes a whole model one region, with plain inputs and outputs under the model's names.
 
-use tenon_ir::{Def, Graph, Layout, Node, Origin, Table, Tensor, ValueId};
+use tenon_ir::{Def, Graph, Layout, Node, Origin, Table, ValueId};
 use tenon_manager::Backend;
 use tenon_ops::Builder;
-use tenon_partition::{as_one_region, to_abi};
-use tenon_passes::{Folder, PassContext, simplify, specialize};
+use tenon_partition::as_one_region;
+use tenon_passes::{Folder, PassContext, simplify};
+use tenon_plugin_api::Operator;
 use tenon_plugin_api::ops::{Identity, Reorder};
-use tenon_plugin_api::{Operator, abi};
 use tenon_runtime::Result;
 
-/// What `backend` is shown of a model.
-pub fn region(
-    model: &Graph,
-    inputs: &[Tensor],
-    backend: &Backend,
-    passes: &PassContext,
-) -> Result<abi::Graph> {
-    let mut graph = specialize(model, inputs)?;
+/// The body of the region that `backend` is shown for a model in normal form.
+pub fn region(mut graph: Graph, backend: &Backend, passes: &PassContext) -> Result<Graph> {
     simplify(&mut graph, passes, &Folder::default())?;
     compute_every_output(&mut graph)?;
     let outer = as_one_region(graph, backend, passes)?;
@@ -28,7 +22,7 @@ pub fn region(
     for (name, &own) in outer.output_names.iter().zip(&body.outputs.clone()) {
         body[own].name = name.clone();
     }
-    Ok(to_abi(&body)?)
+    Ok(body)
 }
 
 /// Copies each output that is an input, a constant or a repeat.
@@ -58,7 +52,7 @@ fn unwrap(outer: &Graph) -> Graph {
         body.clone()
     });
     let mut input =
-        |&v: &ValueId| inner[v].unwrap_or_else(|| body.add_input("", outer.ty(v).clone()));
+        |&v: &ValueId| inner[v].unwrap_or_else(|| body.add_input("", outer[v].ty.clone()));
     body.inputs = outer.inputs.iter().map(&mut input).collect();
     body.outputs =
         outer.outputs.iter().map(|&v| inner[v].expect("each output is computed")).collect();
@@ -86,5 +80,5 @@ fn make_edges_plain(body: &mut Graph) {
 }
 
 fn plain_twin(body: &mut Graph, value: ValueId) -> Option<ValueId> {
-    (body[value].layout != Layout::plain()).then(|| body.add_value("", body.ty(value).clone()))
+    (body[value].layout != Layout::plain()).then(|| body.add_value("", body[value].ty.clone()))
 }

@@ -89,6 +89,22 @@ fn attention(
     Ok(builder.produce(Attention::new(&builder.machine, op, &inputs, &output), &inputs, output))
 }
 
+/// Each query's mask is a window on one vector, which moves a place back with each query.
+fn causal_attention(
+    builder: &mut Builder,
+    op: &ops::CausalAttention,
+    operands: &[Tensor],
+    node: Node,
+) -> Result<Tensor> {
+    let (queries, keys) = (operands[0].shape[2], operands[1].shape[2]);
+    let mut terms = vec![0.0; queries + op.past(queries, keys)];
+    terms.resize(queries + keys, f32::NEG_INFINITY);
+    let (shape, strides) = (vec![queries, keys], vec![-1, 1]);
+    let mask = Tensor { offset: queries - 1, shape, strides, ..builder.constant(&terms) };
+    let op = ops::MaskedAttention { scale: op.scale, zero_rows: ops::ZeroRows::Never };
+    attention(builder, &op, &[operands, &[mask]].concat(), node)
+}
+
 register!(
     Builder,
     float_rule(|builder, _: &ops::MatMul, x, node| builder.matmul(
@@ -99,4 +115,5 @@ register!(
     float_rule(gemm),
     float_rule(|builder, op: &ops::Attention, x, node| attention(builder, &op.into(), x, node)),
     float_rule(attention),
+    float_rule(causal_attention),
 );

@@ -14,18 +14,18 @@ impl LastReads {
         let reads = steps
             .iter()
             .enumerate()
-            .flat_map(|(time, step)| step.reads().map(move |tensor| (tensor.slot.buffer, time)));
+            .flat_map(|(time, step)| step.reads().map(move |tensor| (tensor.buffer, time)));
         Self(reads.collect())
     }
 
     /// Makes the step with index `time` work in place, if it can.
     pub fn work_in_place(&self, buffers: &mut Buffers, step: &mut Step, time: usize) {
         let mut overwrite = |step: &Step, operand: &Tensor| {
-            let buffer = operand.slot.buffer;
+            let buffer = operand.buffer;
             self.0[&buffer] == time
                 && operand.desc == step.result.desc
-                && step.reads().filter(|tensor| tensor.slot.buffer == buffer).count() == 1
-                && buffers.overwrite(buffer, step.result.slot.buffer)
+                && step.reads().filter(|tensor| tensor.buffer == buffer).count() == 1
+                && buffers.overwrite(buffer, step.result.buffer)
         };
         match (&step.primitive, step.post_ops.first()) {
             (Primitive::Eltwise(_) | Primitive::Binary(_) | Primitive::Softmax(_), _) => {

@@ -56,7 +56,7 @@ impl Compiler<'_> {
             let (source, result) = (&step.sources[0], &step.result);
             if step.primitive == Primitive::Reorder
                 && self.constants.holds(source)
-                && self.buffers.is_temporary(result.slot.buffer)
+                && self.buffers.is_temporary(result.buffer)
             {
                 self.constants.fold(&mut self.buffers, source, result).map_err(blame(&step))?;
             } else {
@@ -99,7 +99,7 @@ impl Compiler<'_> {
                 self.constants.aligned(&mut self.buffers, tensor)?
             });
         }
-        self.call(index, &step.primitive, &step.node, reads, step.result.slot);
+        self.call(index, &step.primitive, &step.node, reads, step.result.slot());
         Ok(())
     }
 
@@ -112,7 +112,7 @@ impl Compiler<'_> {
         let given = Format::strided(self.engine, &weights.desc)?;
         self.kernels.push(Arc::new(Kernel::reorder(self.engine, &given, format)?));
         let packed = self.buffers.add(format.bytes, Home::Scratch);
-        self.call(self.kernels.len() - 1, &Primitive::Reorder, node, vec![weights.slot], packed);
+        self.call(self.kernels.len() - 1, &Primitive::Reorder, node, vec![weights.slot()], packed);
         Ok(packed)
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use tenon_kit::source::render;
 use tenon_kit::weights;
 use tenon_plugin_api::sdk::{Project, Region};
-use tenon_plugin_api::{DType, Result, bail, error};
+use tenon_plugin_api::{Result, error};
 
 use self::model::Model;
 use crate::program::Program;
@@ -20,20 +20,19 @@ macro_rules! template {
 }
 
 /// The files that are the same for every model.
-const FIXED: [(&str, &str); 6] = [
+const FIXED: [(&str, &str); 8] = [
     template!("README.md"),
     weights::CPP_READER,
+    template!("loops.hpp"),
     template!("main.cpp"),
     template!("network.hpp"),
     template!("operations.hpp"),
+    template!("tensor.hpp"),
     template!("thread_pool.hpp"),
 ];
 
 /// The project for a region. Its build command uses the oneDNN in `runtime_dir`.
 pub fn emit(region: Region, program: &Program, runtime_dir: &Path) -> Result<Project> {
-    if let Some(value) = region.values().find(|value| value.dtype() != DType::F32) {
-        bail!("emitted code has only f32 tensors, and `{}` is {}", value.name(), value.dtype());
-    }
     let Model { source, weights, .. } = Model::write(region, program)?;
     let (name, template) = template!("model.hpp");
     let project = Project::default()

@@ -6,37 +6,18 @@ use tenon_kit::source::Language::Cpp;
 use tenon_kit::source::{Names, Source};
 use tenon_kit::weights::{self, Weights};
 use tenon_plugin_api::sdk::Region;
-use tenon_plugin_api::{DType, Result, bail};
+use tenon_plugin_api::{Result, bail, error};
 
-use super::expression;
+use super::expression::{self, Writer};
 use crate::program::{PostOp, Program, Step};
-use crate::tensor::{Desc, ELEMENT_BYTES, Tensor};
+use crate::tensor::{Desc, Tensor, numbers};
 
 /// What the templates declare and a statement refers to.
-const RESERVED: &[&str] = &[
-    "algorithm",
-    "batch_normalization",
-    "binary",
-    "channels_last",
-    "concat",
-    "convolution",
-    "deconvolution",
-    "eltwise",
-    "group_normalization",
-    "layer_normalization",
-    "linear",
-    "matmul",
-    "net",
-    "plain",
-    "pooling",
-    "reduction",
-    "reorder",
-    "rms_normalization",
-    "softmax",
-    "strided",
-    "then",
-    "view",
-];
+const RESERVED: &str = "
+    algorithm batch_normalization binary channels_last concat convolution cumulative_sum
+    deconvolution each eltwise floor_div gather gather_nd group_normalization int32_t int64_t int8_t
+    layer_normalization linear matmul net plain pooling reduction reorder require_sizes
+    rms_normalization size_vector softmax std strided then uint8_t view";
 
 /// The statements and the weights that they load.
 pub struct Model<'a> {
@@ -44,6 +25,7 @@ pub struct Model<'a> {
     pub weights: Weights,
     program: &'a Program,
     names: Names,
+    writer: Writer,
     /// The variable that holds each buffer, and how it describes it.
     variables: FxHashMap<BufferId, (String, Desc)>,
 }
@@ -54,11 +36,13 @@ impl<'a> Model<'a> {
             source: Source::indented(Cpp, 1),
             weights: Weights::default(),
             program,
-            names: Names::new(Cpp, RESERVED),
+            names: Names::new(Cpp, &Vec::from_iter(RESERVED.split_whitespace())),
+            writer: Writer { symbols: Vec::new() },
             variables: FxHashMap::default(),
         };
+        model.free_sizes(region)?;
         for (value, tensor) in region.inputs().zip(&program.inputs) {
-            let (name, desc) = (Cpp.literal(value.name()), expression::desc(&tensor.desc));
+            let (name, desc) = (Cpp.literal(value.name()), model.writer.desc(&tensor.desc)?);
             model.declare(tensor, value.name(), &format!("net.input({name}, {desc})"));
         }
         for steps in program.steps.chunk_by(|a, b| a.node == b.node) {
@@ -74,19 +58,42 @@ impl<'a> Model<'a> {
         Ok(model)
     }
 
+    /// Reads each symbol off an input, and tests the guards.
+    fn free_sizes(&mut self, region: Region) -> Result<()> {
+        let Some(symbols) = region.free_sizes().map(|free| free.symbols()) else { return Ok(()) };
+        for (index, label) in symbols.names().iter().enumerate() {
+            let source = region.inputs().find_map(|input| {
+                let axis = input.sizes().iter().position(|size| size.as_symbol() == Some(index))?;
+                Some((Cpp.literal(input.name()), axis))
+            });
+            let (input, axis) = source.ok_or_else(|| error!("no input has the size `{label}`"))?;
+            let name = self.names.unique(label);
+            self.source.line(format_args!("const int64_t {name} = net.size({input}, {axis});"));
+            self.writer.symbols.push(name);
+        }
+        for guard in symbols.guards(self.writer.notation()) {
+            self.source.line(format_args!("require_sizes({guard}, {});", Cpp.literal(&guard)));
+        }
+        self.source.blank();
+        Ok(())
+    }
+
     fn step(&mut self, step: &Step) -> Result<()> {
-        let sources = step.sources.iter().map(|source| self.operand(source));
-        let sources = list(sources.collect::<Result<_>>()?);
-        let mut arguments = vec!["net".into(), expression::desc(&step.result.desc), sources];
-        arguments.extend(expression::parameters(&step.primitive));
+        let callee = expression::callee(step)?;
+        let mut arguments = vec!["net".into(), self.writer.desc(&step.result.desc)?];
+        if !step.sources.is_empty() {
+            let sources = step.sources.iter().map(|source| self.operand(source));
+            arguments.push(list(sources.collect::<Result<_>>()?));
+        }
+        arguments.extend(self.writer.parameters(step));
         if !step.post_ops.is_empty() {
             let post_ops = step.post_ops.iter().map(|post_op| self.post_op(post_op));
             arguments.push(list(post_ops.collect::<Result<_>>()?));
         }
         let function = step.primitive.name();
-        let name = self.program.names.get(&step.result.slot.buffer);
+        let name = self.program.names.get(&step.result.buffer);
         let hint = name.cloned().unwrap_or_else(|| format!("{} {function}", step.node));
-        self.declare(&step.result, &hint, &format!("{function}({})", arguments.join(", ")));
+        self.declare(&step.result, &hint, &format!("{callee}({})", arguments.join(", ")));
         Ok(())
     }
 
@@ -102,28 +109,39 @@ impl<'a> Model<'a> {
 
     /// A variable or a view of one. A constant is declared on first use.
     fn operand(&mut self, tensor: &Tensor) -> Result<String> {
-        let buffer = tensor.slot.buffer;
+        let buffer = tensor.buffer;
         if !self.variables.contains_key(&buffer) {
-            self.load(&self.program.constants[&buffer].tensor)?;
+            match self.program.free_numbers.get(&buffer) {
+                Some(size) => {
+                    let whole = Tensor::new(buffer, Desc::plain(&[1.into()]));
+                    self.declare(
+                        &whole,
+                        "count",
+                        &format!("net.number({})", self.writer.size(size)),
+                    );
+                }
+                None => self.load(&self.program.constants[&buffer].tensor)?,
+            }
         }
         let (name, declared) = &self.variables[&buffer];
-        let desc = expression::desc(&tensor.desc);
-        Ok(match tensor.slot.offset / ELEMENT_BYTES {
-            0 if *declared == tensor.desc => name.clone(),
-            0 => format!("view({name}, {desc})"),
-            offset => format!("view({name}, {desc}, {offset})"),
+        let desc = self.writer.desc(&tensor.desc)?;
+        Ok(match tensor.offset.fixed() {
+            Some(0) if *declared == tensor.desc => name.clone(),
+            Some(0) => format!("view({name}, {desc})"),
+            _ => format!("view({name}, {desc}, {})", self.writer.size(&tensor.offset)),
         })
     }
 
     fn load(&mut self, constant: &Tensor) -> Result<()> {
-        let (program, buffer) = (self.program, constant.slot.buffer);
+        let (program, buffer) = (self.program, constant.buffer);
         let Home::Constant(data) = program.buffers.home(buffer) else { bail!("not a constant") };
-        let stored_shape = constant.desc.layout().permute(constant.shape());
-        let stored = weights::Tensor::new(DType::F32, &stored_shape, data.clone())?;
+        let stored_shape = numbers(&constant.desc.layout().permute(constant.shape()));
+        let stored_shape = Vec::from_iter(stored_shape.into_iter().map(|size| size as usize));
+        let stored = weights::Tensor::new(constant.desc.dtype, &stored_shape, data.clone())?;
         let name = program.names.get(&buffer).map_or("numbers", String::as_str);
         let key = self.weights.push(name, stored)?;
         let load =
-            format!("net.weight({}, {})", Cpp.literal(&key), expression::desc(&constant.desc));
+            format!("net.weight({}, {})", Cpp.literal(&key), self.writer.desc(&constant.desc)?);
         self.declare(constant, &key, &load);
         Ok(())
     }
@@ -131,7 +149,7 @@ impl<'a> Model<'a> {
     fn declare(&mut self, tensor: &Tensor, hint: &str, value: &str) {
         let name = self.names.unique(hint);
         self.source.line(format_args!("auto {name} = {value};"));
-        self.variables.insert(tensor.slot.buffer, (name, tensor.desc.clone()));
+        self.variables.insert(tensor.buffer, (name, tensor.desc.clone()));
     }
 }
 

@@ -7,7 +7,7 @@ use tenon_plugin_api::{Operator, Result, bail, ensure, register};
 use super::Builder;
 use super::nan::EXACT_RELU;
 use crate::program::{Algorithm, Eltwise, PostOp, Primitive};
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, sizes};
 
 /// Declares the operators that are one oneDNN function, and registers their rules.
 macro_rules! activations {
@@ -61,7 +61,7 @@ register!(
 pub fn post_ops(out: &Builder, node: Node) -> Result<Option<Vec<PostOp>>> {
     let function = function(node)?;
     let functions = match function.algorithm {
-        _ if out.finite_math => &[function][..],
+        _ if out.settings.finite_math => &[function][..],
         Algorithm::RELU if node.is::<ops::Relu>() => &EXACT_RELU,
         Algorithm::RELU if function.alpha.0 == 0.0 => return Ok(None),
         Algorithm::CLIP | Algorithm::HARD_SIGMOID | Algorithm::EXP | Algorithm::GELU_ERF => {
@@ -120,7 +120,7 @@ fn lower_pow(out: &mut Builder, _: &ops::Pow, node: Node) -> Result<()> {
 }
 
 fn inaccurate<O: Operator>(reason: &'static str) -> Rule<Builder> {
-    OpRule::new(move |_, _: &O, _| bail!("{reason}")).into()
+    OpRule::new(|_, _: &O, _| Ok(())).check(move |_, _| bail!("{reason}")).into()
 }
 
 impl Builder {
@@ -132,7 +132,7 @@ impl Builder {
     /// Applies post-ops to each element. Their operands must be described as `x` is.
     pub fn map(&mut self, x: &Tensor, mut post_ops: Vec<PostOp>) -> Tensor {
         // Flat tensors reach the fast kernels whatever their rank and layout.
-        let flat = Desc::plain(&[x.desc.elements()]);
+        let flat = Desc::plain(&sizes![x.desc.elements()]);
         for post_op in &mut post_ops {
             if let PostOp::Binary(_, operand) = post_op {
                 operand.desc = flat.clone();

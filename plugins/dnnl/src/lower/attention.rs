@@ -2,12 +2,13 @@
 
 use tenon_plugin_api::ops::{Attention, MaskedAttention, ZeroRows};
 use tenon_plugin_api::sdk::{Node, OpRule};
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{Layout, Result, register};
 
 use super::Builder;
 use super::matmul::HEADS_INTERLEAVED;
 use crate::program::{Algorithm, Eltwise, PostOp, Primitive};
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, is_one, product, sizes};
 
 register!(
     Builder,
@@ -23,20 +24,19 @@ fn lower(out: &mut Builder, op: &MaskedAttention, node: Node) -> Result<()> {
     let scores = scores(out, op, &operands);
     // Probabilities are not negative, so all that Relu does to them is to drop NaN.
     let relu = (op.zero_rows != ZeroRows::Never).then_some(PostOp::Eltwise(RELU));
-    let keys = scores.shape()[3];
-    let rows = Desc::plain(&[scores.desc.elements() / keys, keys]);
+    let rows = as_matrix(&scores);
     let (softmax, sources) =
         (Primitive::Softmax(Algorithm::SOFTMAX), vec![scores.view(rows.clone())]);
     let probabilities =
         out.call_with(softmax, sources, Vec::from_iter(relu), rows).view(scores.desc);
     let values = out.right_matrices(&operands[2]);
     // In this layout the transpose and the reshape that join the heads are views.
-    let shape = node.output(0).shape();
+    let shape = &node.output(0).sizes();
     let layout = Desc::new(shape, &Layout::new(&HEADS_INTERLEAVED));
     let is_plain = layout.has_layout(&Layout::plain());
     let result = if is_plain { Desc::plain(shape) } else { layout };
     let mut y = out.call(Primitive::MatMul, vec![probabilities.clone(), values], result);
-    if op.zero_rows == ZeroRows::Hidden && !out.finite_math {
+    if op.zero_rows == ZeroRows::Hidden && !out.settings.finite_math {
         // The divisor is 1, but for a row that was NaN and is not hidden. That gives 0 / 0.
         let (totals, hidden) = (row_sums(out, &probabilities), hidden_rows(out, &operands[3]));
         let divisors = out.binary(Algorithm::ADD, &totals, &hidden);
@@ -106,15 +106,19 @@ fn hidden_rows(out: &mut Builder, mask: &Tensor) -> Tensor {
 
 /// The sums along the last axis of a plain tensor of rank 4.
 fn row_sums(out: &mut Builder, x: &Tensor) -> Tensor {
-    let keys = x.shape()[3];
     // oneDNN refuses a reduction that reduces nothing.
-    if keys == 1 {
+    if is_one(&x.shape()[3]) {
         return x.clone();
     }
-    let rows = x.desc.elements() / keys;
-    let (sum, matrix) = (Primitive::Reduction(Algorithm::REDUCE_SUM), Desc::plain(&[rows, keys]));
-    let sums = out.call(sum, vec![x.view(matrix)], Desc::plain(&[rows, 1]));
-    sums.view(Desc::plain(&[&x.shape()[..3], &[1]].concat()))
+    let (sum, matrix) = (Primitive::Reduction(Algorithm::REDUCE_SUM), as_matrix(x));
+    let column = Desc::plain(&sizes![&matrix.shape[0], 1]);
+    let sums = out.call(sum, vec![x.view(matrix)], column);
+    sums.view(Desc::plain(&[&x.shape()[..3], &sizes![1]].concat()))
+}
+
+/// A plain tensor of rank 4, with a row for each query.
+fn as_matrix(x: &Tensor) -> Desc {
+    Desc::plain(&sizes![product(&x.shape()[..3]), &x.shape()[3]])
 }
 
 fn plain_4d(out: &mut Builder, x: &Tensor) -> Tensor {
@@ -122,6 +126,6 @@ fn plain_4d(out: &mut Builder, x: &Tensor) -> Tensor {
 }
 
 /// Whether the fast matrix kernels can combine the scores with a mask of this shape.
-fn fuses(mask: &[usize], scores: &[usize]) -> bool {
-    mask == scores || (mask[1] == 1 && mask[3] == scores[3])
+fn fuses(mask: &[Size], scores: &[Size]) -> bool {
+    mask == scores || (is_one(&mask[1]) && mask[3] == scores[3])
 }

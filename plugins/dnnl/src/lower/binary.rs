@@ -1,11 +1,12 @@
 //! Operators on two tensors that broadcast.
 
 use tenon_plugin_api::sdk::{Node, OpRule};
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{Operator, Result, ops, register};
 
 use super::Builder;
 use crate::program::{Algorithm, Primitive};
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, is_one};
 
 register!(
     Builder,
@@ -38,8 +39,8 @@ impl Builder {
         let rank = a.rank().max(b.rank());
         let mut operands = [a.with_rank(rank), b.with_rank(rank)];
         let [a, b] = &operands;
-        let shape: Vec<_> = a.shape().iter().zip(b.shape()).map(|(&a, &b)| a.max(b)).collect();
-        let weight = |tensor: &Tensor| (tensor.desc.elements(), !self.is_constant(tensor));
+        let shape: Vec<_> = a.shape().iter().zip(b.shape()).map(|(a, b)| broadcast(a, b)).collect();
+        let weight = |tensor: &Tensor| (tensor.desc.elements().hint(), !self.is_constant(tensor));
         let second_leads = weight(b) > weight(a);
         let layout = if second_leads { b } else { a }.desc.layout();
         // The fast kernels broadcast only the second operand.
@@ -57,26 +58,31 @@ impl Builder {
 
 /// The shapes of two operands and their result, with neighbours that broadcast alike merged.
 /// oneDNN has fast kernels for few patterns of broadcasting, and this finds them in any layout.
-fn merge_axes(a: &[usize], b: &[usize]) -> [Vec<usize>; 3] {
-    let mut axes: Vec<[usize; 3]> = Vec::new();
-    for (&a, &b) in a.iter().zip(b).filter(|&(&a, &b)| a.max(b) > 1) {
+fn merge_axes(a: &[Size], b: &[Size]) -> [Vec<Size>; 3] {
+    let mut axes: Vec<[Size; 3]> = Vec::new();
+    for (a, b) in a.iter().zip(b).filter(|(a, b)| !is_one(a) || !is_one(b)) {
         match axes.last_mut() {
-            Some([x, y, z]) if (*x == 1, *y == 1) == (a == 1, b == 1) => {
-                (*x, *y, *z) = (*x * a, *y * b, *z * a.max(b));
+            Some([x, y, z]) if (is_one(x), is_one(y)) == (is_one(a), is_one(b)) => {
+                (*x, *y, *z) = (&*x * a, &*y * b, &*z * broadcast(a, b));
             }
-            _ => axes.push([a, b, a.max(b)]),
+            _ => axes.push([a.clone(), b.clone(), broadcast(a, b)]),
         }
     }
-    [0, 1, 2].map(|which| axes.iter().map(|sizes| sizes[which]).collect())
+    [0, 1, 2].map(|which| axes.iter().map(|sizes| sizes[which].clone()).collect())
+}
+
+fn broadcast(a: &Size, b: &Size) -> Size {
+    if is_one(a) { b } else { a }.clone()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tensor::sizes;
 
     #[test]
     fn a_scale_for_each_channel_becomes_a_row() {
-        let merged = merge_axes(&[1, 7, 7, 96], &[1, 1, 1, 96]);
-        assert_eq!(merged, [vec![49, 96], vec![1, 96], vec![49, 96]]);
+        let merged = merge_axes(&sizes![1, 7, 7, 96], &sizes![1, 1, 1, 96]);
+        assert_eq!(merged, [sizes![49, 96], sizes![1, 96], sizes![49, 96]]);
     }
 }

@@ -7,7 +7,7 @@ use super::Builder;
 use super::epilogue::{self, Head};
 use super::window::Sliding;
 use crate::program::Primitive;
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, sizes};
 
 register!(
     Builder,
@@ -22,7 +22,7 @@ fn head(out: &mut Builder, node: Node) -> Result<Head> {
     let (primitive, weights) = lower(out, node, &sources[1])?;
     sources[0] = out.channels_last(&sources[0]);
     sources[1] = weights;
-    let result = Desc::channels_last(node.output(0).shape());
+    let result = Desc::channels_last(&node.output(0).sizes());
     Ok(Head { primitive, sources, post_ops: Vec::new(), result })
 }
 
@@ -38,7 +38,7 @@ fn transposed(out: &mut Builder, node: Node, weights: &Tensor) -> Result<(Primit
         Sliding { kernel: &weights.shape()[2..], strides, dilations, pads }.as_written()?;
     for ((pad, &extra), &stride) in window.pads_after.iter_mut().zip(output_padding).zip(strides) {
         ensure!(extra < stride, "an output padding of {extra} is not below the stride {stride}");
-        *pad -= extra as i64;
+        *pad = &*pad - extra;
     }
     // ONNX has the input channels first, and oneDNN the output channels.
     let weights = split_groups(out, weights, *group);
@@ -54,5 +54,5 @@ pub fn split_groups(out: &mut Builder, weights: &Tensor, groups: usize) -> Tenso
         return weights.clone();
     }
     let shape = weights.shape();
-    out.reshape(weights, &[&[groups, shape[0] / groups], &shape[1..]].concat())
+    out.reshape(weights, &[&sizes![groups, shape[0].div_floor(groups)], &shape[1..]].concat())
 }

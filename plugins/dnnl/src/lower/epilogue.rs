@@ -1,11 +1,12 @@
 //! Fuses the elementwise operators that follow a convolution or a matrix product into it.
 
 use tenon_plugin_api::sdk::{Chain, Group, Node, OpRule, Operand, PatternRule, Value};
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{DType, Operator, Result, bail, ensure, error, ops};
 
 use super::{Builder, activation};
 use crate::program::{Algorithm, PostOp, Primitive};
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, is_one};
 
 /// Begins the call of a node's primitive.
 type Begin = fn(&mut Builder, Node) -> Result<Head>;
@@ -55,21 +56,21 @@ impl Head {
         out: &mut Builder,
         algorithm: Algorithm,
         operand: &Tensor,
-        shape: &[usize],
+        shape: &[Size],
     ) -> Result<()> {
         let rank = self.result.rank();
         let channel = if self.is_convolution() { 1 } else { rank - 1 };
-        let channels = self.result.shape[channel];
+        let channels = self.result.shape[channel].clone();
         let operand = operand.with_rank(shape.len());
         let elements = operand.desc.elements();
         let model_channel = if self.is_convolution() { 1 } else { shape.len() - 1 };
         let per_channel = elements == channels && operand.shape()[model_channel] == channels;
-        let mut seen = vec![1; rank];
+        let mut seen = vec![Size::from(1); rank];
         if per_channel {
-            seen[channel] = channels;
+            seen[channel] = channels.clone();
         } else if operand.shape() == shape {
             seen.clone_from(&self.result.shape);
-        } else if elements != 1 {
+        } else if !is_one(&elements) {
             bail!("oneDNN is slow to fuse a broadcast of {:?} to {shape:?}", operand.shape());
         }
         let is_first = self.sources.len() == 2 && self.post_ops.is_empty();
@@ -88,19 +89,19 @@ impl Head {
     fn repays_bf16(&self) -> bool {
         let (data, weights) = (&self.sources[0].desc, &self.sources[1].desc);
         let is_dense = matches!(self.primitive, Primitive::Convolution(_) | Primitive::Linear);
-        is_dense && data.dtype == DType::F32 && weights.elements() / data.shape[1] >= 32
+        is_dense && data.dtype == DType::F32 && weights.elements().at_least(&data.shape[1] * 32)
     }
 
     /// Calls the primitive, whose result is `value`.
     fn finish(mut self, out: &mut Builder, value: Value) {
-        if out.bf16 && self.repays_bf16() {
+        if out.settings.bf16 && self.repays_bf16() {
             for source in &mut self.sources[..2] {
                 let narrow = Desc::new(source.shape(), &source.desc.layout()).of(DType::BF16);
                 *source = out.call(Primitive::Reorder, vec![source.clone()], narrow);
             }
         }
         let y = out.call_with(self.primitive, self.sources, self.post_ops, self.result);
-        let y = if y.shape() == value.shape() { y } else { out.reshape(&y, value.shape()) };
+        let y = if y.shape() == value.sizes() { y } else { out.reshape(&y, &value.sizes()) };
         out.set(value, y);
     }
 
@@ -120,7 +121,7 @@ impl Head {
         };
         let other = node.input(usize::from(node.input(0) == value));
         ensure!(!group.computes(other), "both operands of {} are inside the pattern", node.op());
-        let (before, after) = (value.shape(), node.output(0).shape());
+        let (before, after) = (&value.sizes(), &node.output(0).sizes());
         ensure!(
             before == after,
             "{} broadcasts the result from {before:?} to {after:?}",

@@ -14,7 +14,7 @@ use super::quantize::{ROUND, adding, clip, early_zero_point, finishing};
 use super::window::Sliding;
 use super::{Builder, matmul};
 use crate::program::{Algorithm, Parameter, PostOp, Primitive};
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, sizes};
 
 register!(
     Builder,
@@ -62,7 +62,7 @@ fn with_residual(out: &mut Builder, group: Group) -> Result<()> {
         true => (a, sum.input(1), b),
         false => (b, sum.input(0), a),
     };
-    ensure!(other.shape() == product.output(0).shape(), "the sum broadcasts");
+    ensure!(other.sizes() == product.output(0).sizes(), "the sum broadcasts");
     let mut head = steps(out, product, 0.)?;
     if !inner.is_real() {
         let [low, high] = [inner.min, inner.max].map(|bound| (bound - inner.zero_point) as f32);
@@ -88,10 +88,10 @@ fn store(
     dtype: DType,
 ) {
     // The fast f32 kernels store only f32.
-    let result = if out.exact_integers { result.of(dtype) } else { result };
+    let result = if out.settings.exact_integers { result.of(dtype) } else { result };
     let y = out.call_with(primitive, sources, post_ops, result);
     let y = out.convert(&y, dtype);
-    let y = out.reshape(&y, node.output(0).shape());
+    let y = out.reshape(&y, &node.output(0).sizes());
     out.set(node.output(0), y);
 }
 
@@ -114,7 +114,7 @@ fn dynamic(out: &mut Builder, node: Node) -> Result<Head> {
     node.decode::<ops::DynamicQMatMul>()?;
     let operands = out.operands(node)?;
     let scales = out.binary(Algorithm::MUL, &operands[2], &operands[5]);
-    sums(out, node, Some(operands[6].view(Desc::plain(&[1]))), &scales, &operands[4])
+    sums(out, node, Some(operands[6].view(Desc::plain(&sizes![1]))), &scales, &operands[4])
 }
 
 /// Begins `sum((x - zero_point) * w) * scales + bias`.
@@ -128,7 +128,7 @@ fn sums(
     let symmetric = node.input(3).is_constant() && node.input(3).data()?.iter().all(|&it| it == 0);
     ensure!(node.input(1).dtype() == DType::I8 && symmetric, "oneDNN needs symmetric i8 weights");
     let (x, w) = (out.get(node.input(0))?, out.get(node.input(1))?);
-    let (x, w, zero_point) = if out.exact_integers {
+    let (x, w, zero_point) = if out.settings.exact_integers {
         (x, w, zero_point.map(|zero_point| out.convert(&zero_point, DType::I32)))
     } else {
         let x = match zero_point.map(|zero_point| out.convert(&zero_point, DType::F32)) {
@@ -140,7 +140,7 @@ fn sums(
     let (mut head, channels, mask) = begin(out, node, &x, &w)?;
     let is_convolution = matches!(head.primitive, Primitive::Convolution(_));
     // oneDNN's f32 convolutions take no scales.
-    if is_convolution && !out.exact_integers {
+    if is_convolution && !out.settings.exact_integers {
         head.post_ops.push(PostOp::Binary(Algorithm::MUL, scales.view(channels.clone())));
         head.post_ops.push(PostOp::Binary(Algorithm::ADD, bias.view(channels)));
         return Ok(head);
@@ -155,12 +155,12 @@ fn sums(
 /// weights the channels lie along, as bits.
 fn begin(out: &mut Builder, node: Node, x: &Tensor, w: &Tensor) -> Result<(Head, Desc, i32)> {
     let along = |head: &Head, axis: usize| {
-        let mut shape = vec![1; head.result.rank()];
-        shape[axis] = head.result.shape[axis];
+        let mut shape = vec![1.into(); head.result.rank()];
+        shape[axis] = head.result.shape[axis].clone();
         Desc::new(&shape, &head.result.layout())
     };
     if !node.is::<ops::QConv>() {
-        let mut head = matmul::product(out, x, w, node.output(0).shape());
+        let mut head = matmul::product(out, x, w, &node.output(0).sizes());
         // A converted constant is folded later, so the builder does not know it for one yet.
         if node.input(1).is_constant() && w.rank() == 2 {
             head.primitive = Primitive::Linear;
@@ -175,7 +175,7 @@ fn begin(out: &mut Builder, node: Node, x: &Tensor, w: &Tensor) -> Result<(Head,
         primitive: Primitive::Convolution(window),
         sources: vec![out.channels_last(x), split_groups(out, w, *group)],
         post_ops: Vec::new(),
-        result: Desc::channels_last(node.output(0).shape()),
+        result: Desc::channels_last(&node.output(0).sizes()),
     };
     let channels = along(&head, 1);
     Ok((head, channels, if *group == 1 { 0b1 } else { 0b11 }))

@@ -1,12 +1,13 @@
 //! Matrix products.
 
 use tenon_plugin_api::sdk::Node;
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{Layout, Operator, Result, ops, register};
 
 use super::Builder;
 use super::epilogue::{self, Head};
 use crate::program::{Algorithm, Eltwise, PostOp, Primitive};
-use crate::tensor::{Desc, Tensor, last_two_exchanged};
+use crate::tensor::{Desc, Tensor, last_two_exchanged, sizes};
 
 /// `[batch, heads, tokens, size]` as a projection leaves it: each token's heads side by side.
 pub const HEADS_INTERLEAVED: [usize; 4] = [0, 2, 1, 3];
@@ -26,14 +27,14 @@ fn head(out: &mut Builder, node: Node) -> Result<Head> {
     }
     node.decode::<ops::MatMul>()?;
     let (a, b) = (out.get(node.input(0))?, out.get(node.input(1))?);
-    Ok(product(out, &a, &b, node.output(0).shape()))
+    Ok(product(out, &a, &b, &node.output(0).sizes()))
 }
 
 fn gemm(out: &mut Builder, op: &ops::Gemm, node: Node) -> Result<Head> {
     let oriented = |x: Tensor, transposed| if transposed { x.matrix_transposed() } else { x };
     let a = oriented(out.get(node.input(0))?, op.trans_a);
     let b = oriented(out.get(node.input(1))?, op.trans_b);
-    let shape = node.output(0).shape();
+    let shape = &node.output(0).sizes();
     let mut head = product(out, &a, &b, shape);
     if op.alpha != 1.0 {
         head.post_ops.push(PostOp::Eltwise(Eltwise::scale(op.alpha)));
@@ -41,7 +42,7 @@ fn gemm(out: &mut Builder, op: &ops::Gemm, node: Node) -> Result<Head> {
     if let Some(c) = node.optional_input(2).filter(|_| op.beta != 0.0) {
         let c = out.get(c)?;
         let c = if op.beta == 1.0 { c } else { out.eltwise(Eltwise::scale(op.beta), &c) };
-        if c.shape() == [shape[0], 1] {
+        if c.shape() == sizes![&shape[0], 1] {
             let column = out.arrange(&c, &Layout::plain());
             head.post_ops.push(PostOp::Binary(Algorithm::ADD, column));
         } else {
@@ -52,16 +53,16 @@ fn gemm(out: &mut Builder, op: &ops::Gemm, node: Node) -> Result<Head> {
 }
 
 /// Begins `a @ b`, which has this shape.
-pub fn product(out: &mut Builder, a: &Tensor, b: &Tensor, shape: &[usize]) -> Head {
-    let (primitive, sources, shape) = if let [depth, columns] = *b.shape() {
+pub fn product(out: &mut Builder, a: &Tensor, b: &Tensor, shape: &[Size]) -> Head {
+    let (primitive, sources, shape) = if let [depth, columns] = b.shape() {
         // One matrix on the right meets all rows on the left alike, so they form one matrix.
-        let rows = a.desc.elements() / depth;
-        let a = out.reshape(a, &[rows, depth]);
+        let rows = a.shape()[..a.rank() - 1].iter().product::<Size>();
+        let a = out.reshape(a, &sizes![&rows, depth]);
         let (primitive, b) = match out.is_constant(b) {
             true => (Primitive::Linear, b.clone()),
             false => (Primitive::MatMul, out.right_matrices(b)),
         };
-        (primitive, vec![out.left_matrices(&a), b], vec![rows, columns])
+        (primitive, vec![out.left_matrices(&a), b], sizes![rows, columns])
     } else {
         let (a, b) = (a.with_rank(shape.len()), b.with_rank(shape.len()));
         (Primitive::MatMul, vec![out.left_matrices(&a), out.right_matrices(&b)], shape.into())

@@ -20,7 +20,7 @@ pub const EXACT_RELU: [Eltwise; 2] =
 impl Builder {
     /// `result` with a NaN wherever `source`, which broadcasts to it, has one.
     pub fn restore_nan(&mut self, result: Tensor, source: &Tensor) -> Tensor {
-        if self.finite_math {
+        if self.settings.finite_math {
             return result;
         }
         let mut post_ops = NAN_OR_ZERO.map(PostOp::Eltwise).to_vec();

@@ -1,13 +1,14 @@
 //! Normalisations and softmax.
 
 use tenon_plugin_api::sdk::{Node, OpRule};
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{Layout, Result, ops, register};
 
 use super::Builder;
 use super::nan::NAN_OR_ZERO;
 use super::summation::{LONGEST_CHAIN, LONGEST_ROW};
 use crate::program::{Algorithm, Eltwise, PostOp, Primitive, Real};
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, is_one, product, sizes};
 
 register!(
     Builder,
@@ -26,8 +27,8 @@ register!(
 /// Normalises with parameters for each channel. The spatial axes count as one.
 fn by_channel(out: &mut Builder, primitive: Primitive, node: Node) -> Result<()> {
     let mut sources = out.operands(node)?;
-    let shape = node.output(0).shape();
-    let image = Desc::channels_last(&[shape[0], shape[1], 1, shape[2..].iter().product()]);
+    let shape = &node.output(0).sizes();
+    let image = Desc::channels_last(&sizes![&shape[0], &shape[1], 1, product(&shape[2..])]);
     sources[0] = out.channels_last(&sources[0]).view(image.clone());
     let y = out.call(primitive, sources, image);
     out.set(node.output(0), y.view(Desc::channels_last(shape)));
@@ -35,18 +36,18 @@ fn by_channel(out: &mut Builder, primitive: Primitive, node: Node) -> Result<()>
 }
 
 fn by_group(out: &mut Builder, op: &ops::GroupNormalization, node: Node) -> Result<()> {
-    let (groups, shape) = (op.num_groups, node.output(0).shape());
-    let pixels: usize = shape[2..].iter().product();
-    let len = shape[1] / groups * pixels;
-    if pixels <= LONGEST_CHAIN && len <= LONGEST_ROW {
+    let (groups, shape) = (op.num_groups, &node.output(0).sizes());
+    let pixels = product(&shape[2..]);
+    let len = shape[1].div_floor(groups) * &pixels;
+    if out.is_short(&pixels, LONGEST_CHAIN) && out.is_short(&len, LONGEST_ROW) {
         let primitive = Primitive::GroupNormalization { groups, epsilon: Real(op.epsilon) };
         return by_channel(out, primitive, node);
     }
     let operands = out.operands(node)?;
-    let x = out.flatten(&operands[0], &[shape[0] * groups, len]);
-    let y =
-        standardize(out, &x, op.epsilon, false).view(Desc::plain(&[shape[0], shape[1], pixels]));
-    let y = scale_and_shift(out, y, &operands[1..], &[shape[1], 1]);
+    let x = out.flatten(&operands[0], &[&shape[0] * groups, len]);
+    let y = standardize(out, &x, op.epsilon, false)
+        .view(Desc::plain(&sizes![&shape[0], &shape[1], pixels]));
+    let y = scale_and_shift(out, y, &operands[1..], &sizes![&shape[1], 1]);
     out.set(node.output(0), y.view(Desc::plain(shape)));
     Ok(())
 }
@@ -54,19 +55,19 @@ fn by_group(out: &mut Builder, op: &ops::GroupNormalization, node: Node) -> Resu
 /// Normalises the trailing axes, which are those that the scale has.
 fn by_row(out: &mut Builder, epsilon: f32, rms: bool, node: Node) -> Result<()> {
     let operands = out.operands(node)?;
-    let columns = node.input(1).elements();
-    let matrix = [node.input(0).elements() / columns, columns];
-    let x = out.flatten(&operands[0], &matrix);
-    let y = if columns > LONGEST_ROW {
+    let (rows, columns) = operands[0].shape().split_at(operands[0].rank() - operands[1].rank());
+    let matrix = [product(rows), product(columns)];
+    let (x, row) = (out.flatten(&operands[0], &matrix), &matrix[1..]);
+    let y = if !out.is_short(&matrix[1], LONGEST_ROW) {
         let y = standardize(out, &x, epsilon, rms);
-        scale_and_shift(out, y, &operands[1..], &[columns])
+        scale_and_shift(out, y, &operands[1..], row)
     } else {
         let mut sources = vec![x];
-        sources.extend(operands[1..].iter().map(|parameter| out.flatten(parameter, &[columns])));
+        sources.extend(operands[1..].iter().map(|parameter| out.flatten(parameter, row)));
         let primitive = Primitive::LayerNormalization { epsilon: Real(epsilon), rms };
         out.call(primitive, sources, Desc::plain(&matrix))
     };
-    out.set(node.output(0), y.view(Desc::plain(node.output(0).shape())));
+    out.set(node.output(0), y.view(Desc::plain(&node.output(0).sizes())));
     Ok(())
 }
 
@@ -89,7 +90,7 @@ fn scale_and_shift(
     out: &mut Builder,
     mut x: Tensor,
     parameters: &[Tensor],
-    shape: &[usize],
+    shape: &[Size],
 ) -> Tensor {
     for (algorithm, parameter) in [Algorithm::MUL, Algorithm::ADD].into_iter().zip(parameters) {
         let parameter = out.flatten(parameter, shape);
@@ -104,17 +105,19 @@ fn softmax(out: &mut Builder, algorithm: Algorithm, axis: usize, node: Node) -> 
     order.retain(|&other| other != axis);
     order.push(axis);
     let x = out.arrange(&x, &Layout::new(&order));
-    let rows = x.desc.elements() / x.shape()[axis];
-    let matrix = Desc::plain(&[rows, x.shape()[axis]]);
+    let (stored, len) = (Layout::new(&order).permute(x.shape()), &x.shape()[axis]);
+    let rows = product(&stored[..x.rank() - 1]);
+    let matrix = Desc::plain(&sizes![&rows, len]);
     let mut y = out.call(Primitive::Softmax(algorithm), vec![x.view(matrix.clone())], matrix);
-    if x.shape()[axis] > LONGEST_ROW {
+    if !out.is_short(len, LONGEST_ROW) {
         y = renormalize(out, algorithm, &y);
     }
-    if !out.finite_math && x.shape()[axis] > 1 {
+    if !out.settings.finite_math && !is_one(len) {
         // Where a whole row should be NaN, oneDNN makes only some of it so.
         let (sum, marks) =
             (Primitive::Reduction(Algorithm::REDUCE_SUM), NAN_OR_ZERO.map(PostOp::Eltwise));
-        let marks = out.call_with(sum, vec![y.clone()], marks.into(), Desc::plain(&[rows, 1]));
+        let marks =
+            out.call_with(sum, vec![y.clone()], marks.into(), Desc::plain(&sizes![rows, 1]));
         y = out.binary(Algorithm::ADD, &y, &marks);
     }
     out.set(node.output(0), y.view(x.desc));

@@ -8,15 +8,13 @@ use tenon_plugin_api::{DType, Operator, Result, ensure, register};
 
 use super::Builder;
 use crate::program::{Algorithm, Eltwise, PostOp, Primitive, Real};
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, sizes};
 
-/// The operators that also take u8 and i8.
+/// The operators that also compute on u8 and i8.
 pub const ON_BYTES: &[&str] = &[
-    ops::Concat::NAME,
     ops::DequantizeLinear::NAME,
     ops::DynamicQMatMul::NAME,
     ops::DynamicQuantizeLinear::NAME,
-    ops::Identity::NAME,
     ops::MaxPool::NAME,
     ops::QAdd::NAME,
     ops::QAveragePool::NAME,
@@ -25,12 +23,7 @@ pub const ON_BYTES: &[&str] = &[
     ops::QReduceMean::NAME,
     ops::QSub::NAME,
     ops::QuantizeLinear::NAME,
-    ops::Reorder::NAME,
     ops::Requantize::NAME,
-    ops::Reshape::NAME,
-    ops::Slice::NAME,
-    ops::Split::NAME,
-    ops::Transpose::NAME,
 ];
 
 pub const ROUND: PostOp = PostOp::Eltwise(Eltwise::of(Algorithm::ROUND));
@@ -94,8 +87,8 @@ impl Builder {
         dtype: DType,
     ) -> Tensor {
         // Before AVX-512, oneDNN has only a slow kernel for bytes beside floats.
-        let x = &if self.exact_integers { x.clone() } else { self.convert(x, DType::F32) };
-        let flat = |tensor: &Tensor| tensor.view(Desc::plain(&[tensor.desc.elements()]));
+        let x = &if self.settings.exact_integers { x.clone() } else { self.convert(x, DType::F32) };
+        let flat = |tensor: &Tensor| tensor.view(Desc::plain(&sizes![tensor.desc.elements()]));
         for post_op in &mut post_ops {
             if let PostOp::Binary(_, operand) | PostOp::Residual(_, operand) = post_op {
                 *operand = flat(operand);
@@ -130,7 +123,8 @@ fn operands(out: &mut Builder, node: Node, axis: usize, block_size: usize) -> Re
     let mut operands = out.operands(node)?;
     let trailing = operands[0].rank().saturating_sub(axis + 1);
     for parameter in operands[1..].iter_mut().filter(|parameter| parameter.rank() == 1) {
-        *parameter = parameter.view(Desc::plain(&[parameter.shape(), &vec![1; trailing]].concat()));
+        *parameter =
+            parameter.view(Desc::plain(&[parameter.shape(), &vec![1.into(); trailing]].concat()));
     }
     Ok(operands)
 }
@@ -177,10 +171,10 @@ fn quantize_dynamically(
     let x = out.get(node.input(0))?;
     let (zero, steps) = (out.numbers(&[0.]), out.numbers(&[255.]));
     let mut limit = |reduction, bound| {
-        let mut all = x.view(Desc::plain(&[1, x.desc.elements()]));
+        let mut all = x.view(Desc::plain(&sizes![1, x.desc.elements()]));
         // oneDNN refuses to reduce nothing.
-        if x.desc.elements() > 1 {
-            all = out.call(Primitive::Reduction(reduction), vec![all], Desc::plain(&[1, 1]));
+        if x.desc.elements().at_least(2) {
+            all = out.call(Primitive::Reduction(reduction), vec![all], Desc::plain(&sizes![1, 1]));
         }
         out.with_number((&all, bound, &zero), Vec::new(), DType::F32)
     };

@@ -1,12 +1,13 @@
 //! Reductions.
 
 use tenon_plugin_api::sdk::{Node, OpRule};
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{Layout, Result, ensure, ops, register};
 
 use super::Builder;
-use super::summation::{LONGEST_CHAIN, LONGEST_ROW, Windows};
+use super::summation::{LONGEST_CHAIN, LONGEST_ROW};
 use crate::program::{Algorithm, Primitive, Window};
-use crate::tensor::{Desc, Tensor};
+use crate::tensor::{Desc, Tensor, is_one, product, sizes};
 
 macro_rules! reductions {
     ($($name:ident => $algorithm:ident),+) => {
@@ -26,17 +27,19 @@ reductions!(
 
 fn lower(out: &mut Builder, algorithm: Algorithm, axes: &[usize], node: Node) -> Result<()> {
     ensure!(
-        out.finite_math || !matches!(algorithm, Algorithm::REDUCE_MAX | Algorithm::REDUCE_MIN),
+        out.settings.finite_math
+            || !matches!(algorithm, Algorithm::REDUCE_MAX | Algorithm::REDUCE_MIN),
         "oneDNN's {} drops NaN and infinity, which needs `finite_math`",
         node.op()
     );
-    let (x, shape) = (out.get(node.input(0))?, node.output(0).shape());
-    let (rows, rank) = (node.output(0).elements(), x.rank());
+    let (x, shape) = (out.get(node.input(0))?, &node.output(0).sizes());
+    let (rows, rank) = (product(shape), x.rank());
     let is_image_mean = algorithm == Algorithm::REDUCE_MEAN
         && (3..=5).contains(&rank)
         && axes.iter().copied().eq(2..rank)
         && x.desc.has_layout(&Layout::channels_last(rank));
-    let y = if rows == x.desc.elements() {
+    let len: Size = axes.iter().map(|&axis| &x.shape()[axis]).product();
+    let y = if is_one(&len) {
         // oneDNN refuses to reduce nothing.
         x
     } else if is_image_mean {
@@ -45,12 +48,11 @@ fn lower(out: &mut Builder, algorithm: Algorithm, axes: &[usize], node: Node) ->
         // The fast kernels reduce only the innermost axes.
         let kept = (0..rank).filter(|axis| !axes.contains(axis));
         let x = x.transposed(&kept.chain(axes.iter().copied()).collect::<Vec<_>>());
-        let len = x.desc.elements() / rows;
-        let x = out.flatten(&x, &[rows, len]);
+        let x = out.flatten(&x, &sizes![&rows, &len]);
         match algorithm {
             Algorithm::REDUCE_SUM => out.row_sums(&x),
-            Algorithm::REDUCE_MEAN if len > LONGEST_ROW => out.row_means(&x),
-            _ => out.call(Primitive::Reduction(algorithm), vec![x], Desc::plain(&[rows, 1])),
+            Algorithm::REDUCE_MEAN if !out.is_short(&len, LONGEST_ROW) => out.row_means(&x),
+            _ => out.call(Primitive::Reduction(algorithm), vec![x], Desc::plain(&sizes![rows, 1])),
         }
     };
     let y = out.reshape(&y, shape);
@@ -61,18 +63,15 @@ fn lower(out: &mut Builder, algorithm: Algorithm, axes: &[usize], node: Node) ->
 fn global_average_pool(out: &mut Builder, x: &Tensor) -> Tensor {
     let x = out.channels_last(x);
     let (leading, kernel) = x.shape().split_at(2);
-    let pixels = kernel.iter().product();
-    if pixels > LONGEST_CHAIN {
-        let image = x.view(Desc::plain(&[leading[0], pixels, leading[1]]));
-        let sums = out.window_sums(&image, Windows::whole(pixels));
-        let count = out.numbers(&[pixels as f32]);
+    let pixels = product(kernel);
+    if !out.is_short(&pixels, LONGEST_CHAIN) {
+        let sums = out.sums(&x.view(Desc::plain(&sizes![&leading[0], &pixels, &leading[1]])));
+        let count = out.number(&pixels);
         return out.binary(Algorithm::DIV, &sums, &count);
     }
-    let all = |value| vec![value; kernel.len()];
-    let window =
-        Window { strides: all(1), dilations: all(0), pads_before: all(0), pads_after: all(0) };
+    let window = Window::dense(kernel.len());
     let pooling =
         Primitive::Pooling { algorithm: Algorithm::POOL_MEAN, kernel: kernel.into(), window };
-    let result = Desc::channels_last(&[leading, &vec![1; kernel.len()]].concat());
+    let result = Desc::channels_last(&[leading, &vec![1.into(); kernel.len()]].concat());
     out.call(pooling, vec![x], result)
 }

@@ -21,7 +21,7 @@ pub struct Engine {
     pub(super) api: Api,
     pub(super) object: Object,
     /// The format of a linear layer's weights, by their shape. Asking oneDNN again is slow.
-    pub(super) linear_formats: Mutex<FxHashMap<Vec<usize>, Arc<Format>>>,
+    pub(super) linear_formats: Mutex<FxHashMap<Vec<i64>, Arc<Format>>>,
     pool: ThreadPool,
 }
 

@@ -6,7 +6,7 @@ use tenon_plugin_api::{DType, Result, ensure};
 
 use super::Engine;
 use super::api::{self, Object, Raw, dims};
-use crate::tensor::Desc;
+use crate::tensor::{Desc, numbers, sizes};
 
 const WHAT: &str = "describe a tensor";
 
@@ -21,10 +21,10 @@ impl Format {
     /// The format of a strided tensor. oneDNN has no scalars, so one gets an axis.
     pub fn strided(engine: &Engine, desc: &Desc) -> Result<Self> {
         if desc.rank() == 0 {
-            return Self::strided(engine, &Desc::plain(&[1]).of(desc.dtype));
+            return Self::strided(engine, &Desc::plain(&sizes![1]).of(desc.dtype));
         }
         let (rank, shape, strides) =
-            (desc.rank() as c_int, dims(&desc.shape)?, dims(&desc.strides)?);
+            (desc.rank() as c_int, dims(&numbers(&desc.shape))?, dims(&numbers(&desc.strides))?);
         let create = engine.api.memory_desc_create_with_strides;
         // SAFETY: both arrays have `rank` items or more.
         let format = Self::new(engine, |out| unsafe {
@@ -35,7 +35,7 @@ impl Format {
 
     /// Asks a primitive to choose the format.
     pub(super) fn any(engine: &Engine, desc: &Desc) -> Result<Self> {
-        let (rank, shape) = (desc.rank() as c_int, dims(&desc.shape)?);
+        let (rank, shape) = (desc.rank() as c_int, dims(&numbers(&desc.shape))?);
         let create = engine.api.memory_desc_create_with_tag;
         // SAFETY: the array has `rank` items or more.
         Self::new(engine, |out| unsafe {

@@ -9,7 +9,7 @@ use tenon_plugin_api::{DType, Result};
 use super::api::{self, Dims, FORWARD_INFERENCE as INFER, Object, Raw, dims};
 use super::{Engine, Format};
 use crate::program::{Algorithm, Parameter, PostOp, Primitive, Step, Window};
-use crate::tensor::Desc;
+use crate::tensor::{Desc, numbers, sizes};
 
 /// The number of rows for which a linear layer's weights are laid out. oneDNN would choose another
 /// format for a single row, and the weights must serve every sequence length.
@@ -86,16 +86,16 @@ impl Signature {
 
 /// The format that oneDNN chooses for a linear layer's weights of this shape.
 fn linear_weights(engine: &Engine, weights: &Desc) -> Result<Arc<Format>> {
-    let shape = &weights.shape[..];
+    let shape = numbers(&weights.shape);
     let mut known = engine.linear_formats.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(format) = known.get(shape) {
+    if let Some(format) = known.get(&shape) {
         return Ok(format.clone());
     }
-    let rows = |columns| Format::strided(engine, &Desc::plain(&[TYPICAL_ROWS, columns]));
+    let rows = |columns: i64| Format::strided(engine, &Desc::plain(&sizes![TYPICAL_ROWS, columns]));
     let sources = [&rows(shape[0])?, &Format::any(engine, weights)?];
     let typical = describe(engine, &Primitive::Linear, &sources, &[], &rows(shape[1])?)?;
     let format = Arc::new(Format::of_argument(engine, &typical, api::ARG_WEIGHTS)?);
-    known.insert(shape.into(), format.clone());
+    known.insert(shape, format.clone());
     Ok(format)
 }
 
@@ -141,7 +141,8 @@ pub(super) fn describe(
             }
             Primitive::Pooling { algorithm, kernel, window } => {
                 let create = api.pooling_forward_primitive_desc_create;
-                let ([steps, gaps, before, after], taps) = (&window_dims(window)?, &dims(kernel)?);
+                let ([steps, gaps, before, after], taps) =
+                    (&window_dims(window)?, &dims(&numbers(kernel))?);
                 create(
                     out,
                     cpu,
@@ -195,6 +196,7 @@ pub(super) fn describe(
                 let flags = affine | if *rms { api::RMS_NORM } else { 0 };
                 create(out, cpu, INFER, x, y, null_mut(), epsilon.0, flags, attr)
             }
+            Primitive::Loop(_) => unreachable!("only emitted code has loops"),
         }
     };
     api.adopt(&format!("plan a {}", primitive.name()), status, raw, api.primitive_desc_destroy)
@@ -209,7 +211,7 @@ fn argument(parameter: Parameter) -> c_int {
 
 fn window_dims(window: &Window) -> Result<[Dims; 4]> {
     let Window { strides, dilations, pads_before, pads_after } = window;
-    Ok([dims(strides)?, dims(dilations)?, dims(pads_before)?, dims(pads_after)?])
+    Ok([dims(strides)?, dims(dilations)?, dims(pads_before)?, dims(&numbers(pads_after))?])
 }
 
 /// The post-ops, and a scratchpad from the caller: oneDNN's own is not safe when runs overlap.

@@ -58,6 +58,11 @@ impl Buffers {
         self.0[buffer.0].bytes
     }
 
+    /// Changes the size of a buffer that is no constant.
+    pub fn resize(&mut self, buffer: BufferId, bytes: usize) {
+        self.0[buffer.0].bytes = bytes;
+    }
+
     /// Where a buffer lives.
     pub fn home(&self, buffer: BufferId) -> &Home {
         &self.0[self.owner(buffer).0].home

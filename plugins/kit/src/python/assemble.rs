@@ -2,7 +2,7 @@
 
 use tenon_plugin_api::kernel::Custom;
 use tenon_plugin_api::ops::Reorder;
-use tenon_plugin_api::sdk::{Region, Rules, Value};
+use tenon_plugin_api::sdk::{Region, Rules};
 use tenon_plugin_api::{DType, Result};
 
 use super::operators::Module;
@@ -10,11 +10,20 @@ use super::script::{Script, describe};
 use super::syntax::{joined, list, literal};
 use super::{Framework, type_name};
 use crate::source::{Language, Source, render};
-use crate::worker::Program;
+use crate::worker::{Port, Program};
 
 const COMMAND_LINE: &str = include_str!("../../templates/command_line.py.jinja");
 /// The names that [`COMMAND_LINE`] and every framework's template use.
-const RESERVED: &str = "load main np read_inputs sys write_outputs zipfile";
+const RESERVED: &str = "check_sizes load main np read_inputs sys write_outputs zipfile";
+
+/// Who runs a program.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// The host, which has tested the guards.
+    Worker,
+    /// Its user, so it tests them itself.
+    Project,
+}
 
 /// Writes the program for a region.
 pub(super) fn assemble(
@@ -22,6 +31,7 @@ pub(super) fn assemble(
     rules: &Rules<Script>,
     region: Region,
     custom: &Module,
+    purpose: Purpose,
 ) -> Result<Program> {
     let functions = functions(framework.functions);
     let words = framework.reserved.split_whitespace().chain(RESERVED.split_whitespace());
@@ -41,13 +51,15 @@ pub(super) fn assemble(
         }
     }
 
-    let source = fill_template(&script, region, &functions, &custom.import()?)?;
+    let source = fill_template(&script, region, &functions, &custom.import()?, purpose)?;
     let before_body = source.rfind(script.body.text().trim_end()).unwrap_or_default();
     let offset = source[..before_body].lines().count() + 1;
     for (lines, _) in &mut nodes {
         *lines = lines.start + offset..lines.end + offset;
     }
-    Ok(Program { source, weights: script.weights, nodes })
+    let inputs = script.dimensions.arguments.into_iter().map(|argument| argument.port).collect();
+    let outputs = region.outputs().map(Port::of).collect();
+    Ok(Program { source, weights: script.weights, nodes, inputs, outputs })
 }
 
 fn fill_template(
@@ -55,42 +67,59 @@ fn fill_template(
     region: Region,
     functions: &[(&str, &str)],
     operators: &str,
+    purpose: Purpose,
 ) -> Result<String> {
-    let framework = script.framework;
-    let mut body = Source::indented(Language::Python, framework.depths.1);
-    for dimension in script.dimensions.values().filter(|dimension| dimension.is_used) {
-        body.line(format_args!("{} = {}", dimension.variable, dimension.size));
-    }
-    let body = [body.text(), script.body.text()].concat();
-    let variable = |value: Value| script.variables.get(value.id());
+    let Script { framework, dimensions, variables, .. } = script;
+    let mut assignments = Source::indented(Language::Python, framework.depths.1);
+    dimensions.assignments(false).iter().for_each(|line| assignments.line(line));
+    let inputs = || dimensions.arguments.iter();
+    let arguments = joined(inputs().map(|it| &it.variable));
+    let checker =
+        if purpose == Purpose::Project { checker(script, &arguments) } else { String::new() };
+    let shape = |port: &Port| list(port.shape.iter().map(|size| dimensions.expression(size)));
+    let body = script.body.text();
     let mut boundary = region.inputs().chain(region.outputs());
     let has_bf16 = boundary.any(|value| value.dtype() == DType::BF16);
     render(
         &[framework.template, "\n\n", COMMAND_LINE].concat(),
         &[
-            ("inputs", &table(script, region.inputs())),
-            ("outputs", &table(script, region.outputs())),
-            ("arguments", &joined(region.inputs().map(variable))),
-            ("results", &joined(region.outputs().map(variable))),
+            ("inputs", &table(inputs().map(|it| (&*it.name, it.port.clone())))),
+            ("outputs", &table(region.outputs().map(|it| (it.name(), Port::of(it))))),
+            ("arguments", &arguments),
+            ("results", &joined(region.outputs().map(|value| variables.get(value.id())))),
+            ("symbols", &joined(dimensions.variables())),
+            ("input_shapes", &list(inputs().map(|it| shape(&it.port)))),
+            ("assignments", assignments.text().trim_end()),
             ("declarations", script.declarations.text().trim_end()),
             ("body", body.trim_end()),
-            ("functions", &called(functions, &body)),
+            ("functions", &(called(functions, &[body, &checker].concat()) + &checker)),
+            ("checks_sizes", if checker.is_empty() { "" } else { "yes" }),
             ("operators", operators),
             ("has_bf16", if has_bf16 { "yes" } else { "" }),
         ],
     )
 }
 
+/// The function that tests the guards, if there are any.
+fn checker(script: &Script, arguments: &str) -> String {
+    let conditions = script.dimensions.conditions();
+    if conditions.is_empty() {
+        return String::new();
+    }
+    let mut source = Source::new(Language::Python);
+    source.open(format_args!("def check_sizes({arguments}) -> None"));
+    source.line(r#""""Refuses inputs of sizes that this code does not hold for.""""#);
+    script.dimensions.assignments(true).iter().for_each(|line| source.line(line));
+    conditions.iter().for_each(|it| source.line(format_args!("require({it}, {})", literal(it))));
+    format!("{}\n\n", source.text())
+}
+
 /// A Python list with each tensor's name, element type and shape. A free size is `None`.
-fn table<'a>(script: &Script, values: impl Iterator<Item = Value<'a>>) -> String {
-    let rows = values.map(|value| {
-        let size = |axis| match script.is_free(value, axis) {
-            true => "None".into(),
-            false => value.shape()[axis].to_string(),
-        };
-        let shape = list(value.layout().order(value.rank()).into_iter().map(size));
-        let (name, dtype) = (literal(value.name()), literal(type_name(value.dtype())));
-        format!("    ({name}, {dtype}, {shape}),\n")
+fn table<'a>(tensors: impl Iterator<Item = (&'a str, Port)>) -> String {
+    let rows = tensors.map(|(name, Port { dtype, shape })| {
+        let sizes =
+            shape.iter().map(|it| it.fixed().map_or("None".into(), |size| size.to_string()));
+        format!("    ({}, {}, {}),\n", literal(name), literal(type_name(dtype)), list(sizes))
     });
     format!("[\n{}]", rows.collect::<String>())
 }

@@ -7,16 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenon_plugin_api::kernel::Custom;
+use tenon_plugin_api::ops::Reorder;
 use tenon_plugin_api::sdk::{Backend, Compiled, Config, Group, Host, Layouts, Pattern};
-use tenon_plugin_api::sdk::{Project, Region, Rules};
+use tenon_plugin_api::sdk::{Project, Region, Rules, Template};
 use tenon_plugin_api::{Result, ensure};
 
-use super::assemble::assemble;
+use super::assemble::{Purpose, assemble};
 use super::operators::Module;
 use super::{Framework, Script};
 use crate::source::render;
 use crate::weights;
-use crate::worker::{Remote, Settings, Timeouts, Worker};
+use crate::worker::{Loaded, Remote, Settings, Timeouts, Worker};
 
 const README: &str = include_str!("../../templates/README.md.jinja");
 /// Exits with 0 if the module named by its argument is installed, without importing it.
@@ -67,6 +68,19 @@ impl PythonBackend {
         let (rules, worker) = (Rules::collect(), Worker::shared(settings));
         Ok(Self { framework, rules, worker, timeouts, cache_dir: config.cache_dir().into() })
     }
+
+    /// Asks again about each group, so that what the answer depends on becomes a guard.
+    fn check_free_sizes(&self, region: Region) -> Result<()> {
+        let groups = region.groups().filter(|_| region.free_sizes().is_some());
+        groups.filter(|group| !group.root().is::<Reorder>()).try_for_each(|group| self.check(group))
+    }
+
+    fn load(&self, region: Region) -> Result<Arc<Loaded>> {
+        self.check_free_sizes(region)?;
+        let custom = Module::new(self.framework, region, true)?;
+        let program = assemble(self.framework, &self.rules, region, &custom, Purpose::Worker)?;
+        Loaded::new(self.worker.clone(), self.timeouts, program, &self.cache_dir).map(Arc::new)
+    }
 }
 
 fn seconds(config: Config, option: &str) -> Result<Duration> {
@@ -97,8 +111,9 @@ impl Backend for PythonBackend {
 
     fn emit(&self, region: Region) -> Result<Project> {
         let Framework { title, usage, requirements, .. } = *self.framework;
+        self.check_free_sizes(region)?;
         let custom = Module::new(self.framework, region, false)?;
-        let program = assemble(self.framework, &self.rules, region, &custom)?;
+        let program = assemble(self.framework, &self.rules, region, &custom, Purpose::Project)?;
         let mut project = Project::default();
         if !custom.operators.is_empty() {
             project = custom.operators.copy_into(project)?.file("operators.py", custom.source()?);
@@ -111,10 +126,16 @@ impl Backend for PythonBackend {
     }
 
     fn compile(&self, region: Region) -> Result<Compiled> {
-        let custom = Module::new(self.framework, region, true)?;
-        let program = assemble(self.framework, &self.rules, region, &custom)?;
-        let worker = self.worker.clone();
-        Remote::load(worker, self.timeouts, program, region, &self.cache_dir).map(Compiled::new)
+        Ok(Compiled::new(Remote::new(self.load(region)?, &[])))
+    }
+
+    fn takes_free_sizes(&self) -> bool {
+        true
+    }
+
+    fn template(&self, region: Region) -> Result<Template> {
+        let program = self.load(region)?;
+        Ok(Template::new(move |symbols| Ok(Compiled::new(Remote::new(program.clone(), symbols)))))
     }
 
     fn probe(&self) -> Result<()> {

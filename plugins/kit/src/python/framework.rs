@@ -21,7 +21,8 @@ pub struct Framework {
     pub usage: &'static str,
     /// The template of `model.py`, up to the command line that all frameworks share.
     pub template: &'static str,
-    /// A Python file of functions that rules may call. A program gets those that it needs.
+    /// A Python file of functions that rules may call, with `require(condition, text)` among them.
+    /// A program gets those that it needs.
     pub functions: &'static str,
     /// The names that the template uses, and the attributes that its class has already.
     pub reserved: &'static str,
@@ -33,10 +34,13 @@ pub struct Framework {
     pub assignment: &'static str,
     /// The format of the element type named `$0`.
     pub dtype: &'static str,
-    /// The format of the size of `$0` along axis `$1`. Without it, all sizes are fixed.
-    pub size: Option<&'static str>,
+    /// The format of the size of `$0` along axis `$1`.
+    pub size: &'static str,
     /// The format of `$0` under the shape `$1`.
     pub reshape: &'static str,
+    /// The format of `$0` with the statement that its shape is `$1`, for a framework that derives
+    /// free sizes itself and may not see that two are equal.
+    pub assert_shape: Option<&'static str>,
     /// The format of `$0` with its axes in the order `$1`.
     pub transpose: &'static str,
     /// Gives the line that declares a constant, and the expression for it.

@@ -5,6 +5,7 @@
 
 mod assemble;
 mod backend;
+mod dimensions;
 mod framework;
 pub mod movement;
 mod operators;

@@ -1,11 +1,14 @@
 //! The rules for moving elements that are the same in every framework.
 
-use tenon_plugin_api::Layout;
-use tenon_plugin_api::ops::{Identity, Reorder, Reshape, Slice, Transpose};
+use tenon_plugin_api::ops::{
+    Expand, Identity, Pad, Reorder, Reshape, Sizes, Slice, Split, Tile, Transpose,
+};
 use tenon_plugin_api::sdk::{Layouts, Node};
+use tenon_plugin_api::sizes::Size;
+use tenon_plugin_api::{Layout, Result};
 
-use super::rules::{Rule, custom};
-use super::{Script, Types};
+use super::rules::{Rule, custom, follow, sized, working_layout};
+use super::{Script, Types, list, pad_pairs};
 
 /// Writes `formula`, which copies `$0`.
 pub fn identity(formula: &'static str) -> Rule<Identity> {
@@ -17,9 +20,53 @@ pub fn reorder() -> Rule<Reorder> {
     custom(Types::ALL, |script, _, node| script.apply(node, node.output(0).layout(), "$0"))
 }
 
-/// Reshapes, with -1 for a free axis. It takes any layout that has the elements in order.
+/// Makes a vector of sizes. `expression` is given their list.
+pub fn sizes(expression: fn(&Script, &str) -> String) -> Rule<Sizes> {
+    Rule::sized(move |script: &mut Script, _, node| {
+        let sizes = script.write_all(&node.sizes("values")?);
+        script.assign(node, &Layout::plain(), &expression(script, &sizes))
+    })
+}
+
+/// Writes `formula`, which broadcasts `$0` to `$shape`.
+pub fn expand(formula: &'static str) -> Rule<Expand> {
+    sized(Types::ALL, move |script, _, node| script.apply(node, &Layout::plain(), formula))
+}
+
+/// Repeats in any layout. `formula` is given the list of repeats.
+pub fn tile(types: Types, formula: fn(&str) -> String) -> Rule<Tile> {
+    let rule = sized(types, move |script, _, node| {
+        let layout = working_layout(node);
+        let repeats = script.write_all(&layout.permute(&node.sizes("repeats")?));
+        script.apply(node, &layout, &formula(&repeats))
+    });
+    rule.layout(|_, group| follow(group))
+}
+
+/// Cuts in any layout. `formula` is given the list of sizes and the axis.
+pub fn split(formula: fn(&str, usize) -> String) -> Rule<Split> {
+    let rule = sized(Types::ALL, move |script, op: &Split, node| {
+        let (layout, sizes) = (working_layout(node), script.write_all(&node.sizes("split")?));
+        let only = if op.split.len() == 1 { "[0]" } else { "" };
+        script.apply(node, &layout, &(formula(&sizes, layout.position(op.axis)) + only))
+    });
+    rule.layout(|_, group| follow(group))
+}
+
+/// Pads in any layout. `formula` is given the list with a pair for each axis.
+pub fn pad(formula: fn(&Pad, Node, &str) -> String) -> Rule<Pad> {
+    let rule = sized(Types::ALL, move |script, op, node| {
+        let layout = working_layout(node);
+        let pairs = layout.permute(&pad_pairs(&node.sizes("pads")?));
+        let pairs = list(pairs.iter().map(|pair| script.write_all(pair)));
+        script.apply(node, &layout, &formula(op, node, &pairs))
+    });
+    rule.layout(|_, group| follow(group))
+}
+
+/// Reshapes. It takes any layout that has the elements in order.
 pub fn reshape() -> Rule<Reshape> {
-    let rule = custom(Types::ALL, |script, _, node| {
+    let rule = sized(Types::ALL, |script, _, node| {
         let (input, plain) = (node.input(0), Layout::plain());
         let is_in_order = script.same_memory(input, input.layout(), &plain);
         let operand =
@@ -55,9 +102,9 @@ pub fn transpose(wants_channels_last: bool) -> Rule<Transpose> {
 #[derive(Clone)]
 pub struct Span {
     /// The lowest index.
-    pub start: usize,
+    pub start: Size,
     /// One more than the highest index.
-    pub end: usize,
+    pub end: Size,
     /// The distance between indices.
     pub step: usize,
     /// Whether the result has them in descending order.
@@ -67,45 +114,43 @@ pub struct Span {
 }
 
 /// A [`Span`] for each axis, in the order `layout`.
-pub fn spans(op: &Slice, node: Node, layout: &Layout) -> Vec<Span> {
+pub fn spans(op: &Slice, node: Node, layout: &Layout) -> Result<Vec<Span>> {
+    let (starts, sizes) = (node.sizes("starts")?, node.sizes("sizes")?);
     let span = |axis: usize| {
-        let (first, size) = (op.starts[axis], op.sizes[axis]);
-        let step = if size > 1 { op.steps[axis].unsigned_abs() as usize } else { 1 };
-        let is_reversed = size > 1 && op.steps[axis] < 0;
-        let reach = size.saturating_sub(1) * step;
-        let start = if is_reversed { first - reach } else { first };
-        let is_whole = size == node.input(0).shape()[axis];
-        Span { start, end: start + reach + size.min(1), step, is_reversed, is_whole }
+        let (first, size) = (&starts[axis], &sizes[axis]);
+        let is_long = size.fixed().is_none_or(|size| size > 1);
+        let step = if is_long { op.steps[axis].unsigned_abs() as usize } else { 1 };
+        let is_reversed = is_long && op.steps[axis] < 0;
+        let reach = (size - 1) * step;
+        let start = if is_reversed { first - &reach } else { first.clone() };
+        let is_whole = *size == node.input(0).size(axis);
+        Span { end: &start + reach + 1, start, step, is_reversed, is_whole }
     };
-    layout.order(op.sizes.len()).into_iter().map(span).collect()
+    Ok(layout.order(sizes.len()).into_iter().map(span).collect())
 }
 
 /// A [`Slice`] as a Python subscript. `reverse` gives the formula that flips some axes of a tensor.
 pub fn slice(reverse: fn(&str, &[usize]) -> String) -> Rule<Slice> {
     let generate = move |script: &mut Script, op: &Slice, node: Node| {
-        let (input, output) = (node.input(0), node.output(0));
-        let layout = output.layout();
-        let spans = spans(op, node, layout);
+        let layout = node.output(0).layout();
+        let spans = spans(op, node, layout)?;
         let mut parts = Vec::new();
-        for (span, axis) in spans.iter().zip(layout.order(input.rank())) {
-            let is_free = script.is_free(output, axis);
+        for span in &spans {
             parts.push(match span {
-                _ if span.is_whole && input.symbol(axis) == output.symbol(axis) => ":".into(),
-                // The size is in proportion to the batch, so this is every n-th element to some end.
-                _ if is_free => {
-                    let (size, step) = (script.size(output, axis), op.steps[axis]);
-                    format!("{0} : {0} + {step} * {size} : {step}", op.starts[axis])
+                Span { is_whole: true, .. } => ":".into(),
+                Span { start, end, step: 1, .. } => {
+                    format!("{}:{}", script.write(start), script.write(end))
                 }
-                Span { start, end, step: 1, .. } => format!("{start}:{end}"),
-                Span { start, end, step, .. } => format!("{start}:{end}:{step}"),
+                Span { start, end, step, .. } => {
+                    format!("{}:{}:{step}", script.write(start), script.write(end))
+                }
             });
         }
         parts.truncate(parts.iter().rposition(|part| part != ":").map_or(0, |last| last + 1));
-        let taken =
-            if parts.is_empty() { "$0".into() } else { format!("$0{}", super::list(parts)) };
+        let taken = if parts.is_empty() { "$0".into() } else { format!("$0{}", list(parts)) };
         let reversed: Vec<_> = (0..spans.len()).filter(|&axis| spans[axis].is_reversed).collect();
         let formula = if reversed.is_empty() { taken } else { reverse(&taken, &reversed) };
         script.apply(node, layout, &formula)
     };
-    Rule::new(generate).layout(|_, group| Layouts::follow(group))
+    Rule::sized(generate).layout(|_, group| Layouts::follow(group))
 }

@@ -2,6 +2,7 @@
 
 use tenon_plugin_api::ops::{Coordinates, Interpolation, Nearest, Resize};
 use tenon_plugin_api::sdk::Node;
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{Result, bail, ensure};
 
 /// A [`Resize`] of the height and width of an NCHW image.
@@ -20,17 +21,23 @@ impl ImageResize {
     /// The kind of a node, or the reason for declining it.
     pub fn of(op: &Resize, node: Node) -> Result<Self> {
         use Coordinates::{AlignCorners, Asymmetric, HalfPixel, PytorchHalfPixel};
-        let (from, to) = (node.input(0).shape(), &op.sizes[..]);
-        let is_image = from.len() == 4 && from[..2] == to[..2] && !from.contains(&0);
-        ensure!(is_image && to[2] > 1 && to[3] > 1, "{from:?} to {to:?} does not resize an image");
-        let is_ratio =
-            |(axis, &scale): (usize, &f32)| f64::from(scale) * from[axis] as f64 == to[axis] as f64;
-        ensure!(op.scales.iter().enumerate().all(is_ratio), "the scales are not the sizes' ratios");
-        let is_multiple = to[2] % from[2] == 0 && to[3] % from[3] == 0;
+        let (from, to) = (node.input(0).sizes(), node.output(0).sizes());
+        let is_image = from.len() == 4 && from[..2] == to[..2] && !node.input(0).is_empty();
+        let is_image = is_image && to[2..].iter().all(|size| size.at_least(2));
+        ensure!(is_image, "{from:?} to {to:?} does not resize an image");
+        let is_ratio = |((from, to), &scale): ((&Size, &Size), &f32)| match from == to {
+            true => scale == 1.0,
+            false => f64::from(scale) * from.pin() as f64 == to.pin() as f64,
+        };
+        ensure!(
+            from.iter().zip(&to).zip(&op.scales).all(is_ratio),
+            "the scales are not the sizes' ratios"
+        );
+        let is_multiple = || (2..4).all(|axis| to[axis].is_multiple_of(&from[axis]));
         match (op.mode, op.coordinate_transformation_mode) {
             _ if op.antialias => bail!("antialiasing is not supported"),
             (Interpolation::Nearest, Asymmetric)
-                if is_multiple && op.nearest_mode == Nearest::Floor =>
+                if op.nearest_mode == Nearest::Floor && is_multiple() =>
             {
                 Ok(Self::Repeated)
             }

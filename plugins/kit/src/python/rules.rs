@@ -19,6 +19,15 @@ pub fn custom<O: Operator>(
     typed(types, Rule::new(generate))
 }
 
+/// Like [`custom`], for an operator with a list of sizes among its attributes. The generator must
+/// read that from the node.
+pub fn sized<O: Operator>(
+    types: Types,
+    generate: impl Fn(&mut Script, &O, Node) -> Result<()> + Send + Sync + 'static,
+) -> Rule<O> {
+    typed(types, Rule::sized(generate))
+}
+
 /// An operator that wants its axes in the model's order.
 pub fn plain<O: Operator>(types: Types, formula: fn(&O, Node) -> String) -> Rule<O> {
     let generate = move |script: &mut Script, op: &O, node: Node| {
@@ -106,11 +115,14 @@ pub fn channels_last<O: Operator>(
         let expression = expression(script, op, node, &input)?;
         script.assign(node, &layout, &expression)
     };
-    typed(types, Rule::new(generate)).layout(|_, group| {
-        let (input, output) = (group.root().input(0), group.root().output(0));
-        let layout = Layout::channels_last(input.rank());
-        Layouts::plain().with(input, layout.clone()).with(output, layout)
-    })
+    typed(types, Rule::new(generate)).layout(|_, group| in_channels_last(group))
+}
+
+/// Asks for the first operand and the result with their channels last.
+pub fn in_channels_last(group: Group) -> Layouts {
+    let (input, output) = (group.root().input(0), group.root().output(0));
+    let layout = Layout::channels_last(input.rank());
+    Layouts::plain().with(input, layout.clone()).with(output, layout)
 }
 
 /// The pattern `linear`: `x @ weight + bias`, with a constant matrix and a constant vector.
@@ -140,7 +152,7 @@ pub fn linear(
 /// A checker that declines an operand or a result with no elements.
 pub fn require_elements<O>(_: &O, node: Node) -> Result<()> {
     for value in node.inputs().chain(node.outputs()) {
-        ensure!(value.elements() > 0, "a tensor of shape {:?} has no elements", value.shape());
+        ensure!(!value.is_empty(), "a tensor of shape {:?} has no elements", value.shape());
     }
     Ok(())
 }

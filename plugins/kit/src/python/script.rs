@@ -2,11 +2,13 @@
 //!
 //! A variable holds its tensor with the axes in the order of the value's layout.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use tenon_plugin_api::sdk::{Node, Region, Value, ValueId};
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{DType, Layout, Result, ensure};
 
+use super::dimensions::Dimensions;
 use super::framework::{Constant, Framework, fill, substitute};
 use super::syntax::{joined, list, literal};
 use super::types::type_name;
@@ -22,40 +24,17 @@ pub struct Script {
     pub(super) declarations: Source,
     pub(super) body: Source,
     pub(super) weights: Weights,
-    /// The free dimensions that can be read off an input, by the model's names for them.
-    pub(super) dimensions: BTreeMap<String, Dimension>,
+    pub(super) dimensions: Dimensions,
     members: Names,
     constants: HashMap<(ValueId, Layout), String>,
     layers: HashMap<(String, Vec<(ValueId, Layout)>), String>,
-}
-
-pub(super) struct Dimension {
-    pub variable: String,
-    /// The expression that reads it.
-    pub size: String,
-    pub is_used: bool,
 }
 
 impl Script {
     pub(super) fn new(framework: &'static Framework, region: Region, reserved: &[&str]) -> Self {
         let members = Names::new(Language::Python, reserved);
         let mut variables = Variables::new(region, members.clone(), framework.is_eager);
-        let mut dimensions = BTreeMap::new();
-        for input in region.inputs() {
-            let symbols = (0..input.rank()).filter_map(|axis| input.symbol(axis));
-            for symbol in symbols.filter(|symbol| symbol.factor == 1) {
-                let Some(format) = framework.size else { break };
-                dimensions.entry(symbol.name.to_string()).or_insert_with(|| {
-                    let axis = input.layout().position(symbol.axis).to_string();
-                    let size = fill(format, &[variables.get(input.id()), &axis]);
-                    Dimension {
-                        variable: variables.names.unique(&symbol.name),
-                        size,
-                        is_used: false,
-                    }
-                });
-            }
-        }
+        let dimensions = Dimensions::new(framework, region, &mut variables);
         Self {
             framework,
             variables,
@@ -103,7 +82,10 @@ impl Script {
                 self.statement(name, &expression);
                 return Ok(());
             }
-            [name] => self.statement(name, expression),
+            [name] => {
+                let expression = self.assert_new_sizes(node, layout, expression);
+                self.statement(name, &expression);
+            }
             _ => self.body.line(format_args!("{} = {expression}", joined(&names))),
         }
         for (name, output) in names.iter().zip(node.outputs()) {
@@ -113,6 +95,21 @@ impl Script {
             }
         }
         Ok(())
+    }
+
+    /// States the shape of a result that has a free size which its operands lack.
+    fn assert_new_sizes(&mut self, node: Node, layout: &Layout, expression: &str) -> String {
+        let (shape, known) =
+            (node.output(0).sizes(), Vec::from_iter(node.inputs().flat_map(Value::sizes)));
+        let is_new = |size: &Size| size.fixed().is_none() && !known.contains(size);
+        match self.framework.assert_shape {
+            Some(format)
+                if shape.iter().any(is_new) && node.free_attributes().all(|it| it.0 != "shape") =>
+            {
+                fill(format, &[expression, &self.write_all(&layout.permute(&shape))])
+            }
+            _ => expression.into(),
+        }
     }
 
     /// An expression for a value, with its axes in the model's order.
@@ -169,23 +166,24 @@ impl Script {
         fill(self.framework.dtype, &[type_name(dtype)])
     }
 
-    /// Whether an axis follows a free dimension in this program.
-    pub fn is_free(&self, value: Value, axis: usize) -> bool {
-        value.symbol(axis).is_some_and(|symbol| self.dimensions.contains_key(symbol.name.as_str()))
+    /// An expression for a size. Put it in brackets before multiplying it.
+    pub fn write(&mut self, size: &Size) -> String {
+        self.dimensions.write(size)
     }
 
-    /// An expression for the size of an axis: a number, unless it follows a free dimension.
+    /// A list of sizes.
+    pub fn write_all(&mut self, sizes: &[Size]) -> String {
+        list(sizes.iter().map(|size| self.write(size)))
+    }
+
+    /// An expression for the size of an axis.
     pub fn size(&mut self, value: Value, axis: usize) -> String {
-        let symbol = value.symbol(axis);
-        let dimension = symbol.and_then(|symbol| self.dimensions.get_mut(symbol.name.as_str()));
-        let Some((symbol, dimension)) = symbol.zip(dimension) else {
-            return value.shape()[axis].to_string();
-        };
-        dimension.is_used = true;
-        match symbol.factor {
-            1 => dimension.variable.clone(),
-            factor => format!("{factor} * {}", dimension.variable),
-        }
+        self.write(&value.size(axis))
+    }
+
+    /// The variable of the first argument. A program with a free size has one.
+    pub fn first_argument(&self) -> &str {
+        &self.dimensions.arguments[0].variable
     }
 
     /// The [`size`](Self::size) of each axis, in the model's order.
@@ -193,10 +191,9 @@ impl Script {
         (0..value.rank()).map(|axis| self.size(value, axis)).collect()
     }
 
-    /// Gives an expression the shape of `value` in `layout`. The first free axis is -1.
+    /// Gives an expression the shape of `value` in `layout`.
     pub fn reshape(&mut self, expression: &str, value: Value, layout: &Layout) -> String {
-        let free = (0..value.rank()).find(|&axis| self.is_free(value, axis));
-        let size = |axis| if Some(axis) == free { "-1".into() } else { self.size(value, axis) };
+        let size = |axis| self.size(value, axis);
         let shape = list(layout.order(value.rank()).into_iter().map(size));
         fill(self.framework.reshape, &[expression, &shape])
     }
@@ -215,7 +212,7 @@ impl Script {
 
     /// Whether two layouts put a value's elements in one order, whatever its free sizes are.
     pub(super) fn same_memory(&self, value: Value, a: &Layout, b: &Layout) -> bool {
-        let size = |axis| if self.is_free(value, axis) { 2 } else { value.shape()[axis] };
+        let size = |axis| value.size(axis).fixed().map_or(2, |size| size as usize);
         a.same_memory(b, &(0..value.rank()).map(size).collect::<Vec<_>>())
     }
 

@@ -27,9 +27,9 @@ pub(super) fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// ONNX's pads, which are all the starts and then all the ends, as a pair for each axis.
-pub fn pad_pairs(pads: &[usize]) -> Vec<[usize; 2]> {
+pub fn pad_pairs<T: Clone>(pads: &[T]) -> Vec<[T; 2]> {
     let (starts, ends) = pads.split_at(pads.len() / 2);
-    starts.iter().zip(ends).map(|(&start, &end)| [start, end]).collect()
+    starts.iter().zip(ends).map(|(start, end)| [start.clone(), end.clone()]).collect()
 }
 
 /// The Python number that a constant of rank 0 holds, if its type is one that models compute in.

@@ -5,9 +5,11 @@
 
 mod executable;
 mod process;
+mod program;
 mod settings;
 mod shared;
 
-pub use executable::{Program, Remote};
+pub use executable::{Port, Remote};
+pub use program::{Loaded, Program};
 pub use settings::{Settings, Timeouts};
 pub use shared::Worker;

@@ -1,6 +1,6 @@
 //! One Python process: what it is asked, and how its failures are explained.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tenon_plugin_api::Error;
 use tenon_transport::{ChildProcess, Crash, SharedBlocks, SharedFile};
 
+use super::executable::Port;
 use super::settings::Settings;
 
 /// `-c` puts the current folder on the path, where a model's folder could plant a module.
@@ -27,24 +28,23 @@ const LOG_TAIL: u64 = 16 << 10;
 #[serde(tag = "method", content = "arguments", rename_all = "snake_case")]
 pub enum Request<'a> {
     Start { module: &'a str },
-    Load { id: u64, path: &'a str, source: &'a str, weights: &'a str, tensors: &'a Tensors },
+    Load { id: u64, path: &'a str, source: &'a str, weights: &'a str },
+    Attach { id: u64, path: &'a str, inputs: &'a [Slot<'a>], outputs: &'a [Slot<'a>] },
     Run { id: u64 },
     Unload { id: u64 },
 }
 
-/// Where a program's inputs and outputs lie.
-#[derive(Serialize)]
-pub struct Tensors {
-    pub path: String,
-    pub inputs: Vec<Slot>,
-    pub outputs: Vec<Slot>,
+/// The memory for a program's inputs and then its outputs, at the sizes of its last run.
+pub struct Attachment {
+    pub ports: Vec<Port<usize>>,
+    pub blocks: SharedBlocks,
 }
 
 /// One tensor in shared memory.
 #[derive(Serialize)]
-pub struct Slot {
+pub struct Slot<'a> {
     pub dtype: &'static str,
-    pub shape: Vec<usize>,
+    pub shape: &'a [usize],
     pub offset: usize,
 }
 
@@ -67,8 +67,9 @@ pub struct Process {
     child: ChildProcess,
     /// All that it prints.
     log: SharedFile,
-    /// The programs that it has loaded, each with the memory for its inputs and then its outputs.
-    pub programs: HashMap<u64, SharedBlocks>,
+    /// The programs that it has loaded.
+    pub programs: HashSet<u64>,
+    pub memory: HashMap<u64, Attachment>,
 }
 
 impl Process {
@@ -93,7 +94,12 @@ impl Process {
             .env("TENON_WORKER", include_str!("worker.py"))
             .envs(settings.environment.iter().cloned())
             .stderr(log.file().try_clone()?);
-        Ok(Self { child: ChildProcess::spawn(command)?, log, programs: HashMap::new() })
+        Ok(Self {
+            child: ChildProcess::spawn(command)?,
+            log,
+            programs: HashSet::new(),
+            memory: HashMap::new(),
+        })
     }
 
     /// Whether it can take a request.

@@ -25,27 +25,33 @@ class Server:
     """Each method answers the request of its name."""
 
     def __init__(self) -> None:
-        self.programs: dict[int, tuple[str, Callable[..., list[Any]], list[Any], list[Any]]] = {}
+        self.programs: dict[int, tuple[str, Callable[..., list[Any]]]] = {}
+        self.tensors: dict[int, tuple[list[Any], list[Any]]] = {}
 
     def start(self, module: str) -> None:
         importlib.import_module(module)
         # Frameworks install handlers of their own, which do not print Python's stack.
         faulthandler.enable()
 
-    def load(self, id: int, path: str, source: str, weights: str, tensors: dict[str, Any]) -> None:
-        import numpy as np
-
-        with open(tensors["path"], "r+b") as file:
-            memory = mmap.mmap(file.fileno(), 0)
-        inputs = [np.ndarray(buffer=memory, **slot) for slot in tensors["inputs"]]
-        outputs = [np.ndarray(buffer=memory, **slot) for slot in tensors["outputs"]]
+    def load(self, id: int, path: str, source: str, weights: str) -> None:
         linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
         module: dict[str, Any] = {"__name__": Path(path).stem, "__file__": path}
         exec(compile(source, path, "exec"), module)  # noqa: S102
-        self.programs[id] = (path, module["load"](Path(weights)), inputs, outputs)
+        self.programs[id] = (path, module["load"](Path(weights)))
+
+    def attach(self, id: int, path: str, inputs: list[Any], outputs: list[Any]) -> None:
+        import numpy as np
+
+        with open(path, "r+b") as file:
+            memory = mmap.mmap(file.fileno(), 0)
+        self.tensors[id] = (
+            [np.ndarray(buffer=memory, **slot) for slot in inputs],
+            [np.ndarray(buffer=memory, **slot) for slot in outputs],
+        )
 
     def run(self, id: int) -> None:
-        _, function, inputs, outputs = self.programs[id]
+        _, function = self.programs[id]
+        inputs, outputs = self.tensors[id]
         for output, result in zip(outputs, function(*inputs), strict=True):
             if (result.dtype, result.shape) != (output.dtype, output.shape):
                 raise ValueError(
@@ -55,7 +61,8 @@ class Server:
             output[...] = result
 
     def unload(self, id: int) -> None:
-        path, *_ = self.programs.pop(id)
+        path, _ = self.programs.pop(id)
+        self.tensors.pop(id, None)
         linecache.cache.pop(path, None)
 
 

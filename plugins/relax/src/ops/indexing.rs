@@ -1,52 +1,60 @@
 //! Gathers and scatters. TVM checks no index, so `from_start` does.
 
-use tenon_kit::python::rules::plain;
-use tenon_kit::python::{Script, literal};
+use std::ops::Range;
+
+use tenon_kit::python::Script;
+use tenon_kit::python::rules::custom;
 use tenon_plugin_api::ops::*;
 use tenon_plugin_api::sdk::Node;
-use tenon_plugin_api::{ensure, register};
+use tenon_plugin_api::{Layout, Result, ensure, register};
 
 use super::{ALL, NUMBERS};
 
 register!(
     Script,
-    plain(ALL, |op: &Gather, node| format!(
-        "op.take($0, {}, axis={}, mode=\"clip\")",
-        along(node, op.axis),
-        op.axis
-    )),
-    plain(ALL, |op: &GatherElements, node| {
-        format!("op.gather_elements($0, {}, axis={})", along(node, op.axis), op.axis)
+    custom(ALL, |script, &Gather { axis }, node| {
+        call(script, node, "take", axis..axis + 1, &format!("axis={axis}, mode=\"clip\""))
     }),
-    plain(ALL, |op: &GatherND, node| {
-        format!("op.gather_nd($0, {}, batch_dims={})", tuples(node, op.batch_dims), op.batch_dims)
+    custom(ALL, |script, &GatherElements { axis }, node| {
+        call(script, node, "gather_elements", axis..axis + 1, &format!("axis={axis}"))
     }),
-    plain(NUMBERS, |op: &ScatterElements, node| {
-        let (indices, reduction) = (along(node, op.axis), reduction(op.reduction));
-        format!(
-            "op.scatter_elements($0, {indices}, $2, axis={}, reduction=\"{reduction}\")",
-            op.axis
-        )
+    custom(ALL, |script, &GatherND { batch_dims }, node| {
+        let axes = tuple_axes(node, batch_dims);
+        call(script, node, "gather_nd", axes, &format!("batch_dims={batch_dims}"))
+    }),
+    custom(NUMBERS, |script, op: &ScatterElements, node| {
+        let rest = format!("$2, axis={}, reduction=\"{}\"", op.axis, reduction(op.reduction));
+        call(script, node, "scatter_elements", op.axis..op.axis + 1, &rest)
     })
     .check(|op, node| {
-        let (data, indices) = (node.input(0).shape(), node.input(1).shape());
-        let covers = data[1..].iter().zip(&indices[1..]).enumerate();
-        let covers = { covers }.all(|(axis, (a, b))| a == b || axis + 1 == op.axis);
+        let (data, indices) = (node.input(0).sizes(), node.input(1).sizes());
+        let covers =
+            (1..data.len()).all(|axis| axis == op.axis || data[axis].equals(&indices[axis]));
         ensure!(covers, "indices {indices:?} do not cover the other axes of {data:?}");
         Ok(())
     }),
-    plain(NUMBERS, |op: &ScatterND, node| {
-        format!("op.scatter_nd($0, {}, $2, \"{}\")", tuples(node, 0), reduction(op.reduction))
+    custom(NUMBERS, |script, op: &ScatterND, node| {
+        let rest = format!("$2, \"{}\"", reduction(op.reduction));
+        call(script, node, "scatter_nd", tuple_axes(node, 0), &rest)
     }),
 );
 
-fn along(node: Node, axis: usize) -> String {
-    format!("from_start($1, {}, $node)", node.input(0).shape()[axis])
+/// Calls a function on the data, its indices along these axes, and the `rest` of the arguments.
+fn call(
+    script: &mut Script,
+    node: Node,
+    function: &str,
+    axes: Range<usize>,
+    rest: &str,
+) -> Result<()> {
+    let sizes = script.write_all(&node.input(0).sizes()[axes]);
+    let formula = format!("op.{function}($0, from_start($1, {sizes}, $node), {rest})");
+    script.apply(node, &Layout::plain(), &formula)
 }
 
-fn tuples(node: Node, batch_dims: usize) -> String {
-    let length = node.input(1).shape().last().copied().unwrap_or_default();
-    format!("from_start($1, {}, $node)", literal(&node.input(0).shape()[batch_dims..][..length]))
+fn tuple_axes(node: Node, batch_dims: usize) -> Range<usize> {
+    let indices = node.input(1);
+    batch_dims..batch_dims + indices.pin(indices.rank() - 1)
 }
 
 fn reduction(reduction: ScatterReduction) -> &'static str {

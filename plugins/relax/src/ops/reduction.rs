@@ -17,11 +17,11 @@ register!(
     reduction(SUMMED, |op: &ReduceProd, _, axes| reduce("prod", "$0", axes, op.keepdims)),
     reduction(ALL, |op: &ReduceMax, node, axes| extreme("max", node, axes, op.keepdims)),
     reduction(ALL, |op: &ReduceMin, node, axes| extreme("min", node, axes, op.keepdims)),
-    reduction(NUMBERS, |op: &ArgMax, node, axes| {
-        arg("argmax", node.input(0).shape()[op.axis], axes[0], op.keepdims, op.select_last_index)
+    reduction(NUMBERS, |op: &ArgMax, _, axes| {
+        arg("argmax", axes[0], op.keepdims, op.select_last_index)
     }),
-    reduction(NUMBERS, |op: &ArgMin, node, axes| {
-        arg("argmin", node.input(0).shape()[op.axis], axes[0], op.keepdims, op.select_last_index)
+    reduction(NUMBERS, |op: &ArgMin, _, axes| {
+        arg("argmin", axes[0], op.keepdims, op.select_last_index)
     }),
     axial(RANKED, |op: &TopK, _, layout| {
         let (axis, largest) = (layout.position(op.axis), literal(&op.largest));
@@ -54,8 +54,8 @@ fn extreme(function: &str, node: Node, axes: &[usize], keep: bool) -> String {
 }
 
 /// TVM answers -1 where no element beats the type's finite limit, and then all are equal.
-fn arg(function: &str, size: usize, axis: usize, keep: bool, last: bool) -> String {
+fn arg(function: &str, axis: usize, keep: bool, last: bool) -> String {
     let x = if last { format!("op.flip($0, {axis})") } else { "$0".into() };
     let index = format!("relu(op.{function}({x}, {axis}, keepdims={}))", literal(&keep));
-    if last { format!("relax.const({}, \"int64\") - {index}", size - 1) } else { index }
+    if last { format!("last_index($0, {axis}) - {index}") } else { index }
 }

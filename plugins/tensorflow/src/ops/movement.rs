@@ -1,10 +1,10 @@
 //! Operators that move elements to fixed places.
 
-use tenon_kit::python::rules::{axial, plain};
-use tenon_kit::python::{Script, Types, literal, movement, pad_pairs};
-use tenon_plugin_api::ops::{Concat, Expand, Pad, PadMode, Split, Tile};
+use tenon_kit::python::rules::axial;
+use tenon_kit::python::{Script, Types, literal, movement};
+use tenon_plugin_api::ops::{Concat, Pad, PadMode};
 use tenon_plugin_api::sdk::Node;
-use tenon_plugin_api::{DType, Layout, register};
+use tenon_plugin_api::{DType, register};
 
 use super::ALL;
 
@@ -18,24 +18,18 @@ register!(
     movement::reshape(),
     movement::transpose(true),
     movement::slice(|x, axes| format!("tf.reverse({x}, {})", literal(axes))),
-    plain::<Expand>(ALL, |_, _| "tf.broadcast_to($0, $shape)".into()),
-    axial(TILED, |op: &Tile, _, layout| format!(
-        "tf.tile($0, {})",
-        literal(&layout.permute(&op.repeats))
-    )),
+    movement::sizes(|_, sizes| format!("tf.cast({sizes}, tf.int64)")),
+    movement::expand("tf.broadcast_to($0, $shape)"),
+    movement::tile(TILED, |repeats| format!("tf.tile($0, {repeats})")),
     axial(ALL, |op: &Concat, _, layout| format!(
         "tf.concat($all, axis={})",
         layout.position(op.axis)
     )),
-    axial(ALL, |op: &Split, _, layout| {
-        let only = if op.split.len() == 1 { "[0]" } else { "" };
-        format!("tf.split($0, {}, axis={}){only}", literal(&op.split), layout.position(op.axis))
-    }),
-    axial(ALL, pad),
+    movement::split(|sizes, axis| format!("tf.split($0, {sizes}, axis={axis})")),
+    movement::pad(pad),
 );
 
-fn pad(op: &Pad, node: Node, layout: &Layout) -> String {
-    let pairs = literal(&layout.permute(&pad_pairs(&op.pads)));
+fn pad(op: &Pad, node: Node, pairs: &str) -> String {
     match (op.mode, node.optional_input(1)) {
         (PadMode::Constant, None) => format!("tf.pad($0, {pairs})"),
         (PadMode::Constant, Some(_)) => format!("tf.pad($0, {pairs}, constant_values=$1)"),

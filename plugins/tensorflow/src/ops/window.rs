@@ -28,7 +28,7 @@ fn require_image<O>(op: &O, node: Node) -> Result<()> {
 }
 
 fn conv(script: &mut Script, op: &Conv, node: Node, x: &str) -> Result<String> {
-    let (weight, channels) = (filter(script, node)?, node.input(0).shape()[1]);
+    let (weight, channels) = (filter(script, node)?, node.input(0).pin(1));
     let (strides, whole) = (with_ends(1, &op.strides), padded(x, &op.pads, ""));
     let is_depthwise = op.group > 1 && op.group == channels && is_dense(&op.dilations);
     let call = match *node.input(1).shape() {
@@ -62,15 +62,18 @@ fn conv(script: &mut Script, op: &Conv, node: Node, x: &str) -> Result<String> {
 /// Computes the whole result, and then cuts the pads from it.
 fn conv_transpose(script: &mut Script, op: &ConvTranspose, node: Node, x: &str) -> Result<String> {
     let (output, pairs) = (node.output(0), pad_pairs(&op.pads));
-    let sizes = pairs.iter().zip(&output.shape()[2..]);
-    let whole = sizes.clone().map(|([start, end], size)| (start + size + end).to_string());
-    let channels = (output.shape()[1] / op.group).to_string();
-    let shape = list([script.size(output, 0)].into_iter().chain(whole).chain([channels]));
+    let sizes: Vec<_> = pairs.iter().zip(output.sizes().split_off(2)).collect();
+    let whole = sizes.iter().map(|([start, end], size)| size + (start + end));
+    let channels = output.pin(1) / op.group;
+    let shape = [output.size(0)].into_iter().chain(whole).chain([channels.into()]);
+    let shape = script.write_all(&shape.collect::<Vec<_>>());
     let weight = dilated(filter(script, node)?, &op.dilations);
     let arguments = format!("{x}, {weight}, {shape}, {}", literal(&op.strides));
     let mut call = by_group(&format!("conv{}d_transpose", pairs.len()), op.group, &arguments);
     if is_padded(&op.pads) {
-        let cuts = sizes.map(|([start, _], size)| format!("{start}:{}", start + size));
+        let cuts = sizes
+            .iter()
+            .map(|([start, _], size)| format!("{start}:{}", script.write(&(size + *start))));
         call += &list([":".into()].into_iter().chain(cuts));
     }
     with_bias(script, node, call)

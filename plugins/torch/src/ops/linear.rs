@@ -29,7 +29,7 @@ fn matmul(script: &mut Script, _: &MatMul, node: Node) -> Result<()> {
 
 fn gemm(script: &mut Script, op: &Gemm, node: Node) -> Result<()> {
     let (plain, bias) = (Layout::plain(), node.optional_input(2));
-    let is_row = |bias: Value| bias.is_constant() && bias.shape() == &node.output(0).shape()[1..];
+    let is_row = |bias: Value| bias.is_constant() && bias.sizes() == node.output(0).sizes()[1..];
     let is_unscaled = op.alpha == 1.0 && (op.beta == 1.0 || bias.is_none());
     if is_unscaled && !op.trans_a && is_weight(node.input(1)) && bias.is_none_or(is_row) {
         let call = layer(script, node, op.trans_b, bias)?;

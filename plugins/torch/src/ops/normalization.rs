@@ -4,6 +4,7 @@ use tenon_kit::python::rules::{axial, custom};
 use tenon_kit::python::{Script, literal};
 use tenon_plugin_api::ops::*;
 use tenon_plugin_api::sdk::Node;
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{Layout, Result, ensure, register};
 
 use super::{FLOATS, bias_argument, layer_or_function, optional};
@@ -12,24 +13,25 @@ register!(
     Script,
     custom(FLOATS, batch_norm),
     custom(FLOATS, |script, op: &LayerNormalization, node| {
-        let (shape, eps) = (literal(&node.input(0).shape()[op.axis..]), literal(&op.epsilon));
+        let (shape, eps) = (literal(node.input(1).shape()), literal(&op.epsilon));
         let arguments = format!("{shape}, eps={eps}{}", bias_argument(node));
         let function = format!("F.layer_norm($0, {shape}, $1{}, eps={eps})", optional(node, 2));
         normalise(script, node, ("LayerNorm", &arguments), &function)
     }),
     custom(FLOATS, |script, op: &RMSNormalization, node| {
-        let (shape, eps) = (literal(&node.input(0).shape()[op.axis..]), literal(&op.epsilon));
+        let (shape, eps) = (literal(node.input(1).shape()), literal(&op.epsilon));
         let function = format!("F.rms_norm($0, {shape}, $1, eps={eps})");
         normalise(script, node, ("RMSNorm", &format!("{shape}, eps={eps}")), &function)
     }),
     custom(FLOATS, |script, op: &GroupNormalization, node| {
         let (groups, eps) = (op.num_groups, literal(&op.epsilon));
-        let arguments = format!("{groups}, {}, eps={eps}", node.input(0).shape()[1]);
+        let arguments = format!("{groups}, {}, eps={eps}", node.input(0).pin(1));
         let function = format!("F.group_norm($0, {groups}, $1, $2, eps={eps})");
         normalise(script, node, ("GroupNorm", &arguments), &function)
     })
     .check(|op, node| {
-        ensure!(node.input(0).elements() > op.num_groups, "a group needs more than one element");
+        let elements: Size = node.input(0).sizes().iter().product();
+        ensure!(!elements.at_most(op.num_groups), "a group needs more than one element");
         Ok(())
     }),
     axial(FLOATS, |op: &Softmax, _, layout| format!(

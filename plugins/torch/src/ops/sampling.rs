@@ -1,16 +1,17 @@
 //! Reading between elements. The host decomposes any other `Resize`.
 
-use tenon_kit::python::rules::{plain, require_elements};
+use tenon_kit::python::rules::{plain, require_elements, sized};
 use tenon_kit::python::{ImageResize, Script, Types, literal};
 use tenon_plugin_api::ops::{GridSample, Interpolation, Resize};
 use tenon_plugin_api::sdk::Node;
-use tenon_plugin_api::{Result, ensure, register};
+use tenon_plugin_api::{Layout, Result, ensure, register};
 
 register!(
     Script,
-    plain(Types::WIDE_FLOATS, |op: &Resize, node| {
-        let options = interpolation(op, node).expect("the checker has accepted it");
-        format!("F.interpolate($0, {}, {options})", literal(&op.sizes[2..]))
+    sized(Types::WIDE_FLOATS, |script, op: &Resize, node| {
+        let (size, options) =
+            (script.write_all(&node.sizes("sizes")?[2..]), interpolation(op, node)?);
+        script.apply(node, &Layout::plain(), &format!("F.interpolate($0, {size}, {options})"))
     })
     .check(|op, node| interpolation(op, node).map(drop)),
     plain(Types::WIDE_FLOATS, grid_sample).check(require_elements).check(|op, node| {

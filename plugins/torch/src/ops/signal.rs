@@ -9,7 +9,7 @@ use tenon_plugin_api::sdk::Node;
 register!(Script, plain(Types::WIDE_FLOATS, dft).check(require_elements));
 
 fn dft(op: &DFT, node: Node) -> String {
-    let is_real = node.input(0).shape().last() == Some(&1);
+    let is_real = node.input(0).pin(node.input(0).rank() - 1) == 1;
     let signal = if is_real { "$0[..., 0]" } else { "torch.complex($0[..., 0], $0[..., 1])" };
     let call = |name| format!("torch.fft.{name}({signal}, {}, dim={})", op.dft_length, op.axis);
     match (op.inverse, op.onesided) {

@@ -69,7 +69,7 @@ fn convolution(
     input: &str,
     options: &str,
 ) -> Result<String> {
-    let (from, to) = (node.input(0).shape()[1], node.output(0).shape()[1]);
+    let (from, to) = (node.input(0).pin(1), node.output(0).pin(1));
     let kernel = &node.input(1).shape()[2..];
     let arguments = format!("{from}, {to}, {}{options}{}", sizes(kernel), bias_argument(node));
     let function =
@@ -94,9 +94,10 @@ fn max_pool(op: &MaxPool, _: Node) -> String {
 fn average_pool(op: &AveragePool, node: Node) -> String {
     let (pairs, include) = (pad_pairs(&op.pads), literal(&op.count_include_pad));
     let input = node.input(0);
-    let windows = pairs.iter().zip(&op.kernel_shape).zip(&input.shape()[2..]);
-    let is_native = { windows }
-        .all(|((&[start, end], &taps), &size)| start == end && start <= taps / 2 && taps <= size);
+    let windows = pairs.iter().zip(&op.kernel_shape).zip(input.sizes().split_off(2));
+    let is_native = { windows }.all(|((&[start, end], &taps), size)| {
+        start == end && start <= taps / 2 && size.at_least(taps)
+    });
     let has_kernel = input.rank() < 5 || input.dtype().size() > 2;
     if is_native && has_kernel && op.dilations.iter().all(|&dilation| dilation == 1) {
         let (kernel, strides) = (sizes(&op.kernel_shape), sizes(&op.strides));
@@ -129,7 +130,7 @@ fn padded<'a>(
 }
 
 /// Pads as `F.pad` takes them: the last axis first.
-pub(super) fn flat_pads(pairs: &[[usize; 2]]) -> String {
+fn flat_pads(pairs: &[[usize; 2]]) -> String {
     list(pairs.iter().rev().flatten())
 }
 

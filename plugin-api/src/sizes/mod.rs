@@ -5,7 +5,7 @@
 //! then holds for all values of the symbols that pass the guards.
 //!
 //! ```
-//! use tenon_ir::Symbols;
+//! use tenon_plugin_api::sizes::Symbols;
 //!
 //! let symbols = Symbols::new();
 //! let length = symbols.add("length", 20);
@@ -16,10 +16,12 @@
 
 mod expression;
 mod guard;
+mod notation;
 mod size;
 mod symbols;
 #[cfg(test)]
 mod tests;
 
+pub use notation::Notation;
 pub use size::Size;
 pub use symbols::Symbols;

@@ -6,8 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use num_integer::Integer;
 
+use super::Notation;
 use super::expression::Expression;
 use super::guard::Guard;
+use crate::{Result, abi, ensure, error};
+
+const ANY_VALUE: [i64; 2] = [i64::MIN, i64::MAX];
 
 /// The free numbers of a stage. Clones share them, and every [`Size`](super::Size) refers to its own.
 #[derive(Clone, Default)]
@@ -19,12 +23,62 @@ struct Record {
     hints: Vec<i64>,
     /// Each expression is [normalized](Expression::normalized), so it has one entry.
     guards: BTreeMap<Expression, Guard>,
+    allows_unit_axes: bool,
 }
 
 impl Symbols {
     /// No symbols yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Symbols whose [axes](super::Size::as_axis) may also be 1. That is for a program that is
+    /// written once, and cannot be planned again.
+    pub fn allowing_unit_axes() -> Self {
+        Self(Arc::new(Mutex::new(Record { allows_unit_axes: true, ..Record::default() })))
+    }
+
+    pub(super) fn allows_unit_axes(&self) -> bool {
+        self.lock().allows_unit_axes
+    }
+
+    /// Reads what has crossed the ABI.
+    pub fn from_abi(
+        abi::sizes::Symbols { names, hints, guards }: &abi::sizes::Symbols,
+    ) -> Result<Self> {
+        ensure!(names.len() == hints.len(), "there is not one hint for each symbol");
+        let names = names.iter().map(ToString::to_string).collect();
+        let record = Record { names, hints: hints.to_vec(), ..Record::default() };
+        let symbols = Self(Arc::new(Mutex::new(record)));
+        guards
+            .iter()
+            .try_for_each(|guard| symbols.assume(guard))
+            .ok_or_else(|| error!("a guard is malformed"))?;
+        Ok(symbols)
+    }
+
+    fn assume(&self, guard: &abi::sizes::Guard) -> Option<()> {
+        let subject = Expression::decode(&guard.subject, self.hints().len())?;
+        if guard.least > i64::MIN {
+            self.assume_not_negative(&subject.plus(-1, &Expression::number(guard.least))?);
+        }
+        if guard.most < i64::MAX {
+            self.assume_not_negative(&Expression::number(guard.most).plus(-1, &subject)?);
+        }
+        for &value in &guard.excluded {
+            self.assume_zero(&subject.plus(-1, &Expression::number(value))?, false);
+        }
+        Some(())
+    }
+
+    /// The form that crosses the ABI, with the guards so far.
+    pub fn to_abi(&self) -> abi::sizes::Symbols {
+        let record = self.lock();
+        abi::sizes::Symbols {
+            names: record.names.iter().map(|name| name.as_str().into()).collect(),
+            hints: record.hints[..].into(),
+            guards: record.guards.iter().map(|(subject, guard)| guard.to_abi(subject)).collect(),
+        }
     }
 
     /// Adds a symbol, and gives its index. A name that is taken gets a number.
@@ -35,6 +89,11 @@ impl Symbols {
         record.names.push(if is_taken { format!("{name}#{index}") } else { name.into() });
         record.hints.push(hint);
         index
+    }
+
+    /// The label of each symbol. It may be any text.
+    pub fn names(&self) -> Vec<String> {
+        self.lock().names.clone()
     }
 
     /// The value of each symbol in the run that is being planned.
@@ -50,13 +109,26 @@ impl Symbols {
     /// A guard that these values do not pass.
     pub fn broken_guard(&self, values: &[i64]) -> Option<String> {
         let record = self.lock();
-        record.broken_guard(values).map(|guard| record.describe(guard))
+        let (subject, guard) = record.broken_guard(values)?;
+        let range = subject.at(values).map_or(ANY_VALUE, |value| [value; 2]);
+        Some(conditions(subject, guard, range, Notation::python(&record.names)).join(" and "))
     }
 
-    /// Every guard, as a condition in Python's notation.
-    pub fn guards(&self) -> Vec<String> {
+    /// Every guard as simple comparisons, except for those that follow from the symbols' own ranges.
+    pub fn guards(&self, notation: Notation) -> Vec<String> {
         let record = self.lock();
-        record.guards.iter().map(|guard| record.describe(guard)).collect()
+        let range_of = |symbol| record.guards.get(&Expression::symbol(symbol)).map(Guard::range);
+        let ranges: Vec<_> = (0..record.hints.len()).map(range_of).collect();
+        let needed = |(subject, guard): (&Expression, &Guard)| {
+            let implied = subject.range(&ranges).filter(|_| subject.as_symbol().is_none());
+            conditions(subject, guard, implied.unwrap_or(ANY_VALUE), notation)
+        };
+        record.guards.iter().flat_map(needed).collect()
+    }
+
+    /// Whether the guards leave the symbol with this index only one value.
+    pub fn is_pinned(&self, symbol: usize) -> bool {
+        self.lock().guards.get(&Expression::symbol(symbol)).and_then(Guard::only_value).is_some()
     }
 
     pub(super) fn at_hints(&self, expression: &Expression) -> Option<i64> {
@@ -120,6 +192,7 @@ impl Symbols {
         }
         (solved != unchanged).then_some(())?;
         let fewer = Self::new();
+        fewer.lock().allows_unit_axes = record.allows_unit_axes;
         let rename = |index: usize| match solved[index] == unchanged[index] {
             true => Expression::symbol(fewer.push(&record.names[index], record.hints[index])),
             false => Expression::default(),
@@ -127,10 +200,6 @@ impl Symbols {
         let renamed: Vec<_> = (0..solved.len()).map(rename).collect();
         let solved = solved.iter().map(|it| it.substituted(&renamed)).collect::<Option<_>>()?;
         Some((fewer, solved))
-    }
-
-    pub(super) fn write(&self, f: &mut fmt::Formatter, expression: &Expression) -> fmt::Result {
-        expression.write(f, &self.lock().names)
     }
 
     fn lock(&self) -> MutexGuard<'_, Record> {
@@ -146,10 +215,6 @@ impl Record {
         self.guards.iter().find(|guard| !passes(guard))
     }
 
-    fn describe(&self, (expression, guard): (&Expression, &Guard)) -> String {
-        guard.describe(&fmt::from_fn(|f| expression.write(f, &self.names)).to_string())
-    }
-
     /// A symbol, and what it must be for an expression to be zero. The largest is chosen, so that
     /// a total becomes the sum of its parts.
     fn solve(&self, zero: &Expression) -> Option<(usize, Expression)> {
@@ -159,4 +224,15 @@ impl Record {
         });
         solutions.max_by_key(|&(symbol, _)| (self.hints[symbol], symbol))
     }
+}
+
+/// The parts of a guard that a subject in this range may fail.
+fn conditions(
+    subject: &Expression,
+    guard: &Guard,
+    range: [i64; 2],
+    notation: Notation,
+) -> Vec<String> {
+    let subject = fmt::from_fn(|f| subject.write(f, notation));
+    guard.comparisons(range).iter().map(|comparison| format!("{subject} {comparison}")).collect()
 }

@@ -6,8 +6,9 @@ use std::iter::{Product, Sum};
 use std::ops::{Add, Mul, Sub};
 use std::sync::Arc;
 
-use super::Symbols;
 use super::expression::Expression;
+use super::{Notation, Symbols};
+use crate::{Result, abi, error};
 
 /// An expression with more factors than this is pinned, so that planning stays linear in time.
 const MAX_COMPLEXITY: usize = 48;
@@ -33,6 +34,20 @@ impl Symbols {
         Size::new(self, Expression::symbol(self.push(name, hint)), hint)
     }
 
+    /// The symbol with this index.
+    pub fn symbol(&self, index: usize) -> Size {
+        Size::new(self, Expression::symbol(index), self.hints()[index])
+    }
+
+    /// Reads a size in these symbols that has crossed the ABI.
+    pub(crate) fn size_from_abi(&self, code: &abi::sizes::Expression) -> Result<Size> {
+        let size = Expression::decode(code, self.hints().len()).and_then(|expression| {
+            let hint = self.at_hints(&expression)?;
+            Some(Size::new(self, expression, hint))
+        });
+        size.ok_or_else(|| error!("a size is malformed"))
+    }
+
     /// Removes the symbols that the guards determine. Gives those that are left, with no guards,
     /// and a function that rewrites a size in them. Gives `None` if all are left.
     pub fn solved(&self) -> Option<(Self, impl Fn(&Size) -> Size + use<>)> {
@@ -56,6 +71,25 @@ impl Size {
 
     fn expression(&self) -> Expression {
         self.free.as_ref().map_or_else(|| Expression::number(self.hint), |it| it.expression.clone())
+    }
+
+    pub(crate) fn to_abi(&self) -> abi::sizes::Expression {
+        let mut code = Vec::new();
+        self.expression().encode(&mut code);
+        code.into()
+    }
+
+    /// The symbols that it is an expression in, unless it is a number.
+    pub fn symbols(&self) -> Option<&Symbols> {
+        Some(&self.free.as_ref()?.symbols)
+    }
+
+    /// It as an expression in some language. A sum has no brackets around it.
+    pub fn written(&self, notation: Notation) -> String {
+        match &self.free {
+            Some(free) => fmt::from_fn(|f| free.expression.write(f, notation)).to_string(),
+            None => self.hint.to_string(),
+        }
     }
 
     /// The number, if it depends on no symbol.
@@ -95,9 +129,14 @@ impl Size {
         self.hint
     }
 
-    /// The size as an axis has it: 0 and 1 are pinned, and any other must stay 2 or more.
+    /// The size as an axis has it: 0 and 1 are pinned, and any other must stay 2 or more, or 1 or
+    /// more if its symbols [allow that](Symbols::allowing_unit_axes).
     pub fn as_axis(&self) -> Self {
-        if self.at_least(2) { self.clone() } else { self.pin().into() }
+        let Some(symbols) = self.symbols().filter(|_| self.hint >= 2) else {
+            return self.pin().into();
+        };
+        self.at_least(if symbols.allows_unit_axes() { 1 } else { 2 });
+        self.clone()
     }
 
     /// Whether it equals `other`.
@@ -165,6 +204,17 @@ impl Size {
             self.combine(&number.into(), Some(hint), |own, _| own.over(number))
                 .unwrap_or(hint.into())
         })
+    }
+
+    /// The quotient, if the expressions prove that there is no remainder. It leaves no guard.
+    pub fn exact_quotient(&self, divisor: &Self) -> Option<Self> {
+        let hint = self.hint.checked_div(divisor.hint).filter(|_| divisor.hint > 0)?;
+        let Some(symbols) = self.symbols().or(divisor.symbols()) else {
+            return (hint * divisor.hint == self.hint).then(|| hint.into());
+        };
+        let (dividend, divisor) = (self.expression(), divisor.expression());
+        let quotient = dividend.divided(&divisor)?;
+        (quotient.times(&divisor)? == dividend).then(|| Self::new(symbols, quotient, hint))
     }
 
     /// The quotient, rounded up. Panics as [`div_floor`](Self::div_floor) does.
@@ -281,7 +331,7 @@ impl Hash for Size {
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.free {
-            Some(free) => free.symbols.write(f, &free.expression),
+            Some(free) => free.expression.write(f, Notation::python(&free.symbols.names())),
             None => self.hint.fmt(f),
         }
     }

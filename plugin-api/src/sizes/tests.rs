@@ -35,7 +35,7 @@ fn whatever_passes_the_guards_gives_the_same_results_and_answers() {
         let (symbols, hints) = (Symbols::new(), [(); 3].map(|()| rng.i64(0..12)));
         let (sizes, answers) =
             compute(seed, hints.iter().map(|&it| symbols.add("n", it)).collect());
-        assert!(symbols.admit(&hints), "seed {seed}: {:?}", symbols.guards());
+        assert!(symbols.admit(&hints), "seed {seed}");
         for values in (0..12).map(|_| [(); 3].map(|()| rng.i64(0..12))).chain([hints]) {
             let (expected, expected_answers) = compute(seed, values.map(Size::from).into());
             let is_moderate = |size: &Size| size.hint().unsigned_abs() < 1 << 62;
@@ -57,8 +57,8 @@ fn equal_expressions_have_one_form() {
     assert_eq!((&tokens * 384).div_floor(&tokens * 32), 12.into());
     assert_eq!((&tokens * 6).div_floor(&batch * 4), (&past * 3 + 3).div_floor(2));
     assert_eq!(past.div_ceil(2).div_ceil(2), past.div_ceil(4));
-    assert_eq!(tokens.to_string(), "batch*past + batch");
-    assert_eq!((past.div_ceil(4) * 2).to_string(), "2*((past + 3)//4)");
+    assert_eq!(tokens.to_string(), "batch * past + batch");
+    assert_eq!((past.div_ceil(4) * 2).to_string(), "2 * ((past + 3) // 4)");
 }
 
 #[test]

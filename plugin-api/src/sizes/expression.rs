@@ -8,6 +8,9 @@ use std::sync::Arc;
 
 use num_integer::gcd;
 
+use super::Notation;
+use crate::abi::sizes::Instruction;
+
 /// A sum of products, each with a coefficient that is not zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Expression(BTreeMap<Product, i64>);
@@ -202,8 +205,71 @@ impl Expression {
         })
     }
 
-    /// Writes it as Python would, given the name of each symbol.
-    pub fn write(&self, f: &mut fmt::Formatter, names: &[String]) -> fmt::Result {
+    /// Bounds on its value, given bounds on the symbols, if no factor can be negative. The largest
+    /// number stands for no bound.
+    pub fn range(&self, symbols: &[Option<[i64; 2]>]) -> Option<[i64; 2]> {
+        let widen = |bound: i64| if bound == i64::MAX { f64::INFINITY } else { bound as f64 };
+        let mut total = [0.; 2];
+        for (product, &coefficient) in &self.0 {
+            let mut term = [coefficient as f64; 2];
+            for factor in &product.factors {
+                let [low, high] = match factor {
+                    Factor::Symbol(index) => symbols[*index]?.map(widen),
+                    Factor::Quotient(dividend, divisor) => {
+                        dividend.range(symbols)?.map(|it| (widen(it) / *divisor as f64).floor())
+                    }
+                };
+                (low >= 0.).then_some(())?;
+                term = [term[0] * low, term[1] * high];
+            }
+            term.sort_by(f64::total_cmp);
+            total = [total[0] + term[0], total[1] + term[1]];
+        }
+        // Past this magnitude, floats are not exact.
+        let is_exact = |bound: &f64| bound.is_infinite() || bound.abs() < 2f64.powi(53);
+        total.iter().all(is_exact).then(|| total.map(|bound| bound as i64))
+    }
+
+    /// Appends the instructions that push it.
+    pub fn encode(&self, code: &mut Vec<Instruction>) {
+        let step = |kind, operand| Instruction { kind, operand };
+        code.push(step(Instruction::NUMBER, self.constant_term()));
+        for (product, &coefficient) in self.0.iter().filter(|(product, _)| product.degree > 0) {
+            code.push(step(Instruction::NUMBER, coefficient));
+            for factor in &product.factors {
+                match factor {
+                    Factor::Symbol(index) => code.push(step(Instruction::SYMBOL, *index as i64)),
+                    Factor::Quotient(dividend, divisor) => {
+                        dividend.encode(code);
+                        code.push(step(Instruction::DIVIDE, *divisor));
+                    }
+                }
+                code.push(step(Instruction::MULTIPLY, 0));
+            }
+            code.push(step(Instruction::ADD, 0));
+        }
+    }
+
+    /// What instructions compute, unless they are malformed or name a symbol past `symbols`.
+    pub fn decode(code: &[Instruction], symbols: usize) -> Option<Self> {
+        let mut stack = Vec::<Self>::new();
+        for &Instruction { kind, operand } in code {
+            let result = match kind {
+                Instruction::NUMBER => Self::number(operand),
+                Instruction::SYMBOL if (0..symbols as i64).contains(&operand) => {
+                    Self::symbol(operand as usize)
+                }
+                Instruction::ADD => stack.pop()?.plus(1, &stack.pop()?)?,
+                Instruction::MULTIPLY => stack.pop()?.times(&stack.pop()?)?,
+                Instruction::DIVIDE if operand > 0 => stack.pop()?.over(operand)?,
+                _ => return None,
+            };
+            stack.push(result);
+        }
+        stack.pop().filter(|_| stack.is_empty())
+    }
+
+    pub fn write(&self, f: &mut fmt::Formatter, notation: Notation) -> fmt::Result {
         if self.0.is_empty() {
             return f.write_str("0");
         }
@@ -215,8 +281,8 @@ impl Expression {
                 write!(f, "{}", coefficient.abs())?;
             }
             for (index, factor) in product.factors.iter().enumerate() {
-                f.write_str(if index > 0 || has_number { "*" } else { "" })?;
-                factor.write(f, names, self.as_factor().is_none())?;
+                f.write_str(if index > 0 || has_number { " * " } else { "" })?;
+                factor.write(f, notation, self.as_factor().is_none())?;
             }
         }
         Ok(())
@@ -224,20 +290,17 @@ impl Expression {
 }
 
 impl Factor {
-    fn write(&self, f: &mut fmt::Formatter, names: &[String], enclosed: bool) -> fmt::Result {
-        let bracket =
-            |f: &mut fmt::Formatter, text, wanted| if wanted { f.write_str(text) } else { Ok(()) };
-        match self {
-            Self::Symbol(index) => f.write_str(&names[*index]),
-            Self::Quotient(dividend, divisor) => {
-                let is_compound = dividend.as_symbol().is_none();
-                bracket(f, "(", enclosed)?;
-                bracket(f, "(", is_compound)?;
-                dividend.write(f, names)?;
-                bracket(f, ")", is_compound)?;
-                write!(f, "//{divisor}")?;
-                bracket(f, ")", enclosed)
-            }
-        }
+    fn write(&self, f: &mut fmt::Formatter, notation: Notation, enclosed: bool) -> fmt::Result {
+        let (dividend, divisor) = match self {
+            Self::Symbol(index) => return f.write_str(&notation.names[*index]),
+            Self::Quotient(dividend, divisor) => (dividend, divisor),
+        };
+        let text = fmt::from_fn(|f| dividend.write(f, notation));
+        let quotient = match notation.floor_div {
+            Some(function) => return write!(f, "{function}({text}, {divisor})"),
+            None if dividend.as_symbol().is_some() => format!("{text} // {divisor}"),
+            None => format!("({text}) // {divisor}"),
+        };
+        if enclosed { write!(f, "({quotient})") } else { f.write_str(&quotient) }
     }
 }
