@@ -20,11 +20,12 @@ def emit_kernel(kernel: Callable[..., te.Tensor], *operands: relax.Expr) -> rela
     return builder.emit_te(kernel, *map(builder.emit, operands))
 
 
-def with_shape(x: relax.Expr, shape: list[tirx.Expr | int]) -> relax.Var:
-    """States a shape. TVM's own expression for a size may differ from another for the same."""
-    builder = relax.BlockBuilder.current()
-    x = builder.emit(x)
-    return builder.match_cast(x, relax.TensorType(shape, x.ty.dtype))
+def with_shape(x: relax.Expr, shape: list[tirx.Expr | int]) -> relax.Expr:
+    """States a shape, because TVM may not see that two of its own expressions for a size are equal.
+
+    `match_cast` would make TVM replace a symbol by an expression in itself, without end."""
+    x = relax.BlockBuilder.current().emit(x)
+    return x if list(map(str, x.ty.shape)) == list(map(str, shape)) else op.reshape(x, shape)
 
 
 def size_vector(sizes: list[tirx.Expr | int]) -> relax.Var:

@@ -49,6 +49,8 @@ impl Literal for f32 {
     fn literal(&self, language: Language) -> String {
         match language {
             _ if !self.is_finite() => non_finite((*self).into(), "float", language),
+            // Python reads an f64, and the shortest digits for the largest f32 are above it.
+            Language::Python if self.abs() == f32::MAX => f64::from(*self).literal(language),
             Language::Python => format!("{self:?}"),
             Language::Cpp => format!("{self:?}f"),
         }
@@ -128,6 +130,7 @@ mod tests {
     fn floats_stay_floats() {
         let values = [1.0, 1e-5, -0.0, f32::NEG_INFINITY, f32::NAN];
         assert_eq!(Python.literal(&values), r#"[1.0, 1e-5, -0.0, float("-inf"), float("nan")]"#);
+        assert_eq!(Python.literal(&f32::MIN), "-3.4028234663852886e38");
         assert_eq!(Cpp.literal(&values[..3]), "{1.0f, 1e-5f, -0.0f}");
         assert_eq!(Cpp.literal(&f64::INFINITY), "std::numeric_limits<double>::infinity()");
     }
