@@ -178,14 +178,21 @@ impl Size {
 
     /// The smaller one. In a tie it is `self`, which is then assumed to stay the smaller.
     pub fn min(&self, other: impl Into<Self>) -> Self {
-        let other = other.into();
-        if self.at_most(&other) { self.clone() } else { other }
+        let mut pair = [self.clone(), other.into()];
+        pair.sort_by_key(Self::hint);
+        // The guard admits a tie, whichever of them this is.
+        let [smaller, larger] = pair;
+        smaller.at_most(larger);
+        smaller
     }
 
     /// The larger one. In a tie it is `self`, which is then assumed to stay the larger.
     pub fn max(&self, other: impl Into<Self>) -> Self {
-        let other = other.into();
-        if self.at_least(&other) { self.clone() } else { other }
+        let mut pair = [other.into(), self.clone()];
+        pair.sort_by_key(Self::hint);
+        let [smaller, larger] = pair;
+        larger.at_least(smaller);
+        larger
     }
 
     /// The quotient, rounded down.

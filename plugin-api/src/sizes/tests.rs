@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{Size, Symbols};
+use super::{Notation, Size, Symbols};
 
 /// Applies the same random steps to any three numbers, and lists each result and answer.
 fn compute(seed: u64, mut sizes: Vec<Size>) -> (Vec<Size>, Vec<bool>) {
@@ -71,4 +71,29 @@ fn equations_remove_symbols() {
     assert_eq!(fewer.hints(), [7, 2]);
     assert_eq!(rewrite(&(total * heads)).at(&[10, 1]), 44);
     assert!(fewer.solved().is_none());
+}
+
+#[test]
+fn sizes_and_guards_cross_the_abi_unchanged() {
+    for seed in 0..2000 {
+        let (mut rng, symbols) = (Rng::with_seed(seed), Symbols::new());
+        let own = ["a", "b", "c"].map(|name| symbols.add(name, rng.i64(0..9)));
+        let (sizes, _) = compute(seed, own.into());
+        let twins = Symbols::from_abi(&symbols.to_abi()).unwrap();
+        let values = [(); 3].map(|()| rng.i64(0..9));
+        assert_eq!(twins.admit(&values), symbols.admit(&values), "seed {seed}");
+        for size in sizes.iter().filter(|size| size.fixed().is_none()) {
+            assert_eq!(twins.size_from_abi(&size.to_abi()).unwrap(), *size, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn only_guards_that_others_do_not_imply_are_listed() {
+    let symbols = Symbols::allowing_unit_axes();
+    let (width, names) = (symbols.add("width", 64).as_axis(), ["w".into()]);
+    let half = width.div_ceil(2).as_axis();
+    assert!(half.at_most(100) && !half.equals(0) && !half.equals(5));
+    let guards = symbols.guards(Notation { names: &names, floor_div: Some("div") });
+    assert_eq!(guards, ["w >= 1", "div(w + 1, 2) <= 100", "div(w + 1, 2) != 5"]);
 }

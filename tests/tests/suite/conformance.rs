@@ -101,6 +101,7 @@ fn random_graphs_and_their_exports_agree_with_onnx_runtime() {
     // Each of the three backends counts the same graphs.
     assert!(tally("graphs compared at five sizes or more", &report) > 3 * 100, "{report}");
     assert!(tally("plans with free sizes", &report) > 3 * 1000, "{report}");
+    assert!(tally("sizes compared in the graph for `emit`", &report) > 3 * 200, "{report}");
 }
 
 #[test]

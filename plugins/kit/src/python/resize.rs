@@ -23,7 +23,9 @@ impl ImageResize {
         use Coordinates::{AlignCorners, Asymmetric, HalfPixel, PytorchHalfPixel};
         let (from, to) = (node.input(0).sizes(), node.output(0).sizes());
         let is_image = from.len() == 4 && from[..2] == to[..2] && !node.input(0).is_empty();
-        let is_image = is_image && to[2..].iter().all(|size| size.at_least(2));
+        // The frameworks disagree on where one interpolated pixel lies.
+        let least = if op.mode == Interpolation::Nearest { 1 } else { 2 };
+        let is_image = is_image && to[2..].iter().all(|size| size.at_least(least));
         ensure!(is_image, "{from:?} to {to:?} does not resize an image");
         let is_ratio = |((from, to), &scale): ((&Size, &Size), &f32)| match from == to {
             true => scale == 1.0,

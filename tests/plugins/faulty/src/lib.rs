@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use tenon_plugin_api::sdk::{
     Backend, Blob, Compiled, Executable, Group, Host, KernelKind, Layouts, Pattern, Project,
-    Region, Run,
+    Region, Run, Template,
 };
 use tenon_plugin_api::{DType, Layout, Result, bail, ensure, export_backend, ops};
 
 export_backend!(|config, host| {
     let plan = Plan { call: config.option("call")?, fault: config.option("fault")? };
     plan.enter("create")?;
-    Ok(Faulty { plan, host })
+    Ok(Faulty { plan, host, compiled: AtomicU32::new(0) })
 });
 
 #[derive(Clone)]
@@ -55,6 +55,16 @@ impl Plan {
 struct Faulty {
     plan: Plan,
     host: Host,
+    compiled: AtomicU32,
+}
+
+impl Faulty {
+    fn relu(&self, region: Region) -> Result<Relu> {
+        ensure!(region.inputs().len() == 1, "only a region with one input is supported");
+        let weights = self.host.packed(b"weights", 4, |_| self.plan.enter("pack").map(drop))?;
+        let (plan, host) = (self.plan.clone(), self.host.clone());
+        Ok(Relu { plan, host, most: usize::MAX, _weights: weights })
+    }
 }
 
 impl Backend for Faulty {
@@ -84,18 +94,33 @@ impl Backend for Faulty {
     }
 
     fn compile(&self, region: Region) -> Result<Compiled> {
-        self.plan.enter("compile")?;
-        ensure!(region.inputs().len() == 1, "only a region with one input is supported");
-        let weights = self.host.packed(b"weights", 4, |_| self.plan.enter("pack").map(drop))?;
-        let (plan, host) = (self.plan.clone(), self.host.clone());
-        Ok(Compiled::new(Relu { plan, host, _weights: weights }))
+        let is_first = self.compiled.fetch_add(1, Ordering::Relaxed) == 0;
+        ensure!(!self.plan.enter("compile")? || is_first, "it compiles only once");
+        self.relu(region).map(Compiled::new)
+    }
+
+    fn takes_free_sizes(&self) -> bool {
+        true
+    }
+
+    fn template(&self, region: Region) -> Result<Template> {
+        let mut relu = self.relu(region)?;
+        if self.plan.enter("template")? {
+            // A hint leaves no guard.
+            let sizes = region.inputs().flat_map(|input| input.sizes());
+            relu.most = sizes.map(|size| size.hint() as usize).product();
+        }
+        Ok(Template::new(move |_| Ok(Compiled::new(relu.clone()))))
     }
 }
 
 /// However many Relus a region has, each of its outputs is the Relu of its input.
+#[derive(Clone)]
 struct Relu {
     plan: Plan,
     host: Host,
+    /// How many elements it computes at most.
+    most: usize,
     _weights: Blob,
 }
 
@@ -110,13 +135,16 @@ impl Executable for Relu {
     fn run(&self, first: &mut Self::Context, run: Run) -> Result<()> {
         let fault = if self.plan.enter("run")? { self.plan.fault.as_str() } else { "" };
         let given = run.inputs[0].as_slice::<f32>()?;
+        if self.plan.fault == "once" && given.iter().any(|it| it.is_nan()) {
+            std::process::abort();
+        }
         let input = if fault == "stale" { first.get_or_insert(given.into()) } else { given };
         let bits: Vec<_> = input.iter().map(|_| AtomicU32::new(0)).collect();
         let task = |index: usize| {
             self.plan.enter("task").ok();
             bits[index].store(input[index].max(0.0).to_bits(), Ordering::Relaxed);
         };
-        let work = || self.host.parallel_for(input.len(), task);
+        let work = || self.host.parallel_for(input.len().min(self.most), task);
         run.profiler.time("relu", "relu", KernelKind::COMPUTE, work)?;
         let count = if fault == "one-output" { 1 } else { usize::MAX };
         for mut output in run.outputs.into_iter().take(count) {

@@ -42,6 +42,7 @@ fn each_fault_of_a_backend_is_caught_with_a_graph_that_reads_back() {
         ("run", "segfault", "its process died (signal: 11"),
         ("task", "panic", "panicked: planted in task"),
         ("compile", "error", "failed in `compile`: planted"),
+        ("template", "nonsense", "with free sizes, at [[11, 12, 14, 16]]: output 0 is wrong"),
         ("infer_layout", "nonsense", "does not fit"),
     ] {
         let options =

@@ -262,7 +262,7 @@ fn dnnl_fuses_and_keeps_the_selection() {
 #[test]
 fn a_backend_that_knows_only_the_adding_operator_is_right() {
     let mut ops = tenon_ops::core_operators();
-    ops.retain(|&op| op != "MaskedAttention");
+    ops.retain(|&op| !matches!(op, "MaskedAttention" | "CausalAttention"));
     let ran = check_examples(on(vec![Interpreter::taking(&ops).named("first")]), "first");
     let count = |name: &str| ran.iter().filter(|&op| op == name).count();
     assert_eq!(count("Attention") + count("Softmax"), examples().len());

@@ -173,8 +173,8 @@ fn opt_keeps_free_sizes_unless_a_pass_needs_them_fixed() {
 #[test]
 fn emit_refuses_what_is_not_one_static_region() {
     let emit = "emit m.txt --backend dnnl --out out";
-    let folder = Folder::with("x: f32[2]", "a = Sin(x); y = Cos(a); return y");
-    folder.fails(emit, "`dnnl` cannot take the whole model:\n  Sin `a`");
+    let folder = Folder::with("x: f32[2]", "a = Tan(x); y = Cos(a); return y");
+    folder.fails(emit, "`dnnl` cannot take the whole model:\n  Tan `a`");
     Folder::with("x: f32[2]", "y = NonZero(x); return y")
         .fails(emit, "NonZero `y` depends on values");
     let folder = Folder::with("x: f32[2], s: i64[1]", "y = Expand(x, s); return y");

@@ -157,9 +157,7 @@ fn odd_names_stay_text_and_are_kept() {
 #[ignore = "needs the frameworks: run scripts/test"]
 fn a_free_batch_stays_free() {
     let shapes = [("x".into(), vec![3, 2, 4, 4]), ("half".into(), vec![3, 4])];
-    check_project(MEDLEY, "torch", &shapes);
-    check_project(MEDLEY, "tensorflow", &shapes);
-    check_project(MEDLEY, "relax", &[]);
+    BACKENDS.iter().for_each(|backend| check_project(MEDLEY, backend, &shapes));
 }
 
 #[test]
@@ -208,7 +206,8 @@ fn a_relax_project_compiles_once_and_refuses_wrong_inputs() {
     python("relax", &project).args(["-c", without_compiler]).assert().success();
 
     let mut inputs = random_inputs(&graph, &[("image".into(), vec![2, 2, 8, 8])]).unwrap();
-    for reason in ["is float32[2, 2, 8, 8], not float32[1, 2, 8, 8]", "no input 'image'"] {
+    inputs[0].1 = inputs[0].1.reshaped([1, 4, 8, 8]).unwrap();
+    for reason in ["is float32[1, 4, 8, 8], not float32[None, 2, 8, 8]", "no input 'image'"] {
         write_npz(project.join("bad.npz"), &inputs).unwrap();
         let failed =
             python("relax", &project).args(["model.py", "bad.npz", "o.npz"]).assert().code(1);

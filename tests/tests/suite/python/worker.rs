@@ -181,3 +181,28 @@ fn a_python_without_the_framework_is_refused_whatever_the_current_folder_holds()
     assert_mentions(&message, &["Apache TVM is not installed", "`tenon setup relax`"]);
     assert!(!sandbox.path("imported").exists());
 }
+
+#[test]
+#[ignore = "needs the frameworks: run scripts/test"]
+fn one_program_serves_every_size() {
+    // The framework sees only half of the length, so it must be given the length apart.
+    let body = "zero: i64[1] = 0; two: i64[1] = 2; far: i64[1] = 9223372036854775807
+        even = Slice(x, zero, far, zero, two) from outside; y = Gather(even, i); return y";
+    for backend in BACKENDS {
+        let python = OwnPython::new(backend);
+        let mut options = strictly(&[backend], &[python.option()], 3);
+        options.policy.rules.push("outside=reference".parse().unwrap());
+        let session = Session::new(model("x: f32[n], i: i64[1]", body), options).unwrap();
+        for len in [5, 8, 7, 30, 31] {
+            let x = Tensor::new([len], &Vec::from_iter((0..len).map(|it| it as f32))).unwrap();
+            let outputs = session.run(&[("x", x), ("i", Tensor::new([1], &[-1_i64]).unwrap())]);
+            assert_eq!(
+                outputs.unwrap()[0].1.to_vec::<f32>().unwrap(),
+                [((len - 1) / 2 * 2) as f32]
+            );
+        }
+        // Each program has its own memory for tensors: one is for the first size, and one for the rest.
+        let maps = proc_file(python.worker().unwrap(), "maps");
+        assert_eq!(maps.matches("tenon-tensors").count(), 2, "{backend}");
+    }
+}

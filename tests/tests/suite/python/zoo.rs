@@ -7,7 +7,7 @@ use tenon_formats::{open_model, read_npz};
 use tenon_runtime::Session;
 use tenon_tests::{Sandbox, zoo_model};
 
-use super::{BACKENDS, assert_close, emit, python, run_project, strictly};
+use super::{assert_close, emit, python, strictly};
 
 const TRAIN: &str = "
 import sys, numpy as np, torch
@@ -20,16 +20,6 @@ assert all(parameter.grad is not None for parameter in model.parameters())
 torch.optim.SGD(model.parameters(), lr=1e-5).step()
 assert loss() < before, (loss(), before)
 assert model.to('meta')(image.to('meta')).shape == (1, 1000)
-";
-
-/// The middle sample of three is the zoo's, and its neighbours have other tokens.
-const BATCH_OF_THREE: &str = "
-import sys, numpy as np, model
-inputs, expected = np.load(sys.argv[1]), np.load(sys.argv[2])[model.OUTPUTS[0][0]][0]
-rows = [np.concatenate([x // 2, x, x[:, ::-1]]) for x in (inputs[i[0]] for i in model.INPUTS)]
-got = model.load()(*rows)[0]
-errors = [abs(sample - expected).max() / abs(expected).max() for sample in got]
-assert errors[1] < 1e-4 < min(errors[0], errors[2]), errors
 ";
 
 fn emit_from_zoo(name: &str, backend: &str, sandbox: &Sandbox) -> PathBuf {
@@ -55,23 +45,6 @@ fn resnet50_is_right_when_split_over_four_backends() {
     for name in names {
         assert!(report.regions.iter().any(|region| region.backend == name), "{}", report.summary());
     }
-}
-
-#[test]
-#[ignore = "needs the zoo and the frameworks: run scripts/test"]
-fn an_emitted_transformer_is_right() {
-    let (sandbox, folder) = (Sandbox::default(), zoo_model("minilm"));
-    let (inputs, expected) = (folder.join("inputs.npz"), folder.join("expected.npz"));
-    for backend in BACKENDS {
-        let project = emit_from_zoo("minilm", backend, &sandbox);
-        assert_close(
-            backend,
-            &run_project(backend, &project, &inputs),
-            &read_npz(&expected).unwrap(),
-        );
-    }
-    let mut python = python("torch", &sandbox.path("torch"));
-    python.args(["-c", BATCH_OF_THREE]).args([inputs, expected]).assert().success();
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod onnx_runtime;
 mod opening;
 mod plans;
 mod sizes;
+mod templates;
 
 use tenon::Tensor;
 use tenon_runtime::{Session, SessionOptions};

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tenon::Tensor;
 use tenon_runtime::{Session, SessionOptions};
 use tenon_tests::{Interpreter, model};
+use tenon_tools::explain;
 
 use super::plans::counted;
-use super::{floats, run, session};
+use super::{floats, options, run, session};
 
 fn ramp(len: usize) -> Tensor {
     floats(&Vec::from_iter((0..len).map(|index| index as f32)))
@@ -64,7 +65,7 @@ fn a_length_past_a_position_table_is_an_error_that_names_the_node_and_the_sizes(
 }
 
 #[test]
-fn a_size_that_only_an_operator_s_own_rule_refuses_never_reaches_its_kernel() {
+fn a_size_that_an_operator_refuses_never_reaches_its_kernel() {
     let body = "k: i64[1] = 4; top, at = TopK(x, k); return top";
     let session = session("x: f32[n]", body, &["TopK"]);
     assert_eq!(run(&session, &[("x", ramp(6))]), [[5., 4., 3., 2.]]);
@@ -168,4 +169,33 @@ fn a_count_that_comes_from_data_is_a_size_too() {
         assert_eq!(run(&session, &[("x", x)]), [vec![-1.; count]]);
     }
     assert_eq!(plans(), 2);
+}
+
+#[test]
+fn explain_shows_the_plan_for_other_sizes() {
+    let body = "table: f32[8] = 1; zero: i64[1] = 0; s = Shape(x, start=1)
+        places = Slice(table, zero, s); y = Add(x, places); z = Concat(y, y, axis=1); return z";
+    let (graph, x) = (model("x: f32[batch, length]", body), ones(&[1, 3]));
+    let report =
+        explain(graph, &[("x".into(), x)], options(&["Add", "Concat"])).unwrap().to_string();
+    let expected = "
+at other sizes
+  if   batch >= 2
+  if   length >= 2
+  if   length <= 8
+  region 0 on test
+    in   `x` f32[batch, length] plain
+    in   `places` f32[length] plain
+    out  `z` f32[batch, 2 * length] plain
+";
+    assert!(report.contains("`z` f32[1, 6]") && report.ends_with(expected), "{report}");
+}
+
+#[test]
+fn causal_attention_holds_no_mask() {
+    let body = "y = Attention(x, x, x, is_causal=1); return y";
+    let text = format!("tenon 1 graph(x: f32[1, 1, 3000, 2]) opset 23 {{ {body} }}");
+    let graph = tenon_ir::text::parse(&text).unwrap();
+    let graph = tenon_passes::specialize(&graph, &[ones(&[1, 1, 3000, 2])]).unwrap();
+    assert!(graph.value_ids().all(|value| graph.ty(value).elements() <= 6000), "{graph}");
 }
