@@ -46,6 +46,11 @@ impl Layout {
         if self.is_plain() { (0..rank).collect() } else { self.0.to_vec() }
     }
 
+    /// The axis at a position in memory order.
+    pub fn axis_at(&self, position: usize) -> usize {
+        self.0.get(position).copied().unwrap_or(position)
+    }
+
     /// Where one of the model's axes lies in memory order.
     pub fn position(&self, axis: usize) -> usize {
         self.0.iter().position(|&stored| stored == axis).unwrap_or(axis)

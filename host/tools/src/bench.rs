@@ -8,7 +8,7 @@ use serde_json::json;
 use tenon_ir::Tensor;
 use tenon_runtime::{Result, Session, Timing};
 
-use crate::peak::peaks;
+use tenon_runtime::peaks;
 
 /// The fewest runs that a figure comes from, however short the time allowed.
 const FEWEST_RUNS: usize = 3;

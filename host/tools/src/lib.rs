@@ -10,7 +10,6 @@ mod emit;
 mod explain;
 mod free_axes;
 mod page;
-mod peak;
 mod samples;
 mod verify;
 

@@ -1,10 +1,12 @@
 //! A whole number that may depend on symbols, and the questions that can be asked about it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::iter::{Product, Sum};
 use std::ops::{Add, Mul, Sub};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::expression::Expression;
 use super::{Notation, Symbols};
@@ -26,6 +28,8 @@ pub struct Size {
 struct Free {
     expression: Expression,
     symbols: Symbols,
+    /// Whether it has the guard of an axis. Most sizes are copied from type to type many times.
+    is_axis: AtomicBool,
 }
 
 impl Symbols {
@@ -65,12 +69,17 @@ impl Size {
         let is_free = expression.as_number().is_none();
         Self {
             hint,
-            free: is_free.then(|| Arc::new(Free { expression, symbols: symbols.clone() })),
+            free: is_free.then(|| {
+                Arc::new(Free { expression, symbols: symbols.clone(), is_axis: false.into() })
+            }),
         }
     }
 
-    fn expression(&self) -> Expression {
-        self.free.as_ref().map_or_else(|| Expression::number(self.hint), |it| it.expression.clone())
+    fn expression(&self) -> Cow<'_, Expression> {
+        match &self.free {
+            Some(free) => Cow::Borrowed(&free.expression),
+            None => Cow::Owned(Expression::number(self.hint)),
+        }
     }
 
     pub(crate) fn to_abi(&self) -> abi::sizes::Expression {
@@ -132,16 +141,21 @@ impl Size {
     /// The size as an axis has it: 0 and 1 are pinned, and any other must stay 2 or more, or 1 or
     /// more if its symbols [allow that](Symbols::allowing_unit_axes).
     pub fn as_axis(&self) -> Self {
-        let Some(symbols) = self.symbols().filter(|_| self.hint >= 2) else {
+        let Some(free) = self.free.as_ref().filter(|_| self.hint >= 2) else {
             return self.pin().into();
         };
-        self.at_least(if symbols.allows_unit_axes() { 1 } else { 2 });
+        if !free.is_axis.swap(true, Ordering::Relaxed) {
+            self.at_least(if free.symbols.allows_unit_axes() { 1 } else { 2 });
+        }
         self.clone()
     }
 
     /// Whether it equals `other`.
     pub fn equals(&self, other: impl Into<Self>) -> bool {
         let other = other.into();
+        if *self == other {
+            return true;
+        }
         let answer = self.hint == other.hint;
         if let Some(free) = (self - other).free {
             free.symbols.assume_zero(&free.expression, answer);
@@ -221,7 +235,7 @@ impl Size {
         };
         let (dividend, divisor) = (self.expression(), divisor.expression());
         let quotient = dividend.divided(&divisor)?;
-        (quotient.times(&divisor)? == dividend).then(|| Self::new(symbols, quotient, hint))
+        (quotient.times(&divisor)? == *dividend).then(|| Self::new(symbols, quotient, hint))
     }
 
     /// The quotient, rounded up. Panics as [`div_floor`](Self::div_floor) does.
@@ -319,8 +333,13 @@ impl From<&Size> for Size {
 
 impl PartialEq for Size {
     fn eq(&self, other: &Self) -> bool {
-        let [own, others] = [self, other].map(|it| it.free.as_ref().map(|free| &free.expression));
-        own == others && (own.is_some() || self.hint == other.hint)
+        match (&self.free, &other.free) {
+            (Some(own), Some(others)) => {
+                Arc::ptr_eq(own, others) || own.expression == others.expression
+            }
+            (None, None) => self.hint == other.hint,
+            _ => false,
+        }
     }
 }
 

@@ -2,10 +2,14 @@
 
 use std::cmp::Reverse;
 
+use smallvec::SmallVec;
 use tenon_kit::chain::BufferId;
 use tenon_plugin_api::{DType, Layout};
 
 use crate::walk::Walk;
+
+/// One item for each axis. Every new size lowers a region again, so this avoids the heap.
+pub type Axes<T> = SmallVec<[T; 6]>;
 
 /// Where the elements of a value lie. The offset and the strides count elements.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,14 +17,18 @@ pub struct Tensor {
     pub buffer: BufferId,
     pub offset: usize,
     pub dtype: DType,
-    pub shape: Vec<usize>,
-    pub strides: Vec<isize>,
+    pub shape: Axes<usize>,
+    pub strides: Axes<isize>,
 }
 
 impl Tensor {
     /// The whole of a buffer.
     pub fn dense(buffer: BufferId, dtype: DType, shape: &[usize], layout: &Layout) -> Self {
-        let strides = layout.strides(shape).into_iter().map(|stride| stride as isize).collect();
+        let (mut strides, mut stride) = (Axes::from_elem(0, shape.len()), 1);
+        for position in (0..shape.len()).rev() {
+            let axis = layout.axis_at(position);
+            (strides[axis], stride) = (stride, stride * shape[axis] as isize);
+        }
         Self { buffer, offset: 0, dtype, shape: shape.into(), strides }
     }
 
@@ -38,7 +46,7 @@ impl Tensor {
 
     /// The layout that is nearest to the order in memory. Axes of size one stay outermost.
     pub fn layout(&self) -> Layout {
-        let mut order: Vec<_> = (0..self.rank()).collect();
+        let mut order: Axes<_> = (0..self.rank()).collect();
         order.sort_by_key(|&axis| match (self.shape[axis], self.strides[axis]) {
             (1, _) | (_, 0) => Reverse(usize::MAX),
             (_, stride) => Reverse(stride.unsigned_abs()),
@@ -48,8 +56,8 @@ impl Tensor {
 
     /// Visits the elements in the order that `layout` stores them.
     pub fn walk(&self, layout: &Layout) -> Walk<1> {
-        let order = layout.order(self.rank());
-        Walk::new(order.into_iter().map(|axis| (self.shape[axis], [self.strides[axis]])))
+        let order = (0..self.rank()).map(|position| layout.axis_at(position));
+        Walk::new(order.map(|axis| (self.shape[axis], [self.strides[axis]])))
     }
 
     /// Whether the elements lie in this layout, with no gaps.
@@ -86,7 +94,7 @@ impl Tensor {
 
     /// The view that broadcasts to `shape`, as in NumPy.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
-        let mut strides = vec![0; shape.len() - self.rank()];
+        let mut strides = Axes::from_elem(0, shape.len() - self.rank());
         let own = self.shape.iter().zip(&self.strides);
         strides.extend(own.map(|(&size, &stride)| if size == 1 { 0 } else { stride }));
         Self { shape: shape.into(), strides, ..*self }
@@ -111,7 +119,7 @@ impl Tensor {
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
         let walk = self.walk(&Layout::plain());
         let mut loops = walk.loops().iter().rev();
-        let (mut strides, mut left, mut stride) = (vec![0; shape.len()], 1, 1);
+        let (mut strides, mut left, mut stride) = (Axes::from_elem(0, shape.len()), 1, 1);
         for (axis, &size) in shape.iter().enumerate().rev() {
             if left == 1 && size != 1 {
                 let level = loops.next()?;

@@ -45,6 +45,11 @@ pub fn hinted_operator(node: &Node) -> Result<Box<dyn AnyOp>> {
     instantiate(node, &node.all_attrs(Size::hint))
 }
 
+/// The operator of a node, at these values of the symbols.
+pub(super) fn operator_at(node: &Node, symbols: &[i64]) -> Result<Box<dyn AnyOp>> {
+    instantiate(node, &node.all_attrs(|size| size.at(symbols)))
+}
+
 fn instantiate(node: &Node, attrs: &Attrs) -> Result<Box<dyn AnyOp>> {
     match definition(node) {
         Some(definition) => definition.instantiate(attrs),

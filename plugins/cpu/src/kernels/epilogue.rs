@@ -66,6 +66,16 @@ impl<S: Simd> Affine<S> {
     }
 }
 
+/// Combines each value with its own operand, or all with a single one.
+fn combine(values: &mut [f32], operands: &[f32], function: impl Fn(f32, f32) -> f32) {
+    match *operands {
+        [only] => values.iter_mut().for_each(|value| *value = function(*value, only)),
+        _ => {
+            values.iter_mut().zip(operands).for_each(|(value, &own)| *value = function(*value, own))
+        }
+    }
+}
+
 impl Epilogue {
     /// The epilogue that changes nothing.
     pub fn new(columns: usize) -> Self {
@@ -89,13 +99,13 @@ impl Epilogue {
     /// Multiplies an [affine](Self::is_affine) result by a factor for each column, or one for all.
     pub fn multiply(&mut self, factors: &[f32]) {
         for values in [&mut self.scale, &mut self.bias] {
-            values.iter_mut().zip(factors.iter().cycle()).for_each(|(value, by)| *value *= by);
+            combine(values, factors, |value, by| value * by);
         }
     }
 
     /// Adds to an [affine](Self::is_affine) result a term for each column, or one for all.
     pub fn add(&mut self, terms: &[f32]) {
-        self.bias.iter_mut().zip(terms.iter().cycle()).for_each(|(bias, term)| *bias += term);
+        combine(&mut self.bias, terms, |bias, term| bias + term);
     }
 
     /// Adds one of the kernel's inputs, and says whether it could.

@@ -33,6 +33,11 @@ pub struct Panel {
 }
 
 impl Panels {
+    /// All that tells one packed format from another.
+    pub fn fingerprint(self) -> [usize; 5] {
+        [self.depth, self.columns, self.rows, self.lanes, self.full_width]
+    }
+
     pub fn new(isa: Isa, depth: usize, columns: usize) -> Self {
         Self { depth, columns, rows: depth, lanes: isa.lanes(), full_width: isa.panel() }
     }

@@ -1,10 +1,12 @@
 //! The list of kernels that a region becomes, and the tensors between them.
 
 use std::any::Any;
-use std::collections::HashMap;
 
+use bytemuck::cast_slice;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use tenon_kit::chain::{self, BufferId, Buffers, Chain, Home, Kernels, Operands, Slot};
-use tenon_plugin_api::sdk::{Blob, Group, KernelKind, Node, Region, Value, ValueId};
+use tenon_plugin_api::sdk::{Blob, Group, KernelKind, Key, Node, Region, Value, ValueId};
 use tenon_plugin_api::{DType, Element, Layout, Result, ensure};
 
 use crate::kernels::copy::Copy;
@@ -35,19 +37,22 @@ pub struct Builder {
     rehearsing: bool,
     buffers: Buffers,
     /// What names the contents of each constant: the host's key, or else the bytes themselves.
-    keys: HashMap<BufferId, Vec<u8>>,
-    tensors: HashMap<ValueId, Tensor>,
-    uses: HashMap<ValueId, usize>,
+    keys: FxHashMap<BufferId, SmallVec<Key>>,
+    tensors: FxHashMap<ValueId, Tensor>,
+    uses: FxHashMap<ValueId, usize>,
     /// A step that was fused into a later one leaves a gap.
     steps: Vec<Option<Step>>,
     /// For each buffer that one step writes and only one operand will read, that step.
-    private: HashMap<BufferId, usize>,
+    private: FxHashMap<BufferId, usize>,
     node: String,
 }
 
 impl Builder {
     pub fn new(machine: Machine, region: Region) -> Self {
         let mut builder = Self::with_inputs(machine, region.inputs());
+        let count = region.values().len();
+        builder.tensors.reserve(count);
+        builder.uses.reserve(count);
         let operands = region.groups().flat_map(Group::nodes).flat_map(Node::inputs);
         for value in operands.chain(region.outputs()) {
             *builder.uses.entry(value.id()).or_default() += 1;
@@ -68,11 +73,11 @@ impl Builder {
             machine,
             rehearsing: false,
             buffers: Buffers::default(),
-            keys: HashMap::new(),
-            tensors: HashMap::new(),
-            uses: HashMap::new(),
+            keys: FxHashMap::default(),
+            tensors: FxHashMap::default(),
+            uses: FxHashMap::default(),
             steps: Vec::new(),
-            private: HashMap::new(),
+            private: FxHashMap::default(),
             node: String::new(),
         };
         for (index, input) in inputs.enumerate() {
@@ -116,7 +121,7 @@ impl Builder {
 
     /// A new constant of rank one.
     pub fn constant<T: Element>(&mut self, elements: &[T]) -> Tensor {
-        let bytes = bytemuck::cast_slice::<T, u8>(elements);
+        let bytes = cast_slice::<T, u8>(elements);
         let buffer = self.buffers.constant(Blob::new(bytes.to_vec())).buffer;
         self.keys.insert(buffer, bytes.into());
         Tensor::dense(buffer, T::DTYPE, &[elements.len()], &Layout::plain())
@@ -130,12 +135,19 @@ impl Builder {
     /// The elements of a constant, in row-major order.
     pub fn elements<T: Element>(&self, tensor: &Tensor) -> Option<Vec<T>> {
         let Home::Constant(data) = self.buffers.home(tensor.buffer) else { return None };
+        tensor.dtype.is_stored_as::<T>().then_some(())?;
+        if tensor.is_dense(&Layout::plain()) {
+            let bytes = &data[tensor.offset * size_of::<T>()..][..tensor.bytes()];
+            return Some(
+                bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect(),
+            );
+        }
         let walk = tensor.walk(&Layout::plain());
         let element = |point| {
             let at = tensor.offset.wrapping_add_signed(walk.at(point)[0]) * size_of::<T>();
             bytemuck::pod_read_unaligned(&data[at..at + size_of::<T>()])
         };
-        tensor.dtype.is_stored_as::<T>().then(|| (0..walk.len()).map(element).collect())
+        Some((0..walk.len()).map(element).collect())
     }
 
     /// Adds a kernel that writes several tensors, or a part of one.
@@ -198,16 +210,24 @@ impl Builder {
     /// Packs matrices of f32 or i8 into panels. See [`Pack::new`] for their axes.
     pub fn pack(&mut self, source: &Tensor, batch_rank: usize) -> Result<(Tensor, Panels)> {
         let Tensor { dtype, shape, strides, .. } = source;
-        let format =
-            |panels: Panels| format!("{panels:?} {batch_rank} {dtype} {shape:?} {strides:?}");
+        let format = |panels: Panels| {
+            let (panels, counts) = (panels.fingerprint(), [batch_rank, dtype.size(), shape.len()]);
+            [
+                cast_slice::<_, u8>(&panels),
+                cast_slice(&counts),
+                cast_slice(shape),
+                cast_slice(strides),
+            ]
+            .concat()
+        };
         if source.dtype == DType::I8 {
             let pack = PackBytes::new(&self.machine, source, batch_rank);
-            let (panels, words, format) = (pack.panels, pack.words(), format(pack.panels));
-            return Ok((self.derive(pack, &format, source, words)?, panels));
+            let (panels, words) = (pack.panels, pack.words());
+            return Ok((self.derive(pack, &format(panels), source, words)?, panels));
         }
         let pack = Pack::new(&self.machine, source, batch_rank);
-        let (panels, words, format) = (pack.panels, pack.words(), format(pack.panels));
-        Ok((self.derive(pack, &format, source, words)?, panels))
+        let (panels, words) = (pack.panels, pack.words());
+        Ok((self.derive(pack, &format(panels), source, words)?, panels))
     }
 
     /// Runs a kernel that turns `source` into `words` of 32 bits: in every run, or for a constant
@@ -215,7 +235,7 @@ impl Builder {
     pub fn derive(
         &mut self,
         kernel: impl Kernel,
-        format: &str,
+        format: &[u8],
         source: &Tensor,
         words: usize,
     ) -> Result<Tensor> {
@@ -224,7 +244,7 @@ impl Builder {
             let result = self.allocate(DType::F32, &[words], &Layout::plain());
             return Ok(self.produce(kernel, std::slice::from_ref(source), result));
         };
-        let key = [key, &source.offset.to_le_bytes()[..], format.as_bytes()].concat();
+        let key = [key, &source.offset.to_le_bytes()[..], format].concat();
         let read_offsets = vec![source.offset * source.dtype.size()];
         let call = Call { kernel: Box::new(kernel), read_offsets, write_offsets: vec![0] };
         let blob = self.machine.host.packed(&key, 4 * words, |packed| {

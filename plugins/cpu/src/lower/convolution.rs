@@ -53,7 +53,7 @@ fn gains(builder: &mut Builder, weights: &Tensor) -> Result<Tensor> {
     let (plain, filters) = (builder.dense(weights, &Layout::plain()), weights.shape[0]);
     let kernel = Gains::new(&builder.machine, filters, weights.elements() / filters);
     let (format, words) = (kernel.name(), kernel.words());
-    builder.derive(kernel, &format, &plain, words)
+    builder.derive(kernel, format.as_bytes(), &plain, words)
 }
 
 /// Any convolution, as a product for each group.

@@ -6,7 +6,7 @@ use super::Builder;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::function::{Binary, Function, Unary};
 use crate::kernels::pointwise::{Instruction, Operand, Pointwise};
-use crate::tensor::Tensor;
+use crate::tensor::{Axes, Tensor};
 
 /// A loop stops growing at this many functions, so that its blocks stay in the first-level cache.
 const LONGEST_PROGRAM: usize = 12;
@@ -34,12 +34,14 @@ impl Builder {
     /// Adds or multiplies by `other` in the epilogue that makes `x`.
     fn continue_affine(&mut self, function: Binary, x: &Tensor, other: &Tensor) -> Option<Tensor> {
         let varies = |&axis: &usize| x.shape[axis] > 1 && other.strides[axis] != 0;
-        let varying: Vec<_> = (0..x.rank()).filter(varies).collect();
+        let varying: Axes<_> = (0..x.rank()).filter(varies).collect();
         let by_column = varying.iter().all(|&axis| x.strides[axis] == 1);
         let constants =
             by_column.then(|| self.elements::<f32>(&other.permuted(&varying))).flatten();
         // Multiplying out the bracket is exact enough only for factors that cannot overflow it.
-        let tame = |values: &Vec<f32>| values.iter().all(|value| value.abs() < 1e9);
+        let tame = |values: &Vec<f32>| {
+            values.iter().filter(|value| value.abs() < 1e9).count() == values.len()
+        };
         if let Some(values) = constants.filter(tame) {
             return self.in_epilogue(x, None, |epilogue, _| {
                 let possible =
@@ -131,8 +133,9 @@ fn shifted(instruction: &Instruction, (inputs, results): (usize, usize)) -> Inst
     Instruction { function: instruction.function, operands: operands.collect() }
 }
 
-fn broadcast_shape(operands: &[&Tensor]) -> Vec<usize> {
-    let mut shape = vec![1; operands.iter().map(|operand| operand.rank()).max().unwrap_or(0)];
+fn broadcast_shape(operands: &[&Tensor]) -> Axes<usize> {
+    let mut shape =
+        Axes::from_elem(1, operands.iter().map(|operand| operand.rank()).max().unwrap_or(0));
     for operand in operands {
         for (size, &own) in shape.iter_mut().rev().zip(operand.shape.iter().rev()) {
             *size = own.max(*size);

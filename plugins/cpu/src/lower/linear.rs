@@ -99,7 +99,7 @@ fn causal_attention(
     let (queries, keys) = (operands[0].shape[2], operands[1].shape[2]);
     let mut terms = vec![0.0; queries + op.past(queries, keys)];
     terms.resize(queries + keys, f32::NEG_INFINITY);
-    let (shape, strides) = (vec![queries, keys], vec![-1, 1]);
+    let (shape, strides) = ([queries, keys][..].into(), [-1, 1][..].into());
     let mask = Tensor { offset: queries - 1, shape, strides, ..builder.constant(&terms) };
     let op = ops::MaskedAttention { scale: op.scale, zero_rows: ops::ZeroRows::Never };
     attention(builder, &op, &[operands, &[mask]].concat(), node)

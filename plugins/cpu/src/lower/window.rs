@@ -76,8 +76,10 @@ impl Builder {
 pub fn grouped(x: &Tensor, axis: usize, groups: usize) -> Tensor {
     let (inside, mut view) = (x.shape[axis] / groups, x.clone());
     let (_, stride) = (view.shape.remove(axis), view.strides.remove(axis));
-    view.shape = [&[groups], &view.shape[..], &[inside]].concat();
-    view.strides = [&[stride * inside as isize], &view.strides[..], &[stride]].concat();
+    view.shape.insert(0, groups);
+    view.shape.push(inside);
+    view.strides.insert(0, stride * inside as isize);
+    view.strides.push(stride);
     view
 }
 

@@ -1,7 +1,6 @@
 //! Checks a list of steps, and gives each operand its address.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use tenon_plugin_api::memory::{Lifetime, MemoryPlan};
 use tenon_plugin_api::sdk::KernelKind;
 use tenon_plugin_api::{Result, ensure};
@@ -40,7 +39,7 @@ pub(super) struct Plan<K> {
 
 impl<K> Plan<K> {
     pub fn new(buffers: &Buffers, steps: Vec<Step<K>>) -> Result<Self> {
-        let mut temporaries: HashMap<BufferId, usize> = HashMap::new();
+        let mut temporaries: FxHashMap<BufferId, usize> = FxHashMap::default();
         let mut lifetimes = Vec::new();
         for (time, step) in steps.iter().enumerate() {
             check(buffers, step).map_err(|error| error.context(&step.name))?;

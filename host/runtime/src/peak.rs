@@ -1,4 +1,6 @@
 //! Measures the most arithmetic that a core can do, with loops that touch no memory.
+//!
+//! They must not move to a crate that is optimised for size, where they run four times as slowly.
 #![allow(unsafe_code)]
 
 use std::hint::black_box;
@@ -21,12 +23,8 @@ pub fn peaks() -> [f64; 2] {
 #[inline(always)]
 fn sums<V: Copy>(start: V, step: impl Fn(V) -> V) {
     let mut sums = black_box([start; SUMS]);
-    // The sums stay in registers only if no inner loop is left, and this crate is optimised for size.
-    macro_rules! step_each {
-        ($($index:literal)+) => { [$(step(sums[$index])),+] };
-    }
     for _ in 0..STEPS {
-        sums = step_each!(0 1 2 3 4 5 6 7 8 9 10 11);
+        sums.iter_mut().for_each(|sum| *sum = step(*sum));
     }
     black_box(sums);
 }
