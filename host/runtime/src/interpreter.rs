@@ -1,17 +1,19 @@
 //! Walks a general graph stage by stage, with a bounded cache of plans for each starting point.
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{Graph, Node, Table, Tensor, ValueId};
-use tenon_ops::{Dependence, Item, Recheck, Values, evaluate_onnx_node};
+use tenon_ops::{Dependence, Item, Values, evaluate_onnx_node};
 use tenon_partition::Policy;
 use tenon_passes::freedom::Freedom;
 use tenon_passes::signature::{Arguments, Known, Scope, Signature};
 use tenon_passes::specialize::{Stage, last_uses, next_stage, runs_alone};
+use tenon_plugin_api::abi::Key;
 use tenon_plugin_api::error;
 
+use crate::budget::{BYTES_PER_NODE, Charge};
 use crate::plan_cache::{PlanCache, Query};
 use crate::{Binding, Planner, Result, Template, control, sequences};
 
@@ -79,6 +81,8 @@ pub struct Program<P> {
     /// The programs of the bodies of the node at each position.
     bodies: FxHashMap<usize, Vec<Program<P>>>,
     plans: PlanCache<Planned<P>>,
+    /// The constants of each stage's first plan, which later plans share and are not charged for.
+    weights: Mutex<FxHashMap<usize, FxHashSet<Key>>>,
 }
 
 struct Planned<P> {
@@ -87,6 +91,7 @@ struct Planned<P> {
     constant: Vec<bool>,
     end: usize,
     writes: Vec<(ValueId, Item<usize>)>,
+    _charge: Charge,
 }
 
 enum StageWork<P> {
@@ -107,7 +112,7 @@ impl<P> Program<P> {
             (position, node.bodies.iter().map(|body| Self::new(body.graph.clone())).collect())
         });
         let (bodies, last_uses) = (bodies.collect(), last_uses(&graph));
-        Self { graph, last_uses, bodies, plans: PlanCache::default() }
+        Self { graph, last_uses, bodies, plans: PlanCache::default(), weights: Mutex::default() }
     }
 
     /// The outputs of a model, whose inputs and outputs are all tensors.
@@ -210,24 +215,45 @@ impl<P> Program<P> {
             let policy = policy.filter(|_| signature.symbols.is_some());
             Ok((signature, (graph, end, writes, policy.map(|policy| (policy, recheck)))))
         };
-        self.plans.get_or_make(query, lower, |(graph, end, writes, free), arguments| {
-            let (work, constant) = match free {
-                _ if end == query.start => (StageWork::Nothing, Vec::new()),
-                Some((policy, recheck)) => {
-                    plan_free(engine.planner(), &policy, graph, recheck, arguments.sizes.len())
-                        .unwrap_or_else(|why| {
-                            tracing::debug!("each size needs its own plan: {why}");
-                            (StageWork::Refused, Vec::new())
+        let planner = engine.planner();
+        let found =
+            self.plans.get_or_make(query, lower, |(graph, end, writes, free), arguments| {
+                let (mut constant, mut bytes) = (Vec::new(), 0);
+                let simplify = || -> Result<Graph> {
+                    let graph = planner.simplify(graph)?;
+                    (constant, bytes) =
+                        (constant_outputs(&graph), self.own_bytes(query.start, &graph));
+                    Ok(graph)
+                };
+                let work = match free {
+                    _ if end == query.start => StageWork::Nothing,
+                    Some((policy, recheck)) => simplify()
+                        .and_then(|it| {
+                            Template::new(planner, &policy, it, recheck, arguments.sizes.len())
                         })
-                }
-                None => {
-                    let graph = engine.planner().simplify(graph)?;
-                    let constant = constant_outputs(&graph);
-                    (StageWork::Fixed(engine.plan(graph, &arguments.inputs)?), constant)
-                }
-            };
-            Ok(Planned { work, constant, end, writes })
-        })
+                        .inspect_err(|why| tracing::debug!("each size needs its own plan: {why}"))
+                        .map_or(StageWork::Refused, |template| StageWork::Free(Box::new(template))),
+                    None => StageWork::Fixed(engine.plan(simplify()?, &arguments.inputs)?),
+                };
+                Ok(Planned {
+                    work,
+                    constant,
+                    end,
+                    writes,
+                    _charge: planner.budget.charge_plan(bytes),
+                })
+            })?;
+        self.plans.trim(query.start, || planner.budget.room().is_none());
+        Ok(found)
+    }
+
+    /// About what a plan for a simplified stage holds besides the weights.
+    fn own_bytes(&self, start: usize, graph: &Graph) -> usize {
+        let mut stages = self.weights.lock().unwrap_or_else(PoisonError::into_inner);
+        let weights =
+            stages.entry(start).or_insert_with(|| graph.constants().map(Tensor::key).collect());
+        let own = graph.constants().filter(|tensor| !weights.contains(&tensor.key()));
+        own.map(|tensor| tensor.bytes().len()).sum::<usize>() + BYTES_PER_NODE * graph.nodes().len()
     }
 
     /// The stage that a query asks for, in which whatever differs from `earlier` plans is free.
@@ -283,21 +309,6 @@ impl<P> Program<P> {
         node.outputs.iter().zip(results).for_each(|(&output, item)| scope.set(output, item));
         Ok(())
     }
-}
-
-fn plan_free<P>(
-    planner: &Planner,
-    policy: &Policy,
-    graph: Graph,
-    recheck: Recheck,
-    symbol_count: usize,
-) -> Result<(StageWork<P>, Vec<bool>)> {
-    let graph = planner.simplify(graph)?;
-    let constant = constant_outputs(&graph);
-    Ok((
-        StageWork::Free(Box::new(Template::new(planner, policy, graph, recheck, symbol_count)?)),
-        constant,
-    ))
 }
 
 /// Whether each output of a simplified graph is a constant, or would be one if its sizes were fixed.

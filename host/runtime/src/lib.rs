@@ -1,7 +1,7 @@
 //! Runs models: a [`Session`] plans each stage of a graph for the shapes that it is given, and for
 //! all sizes once those change.
 
-mod bindings;
+mod budget;
 mod choices;
 mod control;
 mod error;

@@ -9,8 +9,10 @@ use tenon_passes::signature::{Arguments, Scope, Signature};
 
 use crate::Result;
 
-/// How many plans are kept for each node at which a stage starts.
-const PLANS_KEPT: usize = 64;
+/// How many plans may be kept for each node at which a stage starts. They are searched in turn.
+const MOST_PLANS: usize = 64;
+/// How many are kept whatever they hold.
+const FEWEST_PLANS: usize = 2;
 
 /// The entries for each starting position, most recently used first.
 type Entries<P> = FxHashMap<usize, VecDeque<Arc<Entry<P>>>>;
@@ -74,6 +76,12 @@ impl<P> PlanCache<P> {
         }
     }
 
+    /// Drops a stage's least recently used plans for as long as `is_full` says so.
+    pub fn trim(&self, start: usize, is_full: impl Fn() -> bool) {
+        let evict = || self.lock().get_mut(&start).filter(|it| it.len() > FEWEST_PLANS)?.pop_back();
+        while is_full() && evict().is_some() {}
+    }
+
     fn find(&self, query: Query) -> Option<(Arc<P>, Arguments)> {
         loop {
             let mut entries = self.lock();
@@ -129,7 +137,7 @@ impl<P> Drop for Claim<'_, P> {
         if self.entry.plan.set(None).is_ok() {
             kept.retain(|entry| !Arc::ptr_eq(entry, &self.entry));
         }
-        let evicted = kept.split_off(kept.len().min(PLANS_KEPT));
+        let evicted = kept.split_off(kept.len().min(MOST_PLANS));
         // Dropping a plan calls its backends, which may take long.
         drop(entries);
         drop(evicted);

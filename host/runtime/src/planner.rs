@@ -9,7 +9,7 @@ use tenon_ops::onnx_operator;
 use tenon_partition::{Bans, Partitioned, Policy, Rule, partition, to_abi};
 use tenon_passes::{Folder, PassContext, simplify};
 
-use crate::bindings::Bindings;
+use crate::budget::Budget;
 use crate::plan::SharedMemory;
 use crate::schedule::Schedule;
 use crate::{Error, Plan, Result, SessionOptions};
@@ -22,7 +22,7 @@ pub struct Planner {
     pub passes: PassContext,
     folder: Folder,
     memory: Arc<SharedMemory>,
-    pub(crate) bindings: Bindings,
+    pub(crate) budget: Budget,
     /// Whether each placement rule has matched a node of the model, or one made from them.
     matched: Vec<AtomicBool>,
     /// Whether each has matched one that was left to place.
@@ -34,8 +34,8 @@ impl Planner {
     pub fn new(model: &Graph, SessionOptions { policy, passes }: SessionOptions) -> Self {
         let [matched, applied] =
             [(); 2].map(|()| policy.rules.iter().map(|_| AtomicBool::new(false)).collect());
-        let (folder, memory, bindings) = (folder_for(model), Arc::default(), Bindings::default());
-        let planner = Self { policy, passes, folder, memory, bindings, matched, applied };
+        let (folder, memory, budget) = (folder_for(model), Arc::default(), Budget::default());
+        let planner = Self { policy, passes, folder, memory, budget, matched, applied };
         planner.note(&planner.matched, |rule| rule.matches_graph(model));
         planner
     }

@@ -11,11 +11,9 @@ use tenon_partition::{Answers, Bans, Policy, Report, partition};
 use tenon_passes::signature::Arguments;
 use tenon_passes::{Prelude, split_prelude};
 
+use crate::budget::BYTES_PER_NODE;
 use crate::free_region::FreeRegion;
 use crate::{Plan, Planner, Result, Timing};
-
-/// About what a backend keeps for each node that it compiles, besides the weights that plans share.
-const BYTES_PER_NODE: usize = 1 << 10;
 
 /// A simplified and placed stage that has free sizes.
 pub struct Template {
@@ -113,7 +111,7 @@ impl Template {
         if latest.as_ref().is_some_and(|latest| latest.key == key) {
             return latest;
         }
-        let binding = planner.bindings.get_or_make((self.identity, key), || {
+        let binding = planner.budget.binding((self.identity, key), || {
             let binding = self.make_binding(planner, sizes, latest.as_deref());
             binding
                 .inspect_err(|why| tracing::debug!("these sizes need their own plan: {why}"))

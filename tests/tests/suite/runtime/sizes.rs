@@ -199,3 +199,16 @@ fn causal_attention_holds_no_mask() {
     let graph = tenon_passes::specialize(&graph, &[ones(&[1, 1, 3000, 2])]).unwrap();
     assert!(graph.value_ids().all(|value| graph.ty(value).elements() <= 6000), "{graph}");
 }
+
+#[test]
+fn plans_that_hold_much_memory_make_way_for_newer_ones() {
+    // The depth must be a number, and each plan holds that many positions: 12 MiB of them.
+    let body = "n = Size(x); values: f32[2] = [0, 1]; hot = OneHot(i, n, values); y = Mul(hot, x); return y";
+    let (session, plans) = counted("x: f32[n], i: i64[]", body);
+    let at = |extra: usize| {
+        session.run(&[("x", ones(&[(3 << 19) + extra])), ("i", Tensor::scalar(0_i64))]).unwrap();
+        plans()
+    };
+    let made = [0, 1, 2, 3, 4].map(at)[4];
+    assert_eq!([4, 3, 1].map(at), [made, made, made + 1]);
+}
