@@ -84,3 +84,14 @@ fn a_stored_pipeline_applies_its_plans() {
     assert_eq!(compiled["int8_multiply_adds"], 64 * (2 * 9 + 2));
     assert!(!compiled["tracked"].as_array().unwrap().is_empty());
 }
+
+#[test]
+fn the_types_of_an_extension_never_change() {
+    let declarations = |path: &str| {
+        let source = fs::read_to_string(repository().join(path)).unwrap();
+        let lines = source.lines().map(str::trim).filter(|line| !line.starts_with("//"));
+        lines.collect::<String>()
+    };
+    let frozen = declarations("tests/frozen/extensions/sizes.rs.txt");
+    assert_eq!(declarations("plugin-api/src/abi/sizes.rs"), frozen);
+}

@@ -131,11 +131,15 @@ fn every_link_leads_somewhere() {
 fn the_code_for_authors_and_contributors_is_the_real_code() {
     let squeezed = |text: &str| text.split_whitespace().collect::<String>();
     let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
-    for (page, source) in [
-        ("docs/authoring.md", "plugins/example-backend/src/lib.rs"),
-        ("docs/contributing.md", "host/ops/src/elementwise/select.rs"),
+    for (page, sources) in [
+        (
+            "docs/authoring.md",
+            &["plugins/example-backend/src/lib.rs", "plugins/cpu/src/lib.rs"][..],
+        ),
+        ("docs/contributing.md", &["host/ops/src/elementwise/select.rs"]),
     ] {
-        let (page, source) = (read(page), squeezed(&read(source)));
+        let (page, source) =
+            (read(page), String::from_iter(sources.iter().map(|it| squeezed(&read(it)))));
         let code: Vec<_> = blocks(&page).filter(|(language, _)| *language == "rust").collect();
         assert!(!code.is_empty());
         code.iter().for_each(|(_, code)| assert!(source.contains(&squeezed(code)), "{code}"));
