@@ -97,5 +97,7 @@ def is_defined(op: str, changed: list[Value], results: list[Value]) -> bool:
     """Whether ONNX says what the results are, once some operands have changed their shapes."""
     if op.endswith(("Pool", "Conv", "ConvTranspose")) and any(0 in it.shape[2:] for it in changed):
         return False
+    if op == "NonMaxSuppression" and any(it.shape == [0] for it in changed):
+        return False  # ONNX Runtime reads a threshold from a tensor that has none.
     is_from_nothing = any(it.array.size == 0 for it in changed) and results[0].array.size > 0
     return op in TAKE_NOTHING or not is_from_nothing
