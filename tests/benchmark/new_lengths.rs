@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use tenon::Tensor;
+use tenon_cpu as _;
 use tenon_formats::{NamedTensors, read_npz};
 use tenon_manager::{Need, Registry, Services};
 use tenon_partition::Policy;
