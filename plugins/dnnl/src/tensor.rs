@@ -14,7 +14,7 @@ pub const ELEMENT_BYTES: usize = size_of::<f32>();
 
 /// A list of sizes, from numbers and from sizes.
 macro_rules! sizes {
-    ($($size:expr),*) => { vec![$(tenon_plugin_api::sizes::Size::from($size)),*] };
+    ($($size:expr),*) => { Vec::from([$(tenon_plugin_api::sizes::Size::from($size)),*]) };
 }
 pub(crate) use sizes;
 
