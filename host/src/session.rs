@@ -6,7 +6,7 @@ use tenon_formats::{Access, FileError, Metadata, Model};
 use tenon_ir::{Tensor, Type};
 use tenon_manager::{Device, Need, Registry, Services};
 use tenon_passes::PassContext;
-use tenon_runtime::{Choices, Result, SessionOptions};
+use tenon_runtime::{BoundOutput, Choices, Result, SessionOptions};
 
 /// A model with its backends. The first run with some input shapes plans for them; later ones
 /// reuse the plan, and allocate no tensor memory. Several threads may run one session at once.
@@ -80,5 +80,45 @@ impl Session {
         should_stop: &dyn Fn() -> bool,
     ) -> Result<Vec<(String, Tensor)>> {
         self.inner.run_until(inputs, should_stop)
+    }
+
+    /// Like [`run`](Self::run), but leaves some outputs in the tensors that they are bound to, and gives
+    /// the others. After a failure the bound tensors may hold anything.
+    ///
+    /// ```
+    /// use tenon::{BoundOutput, Choices, Session, Tensor};
+    ///
+    /// let model = "tenon 1 graph(x: f32[1], sum: f32[1]) opset 17 { next = Add(sum, x); return next }";
+    /// let session = Session::load_bytes(model.into(), &Choices::default())?;
+    ///
+    /// let mut state = [BoundOutput::state("sum", "next", Tensor::new([1], &[0f32])?)];
+    /// for x in [1f32, 2.] {
+    ///     session.run_into(&[("x", Tensor::new([1], &[x])?)], &mut state)?;
+    /// }
+    /// assert_eq!(state[0].tensor.to_vec::<f32>()?, [3.]);
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn run_into(
+        &self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        outputs: &mut [BoundOutput],
+    ) -> Result<Vec<(String, Tensor)>> {
+        self.inner.run_into(inputs, outputs, &|| false)
+    }
+
+    /// Is to [`run_into`](Self::run_into) what [`run_until`](Self::run_until) is to `run`.
+    pub fn run_into_until(
+        &self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        outputs: &mut [BoundOutput],
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Vec<(String, Tensor)>> {
+        self.inner.run_into(inputs, outputs, should_stop)
+    }
+
+    /// The warning that a run has logged because more than a tenth of its work was on `reference`. It
+    /// names the operators and the reasons.
+    pub fn slow_path(&self) -> Option<&str> {
+        self.inner.slow_path()
     }
 }

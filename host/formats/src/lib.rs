@@ -2,6 +2,7 @@
 
 mod bundle;
 pub mod disk;
+mod foreign;
 mod metadata;
 mod model;
 mod npy;

@@ -9,6 +9,7 @@ use tenon_plugin_api::Result;
 
 use crate::bundle::{self, Recipe};
 use crate::disk::{Access, FileError, in_file, map_file, open_regular, write_atomically};
+use crate::foreign;
 use crate::metadata::{self, Metadata};
 use crate::onnx::{self, Catalog, NoPlugins};
 
@@ -67,6 +68,7 @@ impl Model {
             let (file, mut head) = (open_regular(path)?, Vec::new());
             (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
             if Format::of(&head) == Format::Onnx {
+                foreign::refuse(&head)?;
                 onnx::check_size(file.metadata()?.len())?;
             }
             Self::read(map_file(path, access)?, Some((path, access)), catalog)

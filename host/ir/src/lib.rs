@@ -19,6 +19,7 @@
 mod equal;
 mod graph;
 mod ids;
+mod narrow;
 mod nest;
 mod node;
 mod pool;

@@ -31,10 +31,11 @@ pub(crate) struct Loan {
 }
 
 impl TensorPool {
-    /// The size of the buffer that is allocated for `len` bytes. It is up to an eighth larger, so
-    /// that a tensor which grows from run to run seldom needs a new one.
+    /// The size of the buffer that is allocated for `len` bytes. It is up to an eighth larger, or
+    /// a small one up to a half, so that a tensor which grows from run to run seldom needs a new one.
     pub fn capacity_for(len: usize) -> usize {
-        len.next_multiple_of((len.next_power_of_two() / 16).max(64))
+        let bound = len.next_power_of_two();
+        len.next_multiple_of((bound / 16).max((bound / 4).clamp(64, 64 << 10)))
     }
 
     /// Says that the results of one stage take this many bytes. The pool then keeps enough for two

@@ -9,6 +9,7 @@ use tenon_plugin_api::abi::{Blob, Key};
 use tenon_plugin_api::memory::Buffer;
 use tenon_plugin_api::{DType, Element, Result, ensure};
 
+use crate::narrow::Narrow;
 use crate::pool::Loan;
 use crate::{TensorPool, TensorType};
 
@@ -27,7 +28,13 @@ enum Storage {
     Owned(Buffer),
     Pooled(Loan),
     Shared(Box<dyn AsRef<[u8]> + Send + Sync>),
+    Writable(Box<dyn Writable>),
+    Narrow(Box<Narrow<Tensor>>),
 }
+
+trait Writable: AsRef<[u8]> + AsMut<[u8]> + Send + Sync {}
+
+impl<T: AsRef<[u8]> + AsMut<[u8]> + Send + Sync> Writable for T {}
 
 impl Tensor {
     /// A tensor of zeros, unless it is too large to allocate.
@@ -77,6 +84,51 @@ impl Tensor {
         Ok(Self { ty, storage: Arc::new(Storage::Shared(Box::new(owner))), history: unique_key() })
     }
 
+    /// Like [`shared`](Self::shared), for memory that a run may write an output to.
+    pub fn writable(
+        ty: TensorType,
+        mut owner: impl AsRef<[u8]> + AsMut<[u8]> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        check_size(&ty, owner.as_ref())?;
+        if ty.dtype == DType::BOOL {
+            owner.as_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(Self {
+            ty,
+            storage: Arc::new(Storage::Writable(Box::new(owner))),
+            history: unique_key(),
+        })
+    }
+
+    /// A tensor of u8 or i8 whose elements are fields of 2 or 4 `bits` in a vector of bytes. It is
+    /// widened when its [`bytes`](Self::bytes) are first read.
+    #[doc(hidden)]
+    pub fn narrow(ty: TensorType, bits: usize, packed: Self) -> Result<Self> {
+        ty.check_limits()?;
+        let (shape, given) = (&ty.shape, packed.ty.byte_size());
+        let needed = (ty.elements() * bits).div_ceil(8);
+        ensure!(
+            given == needed,
+            "{shape:?} of {bits} bits takes {needed} bytes, but the data has {given}"
+        );
+        let narrow = Narrow::new(bits, ty.dtype.is_signed(), ty.elements(), packed);
+        Ok(Self { ty, storage: Arc::new(Storage::Narrow(Box::new(narrow))), history: unique_key() })
+    }
+
+    /// The bytes that a [`narrow`](Self::narrow) tensor was made from, and the bits of a field.
+    #[doc(hidden)]
+    pub fn packed(&self) -> Option<(&Self, usize)> {
+        let Storage::Narrow(narrow) = &*self.storage else { return None };
+        Some((&narrow.packed, narrow.bits))
+    }
+
+    /// The same bytes as u8, if each element is one.
+    #[doc(hidden)]
+    pub fn as_bytes(&self) -> Result<Self> {
+        ensure!(self.dtype().size() == 1, "the elements of {} are not bytes", self.ty);
+        Ok(Self { ty: self.ty.with_dtype(DType::U8), ..self.clone() })
+    }
+
     /// The element type and shape.
     pub fn ty(&self) -> &TensorType {
         &self.ty
@@ -102,7 +154,8 @@ impl Tensor {
         let bytes = match Arc::get_mut(&mut self.storage)? {
             Storage::Owned(buffer) => buffer,
             Storage::Pooled(loan) => loan.bytes_mut(),
-            Storage::Shared(_) => return None,
+            Storage::Writable(owner) => (**owner).as_mut(),
+            Storage::Shared(_) | Storage::Narrow(_) => return None,
         };
         self.history = unique_key();
         Some(bytes)
@@ -116,7 +169,8 @@ impl Tensor {
 
     /// This tensor if its bytes are aligned for its elements, or else an aligned copy.
     pub fn aligned(&self) -> Result<Self> {
-        if self.bytes().as_ptr().addr().is_multiple_of(self.dtype().size()) {
+        let size = self.dtype().size();
+        if size == 1 || self.bytes().as_ptr().addr().is_multiple_of(size) {
             return Ok(self.clone());
         }
         Ok(Self { history: self.history, ..Self::from_bytes(self.ty.clone(), self.bytes())? })
@@ -125,15 +179,17 @@ impl Tensor {
     /// This tensor if it owns its bytes, or else a copy, which is safe from whoever lent them.
     pub fn detached(&self) -> Result<Self> {
         match *self.storage {
-            Storage::Owned(_) | Storage::Pooled(_) => Ok(self.clone()),
-            Storage::Shared(_) => Self::from_bytes(self.ty.clone(), self.bytes()),
+            Storage::Owned(_) | Storage::Pooled(_) | Storage::Narrow(_) => Ok(self.clone()),
+            Storage::Shared(_) | Storage::Writable(_) => {
+                Self::from_bytes(self.ty.clone(), self.bytes())
+            }
         }
     }
 
     /// The same bytes under another shape.
     pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Result<Self> {
         let ty = self.ty.with_shape(shape);
-        check_size(&ty, self.bytes())?;
+        check_len(&ty, self.ty.byte_size())?;
         Ok(Self { ty, ..self.clone() })
     }
 
@@ -145,7 +201,7 @@ impl Tensor {
     /// Names the bytes within this process, without reading a large tensor: equal keys mean
     /// equal bytes.
     pub fn key(&self) -> Key {
-        if self.bytes().len() <= SMALL { Self::digest(self.bytes()) } else { self.history }
+        if self.ty.byte_size() <= SMALL { Self::digest(self.bytes()) } else { self.history }
     }
 
     /// The key of whatever `recipe` makes. A recipe must name all that its result depends on.
@@ -167,8 +223,12 @@ impl Tensor {
 }
 
 fn check_size(ty: &TensorType, bytes: &[u8]) -> Result<()> {
+    check_len(ty, bytes.len())
+}
+
+fn check_len(ty: &TensorType, given: usize) -> Result<()> {
     ty.check_limits()?;
-    let (needed, given) = (ty.byte_size(), bytes.len());
+    let needed = ty.byte_size();
     ensure!(needed == given, "{ty} takes {needed} bytes, but the data has {given}");
     Ok(())
 }
@@ -197,6 +257,8 @@ impl AsRef<[u8]> for Storage {
             Self::Owned(buffer) => buffer,
             Self::Pooled(loan) => loan.bytes(),
             Self::Shared(owner) => (**owner).as_ref(),
+            Self::Writable(owner) => (**owner).as_ref(),
+            Self::Narrow(narrow) => narrow.widened(narrow.packed.bytes()),
         }
     }
 }

@@ -2,21 +2,25 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::sync::OnceLock;
 
-use tenon_plugin_api::abi::{self, ExtensionTable, Handle, KernelTime, Profile, RunArgs};
+use tenon_plugin_api::abi::{
+    self, ExtensionTable, Handle, InPlace, KernelTime, Profile, RunArgs, Update,
+};
 
 use crate::{Backend, Result};
 
 /// A region that a backend has compiled. It is immutable, so runs may overlap.
 pub struct Executable {
     table: abi::Executable,
+    in_place: OnceLock<Option<&'static InPlace>>,
     /// Declared last, so that the backend outlives what it made.
     backend: Backend,
 }
 
 impl Executable {
     pub(crate) fn new(backend: Backend, table: abi::Executable) -> Self {
-        Self { table, backend }
+        Self { table, in_place: OnceLock::new(), backend }
     }
 
     /// The backend that compiled it.
@@ -58,6 +62,33 @@ impl Executable {
         // SAFETY: the extension belongs to this executable, and the caller vouches for `args`.
         let times = unsafe { (profile.run)(&self.table.this, args) };
         Ok(self.backend.answer("run", times)?.into_vec())
+    }
+
+    /// The inputs whose memory the backend says that an output can take over.
+    pub fn updates(&self) -> Result<Vec<Update>> {
+        let Some(in_place) = self.in_place()? else { return Ok(Vec::new()) };
+        // SAFETY: the extension belongs to this executable.
+        let updates = unsafe { (in_place.updates)(&self.table.this) };
+        Ok(self.backend.answer("updates", updates)?.into_vec())
+    }
+
+    /// Does what [`run`](Self::run) does, where some of the [`updates`](Self::updates) are made.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run), but for the inputs that [`InPlace::run`] lets be null.
+    pub unsafe fn run_in_place(&self, args: &RunArgs) -> Result<()> {
+        let in_place = self.in_place()?.expect("an executable with updates has the extension");
+        // SAFETY: the extension belongs to this executable, and the caller vouches for `args`.
+        self.backend.answer("run", unsafe { (in_place.run)(&self.table.this, args) })
+    }
+
+    /// Checking a table's layout takes long, so it is looked up once.
+    fn in_place(&self) -> Result<Option<&'static InPlace>> {
+        if let Some(&known) = self.in_place.get() {
+            return Ok(known);
+        }
+        let found = self.extension()?;
+        Ok(*self.in_place.get_or_init(|| found))
     }
 
     fn extension<T: ExtensionTable>(&self) -> Result<Option<&'static T>> {

@@ -27,9 +27,11 @@ mod framework;
 mod attention;
 mod container;
 mod elementwise;
+mod experimental;
 mod generation;
 mod indexing;
 mod linear;
+mod microsoft;
 mod movement;
 mod normalization;
 mod quantization;
@@ -51,9 +53,10 @@ pub use framework::{
 pub use framework::{
     evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
 };
+pub use quantization::blocks::{BlockTable, packed_form};
 pub use quantization::rewriting::Rewriting;
 pub use quantization::rules::{CustomRule, QuantRule, Role, is_elementwise, quant_rule};
 pub use quantization::types::{AffineType, Quantized};
 
 /// The versions of ONNX's default domain that are lowered.
-pub const OPSETS: std::ops::RangeInclusive<u32> = 7..=29;
+pub const OPSETS: std::ops::RangeInclusive<u32> = 1..=29;

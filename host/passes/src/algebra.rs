@@ -3,7 +3,8 @@
 use tenon_ir::{Layout, Node, Tensor, ValueId};
 use tenon_ops::{Kind, decode};
 use tenon_plugin_api::ops::{
-    Cast, Concat, Expand, Identity, Mul, Pad, Pow, Reshape, Slice, Split, Tile, Transpose, Where,
+    Cast, Concat, Expand, Identity, Mul, Pad, Pow, Reshape, Slice, Softmax, Split, Tile, Transpose,
+    Where,
 };
 
 use crate::rewrite::{Replacement, Rule};
@@ -18,6 +19,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("idle-choice", idle_choice),
     ("empty-part", empty_part),
     ("merge-reshapes", merge_reshapes),
+    ("unflatten-softmax", unflatten_softmax),
     ("merge-transposes", merge_transposes),
     ("transpose-as-reshape", transpose_as_reshape),
     ("batched-transpose", batched_transpose),
@@ -85,6 +87,17 @@ fn merge_reshapes(site: &mut Site, node: &Node) -> Replacement {
     node.is::<Reshape>().then_some(())?;
     let (x, shape) = (site.operand_of::<Reshape>(node.inputs[0])?, site.sizes(node.outputs[0]));
     replace_by(site.reshape(x, shape))
+}
+
+/// ONNX's version converter flattens the operand of an old `Softmax`, and restores its shape after.
+fn unflatten_softmax(site: &mut Site, node: &Node) -> Replacement {
+    node.is::<Reshape>().then_some(())?;
+    let (Softmax { axis }, flat) = site.sole(node.inputs[0])?;
+    let x = site.operand_of::<Reshape>(flat[0])?;
+    let (shape, rows) = (site.sizes(x), site.sizes(flat[0]));
+    let is_same = rows[axis..] == shape[shape.len().checked_sub(1)?..];
+    (is_same && shape == site.sizes(node.outputs[0])).then_some(())?;
+    replace_by(site.apply(Softmax { axis: shape.len() - 1 }, &[x]))
 }
 
 fn merge_transposes(site: &mut Site, node: &Node) -> Replacement {

@@ -60,7 +60,7 @@ fn fold_onnx(graph: &mut Graph, node: &Node, opset: u32, cx: &PassContext) -> Re
         onnx_operator(&node.op).is_some_and(|op| op.determinacy != Determinacy::Random);
     let Some(inputs) = inputs.filter(|_| repeatable) else { return Ok(None) };
     let (lowered, results) = lower_on_constants(node, opset, &inputs)?;
-    let before = inputs.iter().flat_map(Item::tensors).map(|tensor| tensor.bytes().len()).sum();
+    let before = inputs.iter().flat_map(Item::tensors).map(|tensor| tensor.ty().byte_size()).sum();
     if !results.iter().all(|result| matches!(result, Item::Tensor(_)))
         || !may_fold(cx, node, before, bytes(&lowered, &lowered.outputs))
     {

@@ -75,9 +75,9 @@ impl Freedom {
                 histories.entry(*value).or_default().push(expected);
             }
         }
-        let symbols = Symbols::new();
+        let (symbols, mut axes) = (Symbols::new(), BTreeMap::new());
         let free = |(value, history): (ValueId, Vec<&Expected>)| {
-            let change = Change { symbols: &symbols, general, value, history };
+            let mut change = Change { symbols: &symbols, axes: &mut axes, general, value, history };
             Some((value, change.expected(scope.tensor(value)?)?))
         };
         Self { values: histories.into_iter().filter_map(free).collect(), symbols }
@@ -103,13 +103,16 @@ impl Freedom {
 /// One value, and what earlier plans assumed of it.
 struct Change<'a> {
     symbols: &'a Symbols,
+    /// The free axes so far. Those with one label, one position and one size share a symbol, as the
+    /// caches of a language model do. A run in which they differ gets another plan.
+    axes: &'a mut BTreeMap<(String, usize, usize), Size>,
     general: &'a Graph,
     value: ValueId,
     history: Vec<&'a Expected>,
 }
 
 impl Change<'_> {
-    fn expected(&self, Known { tensor, constant }: &Known) -> Option<Expected> {
+    fn expected(&mut self, Known { tensor, constant }: &Known) -> Option<Expected> {
         if let Some(sizes) = self.free_elements(tensor) {
             return Some(Expected::Sizes(tensor.ty().clone(), sizes));
         }
@@ -147,7 +150,7 @@ impl Change<'_> {
         sizes.iter().any(|size| size.fixed().is_none()).then_some(sizes)
     }
 
-    fn free_type(&self, tensor: &Tensor) -> Type {
+    fn free_type(&mut self, tensor: &Tensor) -> Type {
         let shape_of = |earlier: &&Expected| match earlier {
             Expected::Input(ty) => ty.sizes(),
             Expected::Contents(it) => Type::from(it.ty().clone()).sizes(),
@@ -158,7 +161,11 @@ impl Change<'_> {
         let size = |(axis, &size): (usize, &usize)| match size >= 2
             && differs(&earlier, axis, size as i64)
         {
-            true => self.symbols.add(&Freedom::label(self.general, self.value, axis), size as i64),
+            true => {
+                let label = Freedom::label(self.general, self.value, axis);
+                let entry = self.axes.entry((label, axis, size));
+                entry.or_insert_with_key(|(label, ..)| self.symbols.add(label, size as i64)).clone()
+            }
             false => size.into(),
         };
         Type::sized(tensor.dtype(), tensor.shape().iter().enumerate().map(size))

@@ -1,6 +1,7 @@
 //! The passes that simplify a graph, and their order.
 
-use tenon_ir::Graph;
+use tenon_ir::{Graph, Node};
+use tenon_plugin_api::ops::DequantizeLinear;
 
 use crate::rewrite::apply_rules;
 use crate::{Folder, PassContext, Result, algebra, batch_norm, cse, fold, fuse, quant, recognize};
@@ -57,6 +58,16 @@ const BATCH_NORM: Pass = Pass {
 const TO_INTEGER: Pass =
     Pass { name: quant::TO_INTEGER, level: 2, general: false, body: quant::fake_quant_to_integer };
 
+const KEEP_PACKED: Pass = Pass {
+    name: "keep-weights-packed",
+    level: 2,
+    general: false,
+    body: |graph, cx, folder| match graph.nodes().iter().any(Node::is::<DequantizeLinear>) {
+        true => apply_rules(graph, cx, folder, quant::blocks::RULES),
+        false => Ok(()),
+    },
+};
+
 const LEGALIZE: Pass =
     Pass { name: "qnn-legalize", level: 2, general: false, body: quant::legalize };
 
@@ -81,8 +92,19 @@ const DEFUSE: Pass = Pass {
 };
 
 /// Every such pass.
-pub const PASSES: [Pass; 10] =
-    [DEAD_CODE, TO_INTEGER, FOLD, SIMPLIFY, COMMON, LEGALIZE, RECOGNIZE, BATCH_NORM, FUSE, DEFUSE];
+pub const PASSES: [Pass; 11] = [
+    DEAD_CODE,
+    TO_INTEGER,
+    KEEP_PACKED,
+    FOLD,
+    SIMPLIFY,
+    COMMON,
+    LEGALIZE,
+    RECOGNIZE,
+    BATCH_NORM,
+    FUSE,
+    DEFUSE,
+];
 
 impl Pass {
     /// Runs the pass, whatever the context's level and disabled passes.
@@ -94,12 +116,24 @@ impl Pass {
 /// Runs the passes that the context asks for, of those that suit the graph's form.
 pub fn simplify(graph: &mut Graph, cx: &PassContext, folder: &Folder) -> Result<()> {
     let is_normal = graph.opset.is_none();
-    // Folding would turn quantised weights into floats, so the rewrite into integers comes first.
+    // Folding would turn quantised weights into floats, so the rewrites that keep them come first.
     // Simplifying can expose constants, and recognising leaves transposes that cancel.
-    [DEAD_CODE, TO_INTEGER, FOLD, SIMPLIFY, FOLD, COMMON, LEGALIZE, RECOGNIZE, BATCH_NORM, SIMPLIFY]
-        .iter()
-        .filter(|pass| {
-            pass.level <= cx.opt_level && cx.is_enabled(pass.name) && (is_normal || pass.general)
-        })
-        .try_for_each(|pass| pass.run(graph, cx, folder))
+    [
+        DEAD_CODE,
+        TO_INTEGER,
+        KEEP_PACKED,
+        FOLD,
+        SIMPLIFY,
+        FOLD,
+        COMMON,
+        LEGALIZE,
+        RECOGNIZE,
+        BATCH_NORM,
+        SIMPLIFY,
+    ]
+    .iter()
+    .filter(|pass| {
+        pass.level <= cx.opt_level && cx.is_enabled(pass.name) && (is_normal || pass.general)
+    })
+    .try_for_each(|pass| pass.run(graph, cx, folder))
 }

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use pyo3::buffer::PyBuffer;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use tenon::{DType, Tensor, TensorType};
+use tenon::{BoundOutput, DType, Tensor, TensorType};
 
 use crate::errors::{InvalidArgument, raise};
 
@@ -30,13 +30,43 @@ impl AsRef<[u8]> for Lent {
     }
 }
 
-/// A tensor over an array's own memory.
-pub fn borrow((name, dtype, shape, array): Input) -> PyResult<(String, Tensor)> {
-    let buffer = PyBuffer::get(&array)?;
-    let dtype = DType::from_name(&dtype).filter(|_| buffer.is_c_contiguous());
+impl AsMut<[u8]> for Lent {
+    #[allow(unsafe_code)]
+    fn as_mut(&mut self) -> &mut [u8] {
+        match self.0.len_bytes() {
+            0 => &mut [],
+            // SAFETY: as above. Only a writable buffer becomes a tensor that calls this, and
+            // `IOBinding` sees to it that no other array of the run overlaps that.
+            len => unsafe { std::slice::from_raw_parts_mut(self.0.buf_ptr().cast(), len) },
+        }
+    }
+}
+
+fn lend(dtype: &str, shape: Vec<usize>, array: &Bound<PyAny>) -> PyResult<(TensorType, Lent)> {
+    let buffer = PyBuffer::get(array)?;
+    let dtype = DType::from_name(dtype).filter(|_| buffer.is_c_contiguous());
     let dtype =
         dtype.ok_or_else(|| InvalidArgument::new_err("not a dense array of a known type"))?;
-    Ok((name, Tensor::shared(TensorType::new(dtype, shape), Lent(buffer)).map_err(raise)?))
+    Ok((TensorType::new(dtype, shape), Lent(buffer)))
+}
+
+/// A tensor over an array's own memory.
+pub fn borrow((name, dtype, shape, array): Input) -> PyResult<(String, Tensor)> {
+    let (ty, lent) = lend(&dtype, shape, &array)?;
+    Ok((name, Tensor::shared(ty, lent).map_err(raise)?))
+}
+
+/// An output that goes to an array's own memory, which may hold the input with this name.
+pub fn bind(
+    ((output, dtype, shape, array), input): (Input, Option<String>),
+) -> PyResult<BoundOutput> {
+    let (ty, lent) = lend(&dtype, shape, &array)?;
+    if lent.0.readonly() {
+        return Err(InvalidArgument::new_err(format!(
+            "output `{output}` is bound to a read-only array"
+        )));
+    }
+    Ok(BoundOutput { output, input, tensor: Tensor::writable(ty, lent).map_err(raise)? })
 }
 
 /// The bytes of a tensor that nothing else refers to, as a buffer that Python may write to.

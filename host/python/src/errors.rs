@@ -13,7 +13,7 @@ pub fn raise(error: impl Into<Error>) -> PyErr {
     let message = error.to_string();
     match error {
         Error::File(_) | Error::Invalid(_) => InvalidModel::new_err(message),
-        Error::Inputs { .. } | Error::InputType { .. } | Error::IdleRule(_) => {
+        Error::Inputs { .. } | Error::InputType { .. } | Error::IdleRule(_) | Error::Binding(_) => {
             InvalidArgument::new_err(message)
         }
         Error::Plugin(_) => PluginError::new_err(message),

@@ -8,13 +8,19 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use tenon_cpu as _;
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
-/// Names the package's own `tenon` program, and sends warnings to standard error.
+/// Names the package's own `tenon` program, and sends warnings to standard error. That of a slow
+/// path becomes one of Python's.
 #[pyfunction]
 fn start(program: PathBuf) {
     tenon_manager::set_program(program);
-    let log = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
-    log.with_writer(std::io::stderr).without_time().try_init().ok();
+    let shown =
+        Targets::new().with_default(Level::WARN).with_target(tenon::SLOW_PATH, LevelFilter::OFF);
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).without_time();
+    log.finish().with(shown).try_init().ok();
 }
 
 #[pymodule]

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use tenon::{Choices, Device, Dim, Rule, Type};
 
-use crate::arrays::{Input, Output, borrow, give};
+use crate::arrays::{Input, Output, bind, borrow, give};
 use crate::errors::{InvalidArgument, raise};
 
 /// How often a run takes the GIL to let Python handle a signal.
@@ -130,6 +130,10 @@ impl Session {
         }
     }
 
+    fn slow_path(&self) -> Option<&str> {
+        self.0.slow_path()
+    }
+
     /// The outputs at the `wanted` positions.
     fn run<'py>(
         &self,
@@ -138,20 +142,44 @@ impl Session {
         wanted: Vec<usize>,
     ) -> PyResult<Vec<Output>> {
         let inputs = inputs.into_iter().map(borrow).collect::<PyResult<Vec<_>>>()?;
-        let outputs = py.detach(|| {
-            let (asked, raised) = (Cell::new(Instant::now()), RefCell::new(None));
-            let should_stop = || {
-                if asked.get().elapsed() > SIGNAL_INTERVAL {
-                    raised.replace(Python::attach(|py| py.check_signals()).err());
-                    asked.set(Instant::now());
-                }
-                raised.borrow().is_some()
-            };
-            let outputs = self.0.run_until(&inputs, &should_stop);
-            outputs.map_err(|error| raised.take().unwrap_or_else(|| raise(error)))
-        })?;
+        let outputs = interruptibly(py, |should_stop| self.0.run_until(&inputs, should_stop))?;
         let chosen: Vec<_> = wanted.into_iter().map(|index| outputs[index].1.clone()).collect();
         drop(outputs);
         chosen.into_iter().map(give).collect()
     }
+
+    /// Leaves some outputs in arrays, and gives those of the others that are `wanted`.
+    fn run_into<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: Vec<Input<'py>>,
+        bound: Vec<(Input<'py>, Option<String>)>,
+        wanted: Vec<String>,
+    ) -> PyResult<BTreeMap<String, Output>> {
+        let inputs = inputs.into_iter().map(borrow).collect::<PyResult<Vec<_>>>()?;
+        let mut bound = bound.into_iter().map(bind).collect::<PyResult<Vec<_>>>()?;
+        let mut outputs = interruptibly(py, |should_stop| {
+            self.0.run_into_until(&inputs, &mut bound, should_stop)
+        })?;
+        outputs.retain(|(name, _)| wanted.contains(name));
+        outputs.into_iter().map(|(name, tensor)| Ok((name, give(tensor)?))).collect()
+    }
+}
+
+/// Runs without the GIL, and stops for a signal whose handler raises.
+fn interruptibly<T: Send>(
+    py: Python,
+    run: impl FnOnce(&dyn Fn() -> bool) -> tenon::Result<T> + Send,
+) -> PyResult<T> {
+    py.detach(|| {
+        let (asked, raised) = (Cell::new(Instant::now()), RefCell::new(None));
+        let should_stop = || {
+            if asked.get().elapsed() > SIGNAL_INTERVAL {
+                raised.replace(Python::attach(|py| py.check_signals()).err());
+                asked.set(Instant::now());
+            }
+            raised.borrow().is_some()
+        };
+        run(&should_stop).map_err(|error| raised.take().unwrap_or_else(|| raise(error)))
+    })
 }

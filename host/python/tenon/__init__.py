@@ -5,8 +5,16 @@ import: `import tenon as ort`.
 """
 
 from . import _native, commands
+from .binding import IOBinding
 from .commands import Verdict, emit, explain, verify
-from .errors import InvalidArgument, InvalidModel, PipelineError, PluginError, TenonError
+from .errors import (
+    InvalidArgument,
+    InvalidModel,
+    PipelineError,
+    PluginError,
+    SlowPathWarning,
+    TenonError,
+)
 from .options import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -19,20 +27,24 @@ from .options import (
 )
 from .pipelines import pipeline
 from .session import InferenceSession, ModelMetadata, NodeArg
+from .values import OrtValue
 
 __version__ = _native.VERSION
 __all__ = [
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "InvalidModel",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "PipelineError",
     "PluginError",
     "RunOptions",
     "SessionOptions",
+    "SlowPathWarning",
     "TenonError",
     "Verdict",
     "disable_telemetry_events",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from . import _native
 from .errors import InvalidArgument
 
 Array = npt.NDArray[Any]
@@ -17,6 +18,7 @@ NUMPY_NAMES = {
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
+ONNX_NAMES = NUMPY_NAMES | {"f32": "float", "f64": "double"}
 _NAMES = {np.dtype(theirs): ours for ours, theirs in NUMPY_NAMES.items() if ours != "bf16"}
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 
@@ -51,3 +53,8 @@ def lend(name: str, value: Any, declared: str | None) -> tuple[str, str, tuple[i
     if dtype is None and value.dtype.name != "bfloat16":
         raise InvalidArgument(f"input `{name}` is {value.dtype}, which Tenon does not run")
     return name, dtype or "bf16", value.shape, value.ravel().view(np.uint8)
+
+
+def receive(dtype: str, shape: list[int], data: "_native.Memory") -> Array:
+    """An output of the native session, over its own memory."""
+    return np.ndarray(shape, dtype_of(dtype), memoryview(data))

@@ -25,3 +25,7 @@ class PipelineError(TenonError):
     def __init__(self, message: str, report: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.report = report
+
+
+class SlowPathWarning(UserWarning):
+    """More than a tenth of a run's work was left to `reference`."""

@@ -8,11 +8,10 @@ from itertools import combinations, takewhile
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from . import _native
-from .arrays import NUMPY_NAMES, Array, dtype_of, lend
-from .errors import InvalidArgument, InvalidModel, PluginError
+from .arrays import ONNX_NAMES, Array, lend, receive
+from .binding import IOBinding
+from .errors import InvalidArgument, InvalidModel, PluginError, SlowPathWarning
 from .options import (
     BACKENDS,
     CPU,
@@ -23,8 +22,7 @@ from .options import (
     Settings,
     backends_of,
 )
-
-_ONNX_NAMES = NUMPY_NAMES | {"f32": "float", "f64": "double"}
+from .values import OrtValue
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class ModelMetadata:
 
 
 def _describe(name: str, dtype: str | None, shape: list[int | str | None] | None) -> NodeArg:
-    return NodeArg(name, f"tensor({_ONNX_NAMES[dtype] if dtype else 'undefined'})", shape or [])
+    return NodeArg(name, f"tensor({ONNX_NAMES[dtype] if dtype else 'undefined'})", shape or [])
 
 
 def _selections(backends: list[str]) -> list[tuple[str, ...]]:
@@ -109,6 +107,7 @@ class InferenceSession:
         names = [name for name, _, _ in self._session.outputs()]
         self._positions = {name: position for position, name in enumerate(names)}
         self._all = list(range(len(names)))
+        self._has_warned = False
 
     def run(
         self,
@@ -124,9 +123,33 @@ class InferenceSession:
             raise InvalidArgument(f"there is no output {error}; the model gives {known}") from None
         inputs = [lend(name, it, self._declared.get(name)) for name, it in input_feed.items()]
         outputs = self._session.run(inputs, wanted)
-        return [
-            np.ndarray(shape, dtype_of(dtype), memoryview(data)) for dtype, shape, data in outputs
-        ]
+        if not self._has_warned:
+            self._warn_of_slow_path()
+        return [receive(*output) for output in outputs]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(array) for array in self.run(output_names, input_dict_ort_values)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """Runs on the bound inputs. No other thread may use the bound memory meanwhile."""
+        iobinding._run(self._session)
+        if not self._has_warned:
+            self._warn_of_slow_path()
+
+    def _warn_of_slow_path(self) -> None:
+        if message := self._session.slow_path():
+            self._has_warned = True
+            warnings.warn(message, SlowPathWarning, stacklevel=3)
 
     def get_inputs(self) -> list[NodeArg]:
         return [_describe(*port) for port in self._session.inputs()]

@@ -42,6 +42,9 @@ pub enum Error {
         /// What was given.
         given: TensorType,
     },
+    /// An output cannot be left in the tensor that it is bound to.
+    #[error("{0}")]
+    Binding(String),
     /// The caller asked for the run to stop.
     #[error("the run was cancelled")]
     Cancelled,

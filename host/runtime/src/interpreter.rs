@@ -15,7 +15,7 @@ use tenon_plugin_api::error;
 
 use crate::budget::{BYTES_PER_NODE, Charge};
 use crate::plan_cache::{PlanCache, Query};
-use crate::{Binding, Planner, Result, Template, control, sequences};
+use crate::{Binding, Control, Planner, Result, Template, control, sequences};
 
 /// What a [`Program`] does with its stages: runs them, or also explains or checks them.
 pub trait Engine {
@@ -44,7 +44,11 @@ pub trait Engine {
         binding: &Binding,
         arguments: &Arguments,
     ) -> Result<Vec<Tensor>> {
-        template.run(binding, arguments, None, &|| self.poll())
+        template.run(
+            binding,
+            arguments,
+            Control { timings: None, poll: &|| self.poll(), updatable: None },
+        )
     }
 
     /// Fails if the run is to stop.
@@ -253,7 +257,8 @@ impl<P> Program<P> {
         let weights =
             stages.entry(start).or_insert_with(|| graph.constants().map(Tensor::key).collect());
         let own = graph.constants().filter(|tensor| !weights.contains(&tensor.key()));
-        own.map(|tensor| tensor.bytes().len()).sum::<usize>() + BYTES_PER_NODE * graph.nodes().len()
+        own.map(|tensor| tensor.ty().byte_size()).sum::<usize>()
+            + BYTES_PER_NODE * graph.nodes().len()
     }
 
     /// The stage that a query asks for, in which whatever differs from `earlier` plans is free.

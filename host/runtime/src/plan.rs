@@ -11,7 +11,8 @@ use tenon_ops::{View, ViewMut};
 use tenon_plugin_api::abi::{DLDevice, DLTensor, Handle, KernelKind, RunArgs};
 use tenon_plugin_api::memory::Buffer;
 
-use crate::schedule::{Action, Operand, Place, Schedule, Step};
+use crate::bound::Updatable;
+use crate::schedule::{Action, Operand, Overwrite, Place, Schedule, Step};
 use crate::{Result, Timing};
 
 /// Things that one run at a time borrows, and that wait here in between.
@@ -48,6 +49,16 @@ pub struct Plan {
     memory: Arc<SharedMemory>,
 }
 
+/// What a caller asks of a run, besides its results.
+pub struct Control<'a> {
+    /// Gets each kernel's time.
+    pub timings: Option<&'a mut Vec<Timing>>,
+    /// Is asked before each step, and stops the run by failing.
+    pub poll: &'a dyn Fn() -> Result<()>,
+    /// The inputs that results may take the place of.
+    pub updatable: Option<&'a Updatable>,
+}
+
 /// A context for each step that is a region.
 type Contexts = Vec<Option<Handle>>;
 
@@ -60,23 +71,18 @@ impl Plan {
 
     /// Computes the outputs, and adds each kernel's time to `timings` if that is given.
     pub fn run(&self, inputs: &[Tensor], timings: Option<&mut Vec<Timing>>) -> Result<Vec<Tensor>> {
-        self.run_polling(inputs, timings, &|| Ok(()))
+        self.run_under(inputs, Control { timings, poll: &|| Ok(()), updatable: None })
     }
 
-    /// Like [`run`](Self::run), and stops before a step if `poll` fails.
-    pub fn run_polling(
-        &self,
-        inputs: &[Tensor],
-        timings: Option<&mut Vec<Timing>>,
-        poll: &dyn Fn() -> Result<()>,
-    ) -> Result<Vec<Tensor>> {
+    /// Computes the outputs.
+    pub fn run_under(&self, inputs: &[Tensor], control: Control) -> Result<Vec<Tensor>> {
         let inputs = inputs.iter().map(Tensor::aligned).collect::<Result<Vec<_>, _>>()?;
         let bytes = self.schedule.arena_bytes;
         let spare = self.memory.arenas.take().filter(|arena| arena.len() >= bytes);
         let mut arena =
             spare.map_or_else(|| Buffer::zeroed(TensorPool::capacity_for(bytes)), Ok)?;
         let contexts = self.contexts.take().map_or_else(|| self.new_contexts(), Ok)?;
-        let outputs = self.run_in(&inputs, &mut arena, &contexts, timings, poll);
+        let outputs = self.run_in(&inputs, &mut arena, &contexts, control);
         self.memory.arenas.put(arena);
         // A context in which a run failed may be in any state.
         if outputs.is_ok() {
@@ -93,24 +99,43 @@ impl Plan {
         Ok(self.schedule.steps.iter().map(context).collect::<Result<_, _>>()?)
     }
 
+    /// The results that take over their input's memory in this run, each with its address.
+    fn claim(&self, inputs: &[Tensor], updatable: &Updatable) -> Result<Vec<(Overwrite, *mut u8)>> {
+        let claimed = Vec::from_iter(inputs.iter().map(|input| updatable.claim(input)));
+        if claimed.iter().all(Option::is_none) {
+            return Ok(Vec::new());
+        }
+        let offered = self.schedule.overwrites()?.into_iter();
+        Ok(offered.filter_map(|overwrite| Some((overwrite, claimed[overwrite.input]?))).collect())
+    }
+
     fn run_in(
         &self,
         inputs: &[Tensor],
         arena: &mut Buffer,
         contexts: &Contexts,
-        mut timings: Option<&mut Vec<Timing>>,
-        poll: &dyn Fn() -> Result<()>,
+        Control { mut timings, poll, updatable }: Control,
     ) -> Result<Vec<Tensor>> {
         let Schedule { steps, blocks, outputs, results, .. } = &self.schedule;
-        let results = results.iter().map(|ty| Tensor::pooled(ty.clone(), &self.memory.results));
-        let mut results = results.collect::<Result<Vec<_>, _>>()?;
+        let overwrites = updatable.map_or(Ok(Vec::new()), |it| self.claim(inputs, it))?;
+        let mut taken = vec![None; results.len()];
+        overwrites.iter().for_each(|&(overwrite, address)| {
+            taken[overwrite.result] = Some((overwrite.input, address))
+        });
+        let result = |(ty, taken): (&TensorType, &Option<(usize, _)>)| match *taken {
+            Some((input, _)) => Ok(inputs[input].clone()),
+            None => Tensor::pooled(ty.clone(), &self.memory.results),
+        };
+        let mut results = results.iter().zip(&taken).map(result).collect::<Result<Vec<_>, _>>()?;
         let address = |place: &Place| match place {
             Place::Input(index) => inputs[*index].bytes().as_ptr().cast_mut(),
             Place::Constant(tensor) => tensor.bytes().as_ptr().cast_mut(),
             Place::Arena(offset) => arena.as_mut_ptr().wrapping_add(*offset),
+            Place::Result(index) if let Some((_, address)) = taken[*index] => address,
             Place::Result(index) => results[*index].bytes_mut().expect("it is new").as_mut_ptr(),
         };
-        let memory = Memory(blocks.iter().map(address).collect());
+        let mut memory = Memory(blocks.iter().map(address).collect());
+        overwrites.iter().for_each(|(overwrite, _)| memory.0[overwrite.block] = ptr::null_mut());
         for (step, context) in steps.iter().zip(contexts) {
             poll()?;
             match (&step.action, context) {
@@ -152,7 +177,7 @@ impl Plan {
 ///
 /// Every block is aligned, initialised, as large as its operands, and outlives the run. A step's
 /// outputs and scratch are in the arena or are results, and the memory plan keeps them apart from
-/// each other and from its inputs.
+/// each other and from its inputs. The block of an input that a region updates in place is null.
 struct Memory(Vec<*mut u8>);
 
 impl Memory {
@@ -192,8 +217,13 @@ impl Memory {
         let tensors: Vec<_> =
             step.inputs.iter().chain(&step.outputs).map(|o| self.dlpack(o)).collect();
         let (inputs, outputs) = tensors.split_at(step.inputs.len());
+        let is_in_place = inputs.iter().any(|input| input.data.is_null());
         let (inputs, outputs, scratch) = (inputs.into(), outputs.into(), self.0[scratch]);
         let args = RunArgs { context, inputs, outputs, scratch, stream: ptr::null_mut() };
+        if is_in_place {
+            // SAFETY: see `Memory`. The region has offered these updates.
+            return Ok(unsafe { executable.run_in_place(&args) }?);
+        }
         let Some(timings) = timings else {
             // SAFETY: see `Memory`. The operands have the region's own types and layouts.
             return Ok(unsafe { executable.run(&args) }?);

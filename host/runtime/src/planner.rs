@@ -152,7 +152,7 @@ fn folder_for(model: &Graph) -> Folder {
     if is_static {
         Folder::default()
     } else {
-        let weight_bytes: usize = model.constants().map(|tensor| tensor.bytes().len()).sum();
+        let weight_bytes: usize = model.constants().map(|tensor| tensor.ty().byte_size()).sum();
         Folder::keeping(2 * weight_bytes + (16 << 20))
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tenon_ir::{DType, Graph, Layout, Node, Origin, Table, Tensor, TensorType, ValueId};
 use tenon_manager::{Executable, Instance};
 use tenon_ops::{AnyOp, decode, permute};
-use tenon_plugin_api::Operator;
+use tenon_plugin_api::abi::Update;
 use tenon_plugin_api::kernel::Spec;
 use tenon_plugin_api::memory::{Lifetime, MemoryPlan};
 use tenon_plugin_api::ops::{Reorder, Reshape, Transpose};
+use tenon_plugin_api::{Operator, error};
 
 use crate::Result;
 
@@ -88,6 +89,44 @@ impl Schedule {
             graph.outputs.iter().map(|&output| scheduler.read(graph, &mut blocks, output));
         let outputs = outputs.collect::<Result<_>>()?;
         Ok(scheduler.finish(outputs))
+    }
+}
+
+/// An input of a stage whose memory one of its results can take over.
+#[derive(Clone, Copy)]
+pub struct Overwrite {
+    pub input: usize,
+    /// The input's block.
+    pub block: usize,
+    pub result: usize,
+}
+
+impl Schedule {
+    /// The updates that regions offer, of the inputs that nothing else reads.
+    pub fn overwrites(&self) -> Result<Vec<Overwrite>> {
+        let (mut readers, mut overwrites) = (vec![0; self.blocks.len()], Vec::<Overwrite>::new());
+        let operands = self.steps.iter().flat_map(|step| &step.inputs).chain(&self.outputs);
+        operands.for_each(|operand| readers[operand.block] += 1);
+        for step in &self.steps {
+            let Action::Region(executable, _) = &step.action else { continue };
+            for Update { input: operand, output } in executable.updates()? {
+                let pair = step.inputs.get(operand).zip(step.outputs.get(output));
+                let Some((old, new)) =
+                    pair.filter(|(old, new)| old.ty == new.ty && old.strides == new.strides)
+                else {
+                    let backend = executable.backend().name();
+                    return Err(error!("`{backend}` offers to update input {operand} as output {output}, which is no tensor like it").into());
+                };
+                if let (&Place::Input(input), &Place::Result(result)) =
+                    (&self.blocks[old.block], &self.blocks[new.block])
+                    && readers[old.block] == 1
+                    && overwrites.iter().all(|other| other.input != input && other.result != result)
+                {
+                    overwrites.push(Overwrite { input, block: old.block, result });
+                }
+            }
+        }
+        Ok(overwrites)
     }
 }
 

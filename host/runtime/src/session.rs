@@ -2,21 +2,23 @@
 
 use std::cell::RefCell;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use tenon_formats::open_model;
-use tenon_ir::{Graph, Node, Tensor, Type};
+use tenon_ir::{Graph, Node, Table, Tensor, Type, ValueId};
 use tenon_manager::{Backend, REFERENCE};
 use tenon_partition::{Policy, Report};
 use tenon_passes::check_model;
 use tenon_passes::signature::Arguments;
 
+use crate::bound::{Bound, Updatable};
 use crate::products::Products;
+use crate::slow_path::Workload;
 use crate::tune::Tuner;
 use crate::{
-    Binding, Engine, Error, Plan, Planner, Program, Reports, Result, SessionOptions, Template,
-    Timing, order_inputs,
+    Binding, BoundOutput, Control, Engine, Error, Plan, Planner, Program, Reports, Result,
+    SessionOptions, Template, Timing, order_inputs,
 };
 
 /// A model with its backends. The first run plans for its input shapes, and the first with others
@@ -25,11 +27,14 @@ pub struct Session {
     program: Program<Compiled>,
     planner: Planner,
     tuner: Tuner,
+    uses: Table<ValueId, usize>,
+    slow_path: OnceLock<String>,
 }
 
 struct Compiled {
     plan: Plan,
     report: Arc<Report>,
+    workload: Workload,
     products: Products,
 }
 
@@ -48,7 +53,8 @@ impl Session {
         let planner = Planner::new(&graph, options);
         let program = Program::new(graph);
         check_model(&program.graph)?;
-        Ok(Self { planner, tuner: Tuner::default(), program })
+        let uses = program.graph.use_counts();
+        Ok(Self { planner, tuner: Tuner::default(), program, uses, slow_path: OnceLock::new() })
     }
 
     /// The name and declared type of each input.
@@ -88,6 +94,34 @@ impl Session {
         self.run_with(&Runner { should_stop, ..Runner::new(self) }, inputs)
     }
 
+    /// Like [`run_until`](Self::run_until), but leaves some outputs in their bound tensors, which may
+    /// also hold inputs. It gives the other outputs. After a failure the bound tensors may hold anything.
+    pub fn run_into(
+        &self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        outputs: &mut [BoundOutput],
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Named> {
+        let mut bound = Bound::new(self.graph(), outputs)?;
+        let results = {
+            let (lent, updatable) = bound.lend(&self.uses)?;
+            let given = inputs.iter().map(|(name, tensor)| (name.as_ref(), tensor.clone()));
+            let inputs =
+                Vec::from_iter(given.chain(lent.iter().map(|(name, it)| (&**name, it.clone()))));
+            self.run_with(
+                &Runner { should_stop, updatable: Some(updatable), ..Runner::new(self) },
+                &inputs,
+            )?
+        };
+        bound.settle(results)
+    }
+
+    /// The warning that a run has logged because much of its work was on `reference`. Only the first
+    /// such run gives one.
+    pub fn slow_path(&self) -> Option<&str> {
+        self.slow_path.get().map(|message| &**message)
+    }
+
     /// Like [`run`](Self::run), and says where the nodes of this run were placed.
     pub fn run_reporting(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<(Named, Report)> {
         let runner = Runner { reports: Some(RefCell::default()), ..Runner::new(self) };
@@ -105,6 +139,9 @@ impl Session {
     fn run_with(&self, runner: &Runner, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Named> {
         let outputs = self.program.run_model(runner, &order_inputs(self.graph(), inputs)?)?;
         self.planner.check_rules()?;
+        if let Some(workload) = &runner.workload {
+            workload.borrow().warn(&self.slow_path);
+        }
         Ok(self.graph().output_names.iter().map(|name| name.to_string()).zip(outputs).collect())
     }
 }
@@ -116,6 +153,9 @@ struct Runner<'a> {
     should_stop: &'a dyn Fn() -> bool,
     timings: Option<RefCell<Vec<Timing>>>,
     reports: Option<RefCell<Reports>>,
+    /// Is there until the session has warned of its slow path.
+    workload: Option<RefCell<Workload>>,
+    updatable: Option<Updatable>,
 }
 
 impl<'a> Runner<'a> {
@@ -126,22 +166,30 @@ impl<'a> Runner<'a> {
             should_stop: &|| false,
             timings: None,
             reports: None,
+            workload: session.slow_path.get().is_none().then(RefCell::default),
+            updatable: None,
         }
     }
 
     /// Runs a stage, and records what was asked for. `attribute` adds the arithmetic to its timings.
     fn record(
         &self,
-        report: &Arc<Report>,
-        run: impl FnOnce(Option<&mut Vec<Timing>>) -> Result<Vec<Tensor>>,
+        (report, workload): (&Arc<Report>, &Workload),
+        run: impl FnOnce(Control) -> Result<Vec<Tensor>>,
         attribute: impl FnOnce(&mut [Timing]),
     ) -> Result<Vec<Tensor>> {
         if let Some(reports) = &self.reports {
             reports.borrow_mut().add_stage(report);
         }
-        let Some(all) = &self.timings else { return run(None) };
+        if let Some(total) = &self.workload {
+            total.borrow_mut().add(workload);
+        }
+        let (poll, updatable) = (&|| self.poll(), self.updatable.as_ref());
+        let Some(all) = &self.timings else {
+            return run(Control { timings: None, poll, updatable });
+        };
         let mut timings = Vec::new();
-        let outputs = run(Some(&mut timings))?;
+        let outputs = run(Control { timings: Some(&mut timings), poll, updatable })?;
         attribute(&mut timings);
         all.borrow_mut().append(&mut timings);
         Ok(outputs)
@@ -156,14 +204,17 @@ impl Engine for Runner<'_> {
     }
 
     fn plan(&self, graph: Graph, inputs: &[Tensor]) -> Result<Compiled> {
-        let (plan, report) = self.tuner.compile(self.planner, &graph, inputs)?;
-        Ok(Compiled { plan, report: Arc::new(report), products: Products::of(&graph) })
+        let (plan, report, workload) = self.tuner.compile(self.planner, &graph, inputs)?;
+        Ok(Compiled { plan, report: Arc::new(report), workload, products: Products::of(&graph) })
     }
 
     fn run(&self, compiled: &Compiled, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let run =
-            |timings: Option<&mut _>| compiled.plan.run_polling(inputs, timings, &|| self.poll());
-        self.record(&compiled.report, run, |timings| compiled.products.attribute(timings))
+        let Compiled { plan, report, workload, products } = compiled;
+        self.record(
+            (report, workload),
+            |control| plan.run_under(inputs, control),
+            |it| products.attribute(it),
+        )
     }
 
     fn policy_for_templates(&self) -> Option<Policy> {
@@ -176,11 +227,10 @@ impl Engine for Runner<'_> {
         binding: &Binding,
         arguments: &Arguments,
     ) -> Result<Vec<Tensor>> {
-        let run =
-            |timings: Option<&mut _>| template.run(binding, arguments, timings, &|| self.poll());
+        let run = |control: Control| template.run(binding, arguments, control);
         let attribute =
             |timings: &mut _| Products::of(&template.graph.at(&arguments.sizes)).attribute(timings);
-        self.record(&template.report, run, attribute)
+        self.record((&template.report, &template.workload), run, attribute)
     }
 
     fn poll(&self) -> Result<()> {

@@ -13,7 +13,8 @@ use tenon_passes::{Prelude, split_prelude};
 
 use crate::budget::BYTES_PER_NODE;
 use crate::free_region::FreeRegion;
-use crate::{Plan, Planner, Result, Timing};
+use crate::slow_path::Workload;
+use crate::{Control, Plan, Planner, Result};
 
 /// A simplified and placed stage that has free sizes.
 pub struct Template {
@@ -21,6 +22,8 @@ pub struct Template {
     /// The nodes that were placed. The results of the prelude are its last inputs.
     pub(crate) graph: Graph,
     pub(crate) report: Arc<Report>,
+    /// At the sizes that it was planned with.
+    pub(crate) workload: Workload,
     prelude: Prelude,
     /// The symbols that a binding depends on, by index.
     bound_symbols: Vec<usize>,
@@ -74,6 +77,7 @@ impl Template {
         };
         let bound_symbols = (0..symbol_count).filter(is_bound).collect();
         let report = Arc::new(Report::of(&partitioned));
+        let workload = Workload::of(&partitioned.graph, &report);
         let (mut outline, mut regions) = (partitioned.graph, Vec::new());
         for id in outline.node_ids() {
             let backend = planner.backend_of(&outline[id]).cloned();
@@ -88,11 +92,13 @@ impl Template {
                 None => align_constants(body).map(|()| None)?,
             });
         }
+        outline.remove_unused_values();
         let (identity, answers) = (TEMPLATES.fetch_add(1, Ordering::Relaxed), partitioned.answers);
         Ok(Self {
             identity,
             graph,
             report,
+            workload,
             prelude,
             bound_symbols,
             recheck,
@@ -159,13 +165,12 @@ impl Template {
         Ok(backends.into_iter().try_for_each(|backend| answers.confirm(backend, sizes))?)
     }
 
-    /// Does what [`Plan::run_polling`] does, with the binding for the arguments' sizes.
+    /// Does what [`Plan::run_under`] does, with the binding for the arguments' sizes.
     pub fn run(
         &self,
         binding: &Binding,
         Arguments { inputs, sizes }: &Arguments,
-        timings: Option<&mut Vec<Timing>>,
-        poll: &dyn Fn() -> Result<()>,
+        control: Control,
     ) -> Result<Vec<Tensor>> {
         let mut inputs = [&inputs[..], &binding.prelude_results].concat();
         for list in &self.prelude.lists {
@@ -174,7 +179,7 @@ impl Template {
                 &Vec::from_iter(list.iter().map(|it| it.at(sizes))),
             )?);
         }
-        binding.plan.run_polling(&inputs, timings, poll)
+        binding.plan.run_under(&inputs, control)
     }
 
     fn key(&self, sizes: &[i64]) -> Vec<i64> {

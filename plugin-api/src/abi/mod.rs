@@ -8,6 +8,7 @@
 mod extension;
 mod graph;
 mod handle;
+mod in_place;
 pub mod sizes;
 mod tables;
 mod tensor;
@@ -17,6 +18,7 @@ pub use extension::{Extension, ExtensionTable, KernelKind, KernelTime, Profile};
 pub use graph::{Attribute, Constant, Graph, Group, Key, Node, Symbol, Value};
 pub use graph::{Operand, Pattern, PatternNode, ValueLayout};
 pub use handle::{Blob, Handle};
+pub use in_place::{InPlace, Update};
 pub use tables::{Backend, Config, Executable, File, Host, Plugin, PluginRef, Project, RunArgs};
 pub use tables::{BuiltIn, CreateBackend, Fill, Level, Task};
 pub use tensor::{DLDataType, DLDevice, DLTensor};

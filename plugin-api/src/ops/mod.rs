@@ -90,6 +90,8 @@ macro_rules! choice {
 }
 
 mod activation;
+mod blocks;
+mod decoding;
 mod elementwise;
 mod indexing;
 mod integer;
@@ -104,6 +106,8 @@ mod signal;
 mod window;
 
 pub use activation::*;
+pub use blocks::*;
+pub use decoding::*;
 pub use elementwise::*;
 pub use indexing::*;
 pub use integer::*;

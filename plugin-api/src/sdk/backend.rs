@@ -1,6 +1,6 @@
 //! The traits that a backend implements.
 
-use super::{Blob, Group, Layouts, Pattern, Region, Run};
+use super::{Blob, Group, Layouts, Pattern, Region, Run, Update};
 use crate::abi::{self, Extension};
 use crate::{Result, bail};
 
@@ -77,6 +77,13 @@ pub trait Executable: Send + Sync + 'static {
 
     /// Computes the region's outputs.
     fn run(&self, context: &mut Self::Context, run: Run) -> Result<()>;
+
+    /// The inputs whose memory an output can take over, as a cache's can. This offers the extension
+    /// `tenon.in-place`, and [`run`](Self::run) must then ask each of those inputs whether it
+    /// [is in its output](super::Input::is_in_output).
+    fn updates(&self) -> Vec<Update> {
+        Vec::new()
+    }
 
     /// The extension with this name, if the executable has it.
     fn extension(&self, _name: &str) -> Option<Extension> {

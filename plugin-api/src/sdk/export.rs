@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::{Backend, Compiled, Config, Executable, Group, Host, Profiler, Region, Run};
 use super::{FreeSizes, Template};
 use crate::abi::sizes::{self, GuardedProject, Sizes};
-use crate::abi::{self, Extension, ExtensionTable, Handle, Outcome, Profile, guard};
+use crate::abi::{self, Extension, ExtensionTable, Handle, InPlace, Outcome, Profile, guard};
 use crate::abi::{ROption, RSlice, RStr, RString, RVec};
 use crate::{DType, Result};
 
@@ -213,5 +213,15 @@ unsafe extern "C" fn executable_extension<E: Executable>(
     }
     // SAFETY: the host passes the `this` of the table that holds this function.
     let exported = unsafe { this.get::<Exported<E>>() };
-    guard(|| Ok(exported.executable.extension(&name).into())).unwrap_or(ROption::RNone)
+    let find = || match name == InPlace::NAME && !exported.executable.updates().is_empty() {
+        true => Some(Extension::new(const { &InPlace { updates: updates::<E>, run: run::<E> } })),
+        false => exported.executable.extension(&name),
+    };
+    guard(|| Ok(find().into())).unwrap_or(ROption::RNone)
+}
+
+unsafe extern "C" fn updates<E: Executable>(this: &Handle) -> Outcome<RVec<abi::Update>> {
+    // SAFETY: the host passes the `this` of the table that holds this function.
+    let exported = unsafe { this.get::<Exported<E>>() };
+    guard(|| Ok(exported.executable.updates().into()))
 }

@@ -22,4 +22,4 @@ pub use pattern::Chain;
 pub use rules::{OpRule, PatternRule, Registration, Rule, Rules};
 pub use run::{Input, Output, Profiler, Run};
 
-pub use crate::abi::{Blob, KernelKind, Key, Level, Operand, Pattern, Symbol};
+pub use crate::abi::{Blob, KernelKind, Key, Level, Operand, Pattern, Symbol, Update};

@@ -14,7 +14,8 @@ use crate::{Element, Result, ensure};
 pub struct Run<'a> {
     /// One for each input of the region.
     pub inputs: &'a [Input],
-    /// One for each output of the region. Their contents are arbitrary until written.
+    /// One for each output of the region. Their contents are arbitrary until written, unless they
+    /// are [updated in place](Input::is_in_output).
     pub outputs: Vec<Output<'a>>,
     /// The scratch memory that the executable asked for, aligned to 64 bytes.
     pub scratch: &'a mut [u8],
@@ -70,8 +71,15 @@ impl Profiler<'_> {
 pub struct Input(DLTensor);
 
 impl Input {
+    /// Whether this run [updates](super::Executable::updates) it in place. It then cannot be read, and
+    /// its output holds its elements.
+    pub fn is_in_output(&self) -> bool {
+        self.0.data.is_null()
+    }
+
     /// The elements' bytes, in memory order.
     pub fn bytes(&self) -> Result<&[u8]> {
+        ensure!(!self.is_in_output(), "an input that is updated in place is read from its output");
         // SAFETY: the host keeps an input's memory valid and unchanged during the run.
         Ok(unsafe { slice::from_raw_parts(self.0.data.cast(), byte_size(&self.0)?) })
     }

@@ -181,7 +181,9 @@ def from_start(indices: relax.Expr, sizes: list[tirx.Expr | int], node: str) -> 
     indices = op.astype(indices, "int64")
     places = op.where(op.less(indices, zero), op.add(indices, limit), indices)
     is_valid = op.logical_and(op.greater_equal(places, zero), op.less(places, limit))
-    return checked(places, is_valid, f"{node} has an index outside {sizes[0] if len(sizes) == 1 else sizes}")
+    return checked(
+        places, is_valid, f"{node} has an index outside {sizes[0] if len(sizes) == 1 else sizes}"
+    )
 
 
 def divisor(x: relax.Expr, node: str) -> relax.Var:

@@ -92,6 +92,8 @@ fn the_types_of_an_extension_never_change() {
         let lines = source.lines().map(str::trim).filter(|line| !line.starts_with("//"));
         lines.collect::<String>()
     };
-    let frozen = declarations("tests/frozen/extensions/sizes.rs.txt");
-    assert_eq!(declarations("plugin-api/src/abi/sizes.rs"), frozen);
+    for name in ["sizes", "in_place"] {
+        let frozen = declarations(&format!("tests/frozen/extensions/{name}.rs.txt"));
+        assert_eq!(declarations(&format!("plugin-api/src/abi/{name}.rs")), frozen);
+    }
 }

@@ -13,12 +13,26 @@ pub(super) fn is_ignored(op: &str, name: &str) -> bool {
     name == "consumed_inputs" || (op, name) == ("Optional", "type")
 }
 
+/// The first versions of the format did not say which field holds the value.
+fn kind(attribute: &Attribute) -> i32 {
+    let filled = [
+        (attribute.float.is_some(), Attribute::FLOAT),
+        (attribute.int.is_some(), Attribute::INT),
+        (attribute.text.is_some(), Attribute::TEXT),
+        (!attribute.floats.is_empty(), Attribute::FLOATS),
+        (!attribute.ints.is_empty(), Attribute::INTS),
+        (!attribute.texts.is_empty(), Attribute::TEXTS),
+    ];
+    let found = filled.into_iter().find(|&(is_filled, _)| is_filled && attribute.kind == 0);
+    found.map_or(attribute.kind, |(_, kind)| kind)
+}
+
 /// An attribute that holds numbers or texts.
 pub(super) fn plain(name: &str, attribute: &Attribute) -> Result<Attr> {
     let text = |bytes: &Vec<u8>| {
         String::from_utf8(bytes.clone()).map_err(|_| error!("attribute `{name}` is not UTF-8"))
     };
-    Ok(match attribute.kind {
+    Ok(match kind(attribute) {
         Attribute::FLOAT => Attr::Float(attribute.float.unwrap_or_default()),
         Attribute::INT => Attr::Int(attribute.int.unwrap_or_default()),
         Attribute::TEXT => Attr::Text(attribute.text.as_ref().map_or(Ok(String::new()), text)?),

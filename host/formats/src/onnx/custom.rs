@@ -54,7 +54,8 @@ impl Binder<'_> {
     fn graph(&mut self, graph: &mut Graph) -> Result<()> {
         for id in graph.node_ids() {
             let node = &mut graph[id];
-            if is_custom(&node.op) {
+            // A plugin's operator wins over one of ONNX Runtime's that has its name.
+            if is_custom(&node.op) || (node.op.contains("::") && self.catalog.declares(&node.op)) {
                 self.node(node).map_err(|error| error.context(&node.origin))?;
             }
             node.bodies.iter_mut().try_for_each(|body| self.graph(&mut body.graph))?;

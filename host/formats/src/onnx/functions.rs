@@ -33,7 +33,11 @@ impl<'m> Functions<'m> {
     /// The function that a node calls, if it is not one of ONNX's own operators.
     pub fn callee(&self, node: &Node) -> Option<&'m Function> {
         let key = || [domain(&node.domain), &node.op, &node.overload].map(String::from);
-        if is_built_in(node) { None } else { self.0.get(&key()).copied() }
+        if domain(&node.domain).is_empty() && is_built_in(node) {
+            None
+        } else {
+            self.0.get(&key()).copied()
+        }
     }
 
     /// Fails with every unsupported operator at once. Functions that nothing calls do not count.
@@ -46,7 +50,9 @@ impl<'m> Functions<'m> {
         let (mut unsupported, mut node_names) = (Unsupported::new(catalog), FxHashSet::default());
         let mut called = FxHashSet::default();
         // ONNX requires a function's operators to mean the same in its opset as in the model's.
-        let mut opset = version(&model.opsets, "");
+        // Before its third version, the format had no list of opsets.
+        let mut opset =
+            version(&model.opsets, "").or((1..3).contains(&model.ir_version).then_some(1));
         let mut pending = vec![(&graph.nodes, &model.opsets)];
         while let Some((nodes, opsets)) = pending.pop() {
             opset = opset.or_else(|| version(opsets, ""));

@@ -12,8 +12,9 @@ use super::external::ExternalData;
 use super::functions::{Functions, Survey, qualified_name};
 use super::scope::{Argument, Level, Levels, Place, Scope};
 use super::support::{CONTROL_FLOW, is_built_in};
-use super::{Catalog, attributes, bind, metadata, order, proto, tensors, types};
+use super::{Catalog, attributes, bind, metadata, narrow_gather, order, proto, tensors, types};
 use crate::disk::Access;
+use crate::foreign;
 use crate::metadata::Metadata;
 
 /// Protocol Buffers' own limit on a message. Larger models keep their weights in external data.
@@ -65,10 +66,7 @@ pub(crate) fn check_size(bytes: u64) -> Result<()> {
 }
 
 fn decode(bytes: Bytes) -> Result<proto::Model> {
-    ensure!(
-        !bytes.starts_with(b"version https://git-lfs"),
-        "is a Git LFS pointer, not the model itself"
-    );
+    foreign::refuse(&bytes)?;
     check_size(bytes.len() as u64)?;
     proto::Model::decode(bytes).map_err(|error| match error.to_string() {
         cause if cause.contains("recursion limit") => {
@@ -162,7 +160,10 @@ impl Importer<'_> {
         match scope.find(name)? {
             None => Ok(self.levels.graph().add_value("", Type::Unknown)),
             Some(Place { widened_from: Some(code), .. }) if !may_be_widened => {
-                bail!("`{name}`: {}, except by DequantizeLinear and Cast", types::unsupported(code))
+                bail!(
+                    "`{name}`: {}, except by DequantizeLinear, GatherBlockQuantized and Cast",
+                    types::unsupported(code)
+                )
             }
             Some(place) => Ok(self.levels.reach(place)),
         }
@@ -230,8 +231,12 @@ impl Importer<'_> {
     ) -> Result<Results> {
         let op = &*qualified_name(stored);
         let mut node = Node { origin: origin.clone(), ..Node::new(op, [], []) };
+        let table = stored.inputs.first().filter(|_| op == narrow_gather::OP);
+        let table = table.map(|name| scope.find(name)).transpose()?.flatten();
+        let is_narrow_gather = table.is_some_and(|place| place.widened_from.is_some());
         for (index, name) in stored.inputs.iter().enumerate() {
-            let is_exact = matches!((op, index), ("DequantizeLinear", 0 | 2) | ("Cast", 0));
+            let is_exact = matches!((op, index), ("DequantizeLinear", 0 | 2) | ("Cast", 0))
+                || (is_narrow_gather && [0, 3].contains(&index));
             node.inputs.push(self.operand(name, scope, is_exact)?);
         }
         let mut bodies = Vec::new();
@@ -257,7 +262,10 @@ impl Importer<'_> {
         node.outputs =
             outputs.map(|name| graph.add_value(scope.qualify(name), Type::Unknown)).collect();
         let results = node.outputs.iter().map(|&output| Some(self.levels.place(output))).collect();
-        self.levels.graph().push(node);
+        match is_narrow_gather {
+            true => narrow_gather::push(self.levels.graph(), node)?,
+            false => _ = self.levels.graph().push(node),
+        }
         Ok(results)
     }
 

@@ -12,6 +12,7 @@ mod external;
 mod functions;
 mod import;
 mod metadata;
+mod narrow_gather;
 mod order;
 mod proto;
 mod raise;

@@ -12,6 +12,9 @@ use super::{Catalog, proto};
 /// The operators that have bodies.
 pub const CONTROL_FLOW: [&str; 4] = ["If", "Loop", "Scan", "SequenceMap"];
 
+/// The domains of the operators that ONNX Runtime's highest level of optimisation writes.
+const LAYOUT_DOMAINS: [&str; 2] = ["com.microsoft.nchwc::", "com.ms.internal.nhwc::"];
+
 /// How many nodes a message names for each operator.
 const NAMED_NODES: usize = 5;
 
@@ -67,7 +70,10 @@ impl<'a> Unsupported<'a> {
             }
         };
         let mut lines: String = nodes.iter().map(line).collect();
-        if nodes.keys().any(|(op, _)| is_custom(op)) {
+        if nodes.keys().any(|(op, _)| LAYOUT_DOMAINS.iter().any(|domain| op.starts_with(domain))) {
+            lines += "\nONNX Runtime saved this model in the blocked layout of one processor. Give Tenon \
+                      the original, or save it again at the level `ORT_ENABLE_EXTENDED`";
+        } else if nodes.keys().any(|(op, _)| is_custom(op)) {
             lines += &format!("\n{}", catalog.searched());
         }
         ensure!(lines.is_empty(), "these operators are not supported:{lines}");

@@ -18,7 +18,7 @@ pub(super) fn packing(code: i32) -> Option<(usize, DType)> {
     }
 }
 
-/// A tensor that shares the file's bytes where it can. [Packed](packing) integers are widened.
+/// A tensor that shares the file's bytes where it can. [Packed](packing) integers count as bytes.
 pub(super) fn dense(tensor: &proto::Tensor, external: &mut ExternalData) -> Result<Tensor> {
     let Some((bits, dtype)) = packing(tensor.data_type) else {
         let ty = tensor_type(types::dtype(tensor.data_type)?, &tensor.dims)?;
@@ -28,12 +28,8 @@ pub(super) fn dense(tensor: &proto::Tensor, external: &mut ExternalData) -> Resu
     let ty = tensor_type(dtype, &tensor.dims)?;
     let needed = (ty.elements() * bits).div_ceil(8);
     let data = data(tensor, DType::U8, needed, external)?;
-    let (shape, given) = (&ty.shape, data.len());
-    ensure!(
-        given == needed,
-        "{shape:?} of {bits} bits takes {needed} bytes, but the data has {given}"
-    );
-    unpack(ty, bits, &data)
+    let packed = Tensor::shared(TensorType::new(DType::U8, [data.len()]), data)?;
+    Tensor::narrow(ty, bits, packed)
 }
 
 fn tensor_type(dtype: DType, dims: &[i64]) -> Result<TensorType> {
@@ -66,20 +62,6 @@ fn data(
         // The narrower integers, and the bits of f16 and bf16, take one int32 each.
         _ => int32s.flat_map(|&value| low_bytes(value as u64)).collect(),
     })
-}
-
-/// The first element of each byte is in its lowest bits.
-fn unpack(ty: TensorType, bits: usize, packed: &[u8]) -> Result<Tensor> {
-    let signed = ty.dtype.is_signed();
-    let mut tensor = Tensor::zeros(ty)?;
-    let elements = tensor.bytes_mut().expect("a new tensor is not shared");
-    for (group, byte) in elements.chunks_mut(8 / bits).zip(packed) {
-        for (index, element) in group.iter_mut().enumerate() {
-            let top = byte << (8 - bits * (index + 1));
-            *element = if signed { (top as i8 >> (8 - bits)) as u8 } else { top >> (8 - bits) };
-        }
-    }
-    Ok(tensor)
 }
 
 /// The dense tensor that a sparse one stands for.

@@ -16,6 +16,10 @@ pub type Types<'a> = &'a dyn Fn(ValueId) -> Option<TensorType>;
 /// `types`, only ranks and element types are used.
 pub fn upgrade(graph: &mut Graph, types: Types) -> Result<()> {
     let Some(opset) = graph.opset.filter(|&opset| opset < UPGRADED_OPSET) else { return Ok(()) };
+    ensure!(
+        opset >= 7,
+        "opset {opset} cannot be raised here: `onnx.version_converter` converts it to 7"
+    );
     graph.opset = Some(UPGRADED_OPSET);
     for mut node in graph.take_nodes(0) {
         let origin = node.origin.clone();

@@ -63,7 +63,9 @@ impl Op for MaskedAttention {
         let (q, k, v) = (&inputs[0], &inputs[1], &inputs[2]);
         let scores = [&q[..3], &k[2..3]].concat();
         let fits = |mask: &Shape| shape::require_broadcast_sizes("a mask", mask, &scores).is_ok();
-        let agree = shape::are_equal(&q[..2], &k[..2]) && shape::are_equal(&k[..3], &v[..3]);
+        let agree = shape::are_equal(&q[..2], &k[..2])
+            && q[3].equals(&k[3])
+            && shape::are_equal(&k[..3], &v[..3]);
         (agree && inputs[3..].iter().all(fits)).then(|| vec![[&q[..3], &v[3..]].concat()])
     }
 
@@ -118,6 +120,16 @@ pub fn scores(b: &mut Builder, op: &MaskedAttention, q: ValueId, k: ValueId) -> 
     let k = b.transpose(k, [0, 1, 3, 2])?;
     let products = b.apply(MatMul, &[q, k])?;
     scaled(b, products, after)
+}
+
+/// `cap * tanh(scores / cap)`, or the scores if the cap is not positive.
+pub fn capped(b: &mut Builder, scores: ValueId, cap: f32) -> Result<ValueId> {
+    if cap <= 0. {
+        return Ok(scores);
+    }
+    let ratio = b.with_scalar(Div, scores, cap)?;
+    let bounded = b.apply(Tanh, &[ratio])?;
+    b.with_scalar(Mul, bounded, cap)
 }
 
 /// The scores under `masks`, which are the operands after the values.

@@ -1,8 +1,10 @@
 //! Attention and position embeddings.
 
+pub(crate) mod cache;
 mod causal;
-mod dot_product;
+pub(crate) mod dot_product;
+mod grouped;
 mod linear;
 mod mask;
-mod multi_head;
-mod rotary;
+pub(crate) mod multi_head;
+pub(crate) mod rotary;

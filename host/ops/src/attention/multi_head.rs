@@ -1,6 +1,6 @@
 //! Lowers ONNX's Attention, with its packed heads, caches and further outputs.
 
-use super::dot_product::{apply_masks, probabilities, scores};
+use super::dot_product::{apply_masks, capped, probabilities, scores};
 use super::mask::Visibility;
 use crate::framework::prelude::*;
 
@@ -10,6 +10,18 @@ pub fn split_heads(b: &mut Builder, x: ValueId, heads: usize) -> Result<ValueId>
     let splits = heads > 0 && width.is_multiple_of(heads);
     ensure!(splits, "{} does not split into {heads} heads", b.ty(x));
     b.reshape(x, vec![batch.clone(), len.clone(), heads.into(), width.div_floor(heads)])
+}
+
+/// `[batch, length, heads * size]` as `[batch, heads, length, size]`.
+pub fn heads_first(b: &mut Builder, x: ValueId, heads: usize) -> Result<ValueId> {
+    let split = split_heads(b, x, heads)?;
+    b.transpose(split, [0, 2, 1, 3])
+}
+
+/// Undoes [`heads_first`].
+pub fn merge_heads(b: &mut Builder, x: ValueId) -> Result<ValueId> {
+    let (shape, merged) = (b.sizes(x), b.transpose(x, [0, 2, 1, 3])?);
+    b.reshape(merged, vec![shape[0].clone(), shape[2].clone(), &shape[1] * &shape[3]])
 }
 
 /// Repeats each of the heads along `axis` in place, until there are `heads` of them.
@@ -34,10 +46,7 @@ fn read_operands(cx: &mut Lowering) -> Result<[ValueId; 3]> {
     let (q_heads, kv_heads) = (cx.optional_attr("q_num_heads")?, cx.optional_attr("kv_num_heads")?);
     for (x, heads) in operands.iter_mut().zip([q_heads, kv_heads, kv_heads]) {
         match (cx.rank(*x), heads) {
-            (3, Some(heads)) => {
-                let split = split_heads(cx, *x, heads)?;
-                *x = cx.transpose(split, [0, 2, 1, 3])?;
-            }
+            (3, Some(heads)) => *x = heads_first(cx, *x, heads)?,
             (3, None) => bail!("operands with three axes need q_num_heads and kv_num_heads"),
             (4, Some(heads)) if !cx.sizes(*x)[1].equals(heads) => {
                 bail!("{} does not have {heads} heads", cx.ty(*x))
@@ -69,7 +78,7 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let (before, after) =
         (read_reach(cx, "left_window_size")?, read_reach(cx, "right_window_size")?);
     let visibility = Visibility {
-        scores: [batch.clone(), heads.into(), queries.clone(), keys.clone()],
+        scores: [batch, heads.into(), queries, keys.clone()],
         mask: cx.optional(3)?,
         past: keys - &cx.sizes(new_k)[2],
         lengths,
@@ -87,8 +96,7 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let (mut y, scores) = attend(cx, op, &visibility, operands)?;
     let first = cx.input(0)?;
     if cx.rank(first) == 3 {
-        let (merged, size) = (cx.transpose(y, [0, 2, 1, 3])?, cx.sizes(y).swap_remove(3));
-        y = cx.reshape(merged, vec![batch, queries, size * heads])?;
+        y = merge_heads(cx, y)?;
     }
     Ok([y, present_k, present_v].into_iter().chain(scores).collect())
 }
@@ -121,12 +129,7 @@ fn attend(
     }
     op.infer(&operands.iter().map(|&operand| cx.ty(operand)).collect::<Vec<_>>())?;
     let raw = scores(cx, &op, operands[0], operands[1])?;
-    let mut capped = raw;
-    if softcap > 0. {
-        let ratio = cx.with_scalar(Div, raw, softcap)?;
-        let bounded = cx.apply(Tanh, &[ratio])?;
-        capped = cx.with_scalar(Mul, bounded, softcap)?;
-    }
+    let capped = capped(cx, raw, softcap)?;
     let masked = apply_masks(cx, capped, &operands[3..])?;
     let precise = cx.cast(masked, precision)?;
     let weights = probabilities(cx, &op, precise, &operands[3..])?;

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Node};
 use tenon_plugin_api::Result;
 
+use super::early::EARLY_OPSETS_END;
 use super::{Item, Lowering, Values};
 
 /// One entry of the registry.
@@ -39,7 +40,8 @@ pub fn check_constants(
     opset: u32,
     inputs: &[Item],
 ) -> Result<()> {
-    let Some(entry) = REGISTRY.get(&*node.op) else { return Ok(()) };
+    let applies = node.definition.is_none() && opset >= EARLY_OPSETS_END;
+    let Some(entry) = REGISTRY.get(&*node.op).filter(|_| applies) else { return Ok(()) };
     let mut cx = Lowering::new(graph, values, node, opset, inputs);
     (entry.check)(&mut cx).map_err(|error| error.context(&node.origin))
 }

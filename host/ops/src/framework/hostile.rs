@@ -74,7 +74,7 @@ fn operands(rng: &mut Rng) -> Vec<Tensor> {
 fn no_operator_panics() {
     let mut panics = Vec::new();
     for op in crate::onnx_operators() {
-        for opset in [9, *crate::OPSETS.end()] {
+        for opset in [1, 9, *crate::OPSETS.end()] {
             let mut rng = Rng::with_seed(opset.into());
             let texts = TEXTS.iter().map(|(name, _)| *name);
             let mut names: Vec<_> =

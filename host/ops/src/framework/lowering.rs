@@ -6,6 +6,7 @@ use tenon_ir::{Attrs, Graph, Node, Size, Tensor, ValueId};
 use tenon_plugin_api::attrs::AttrValue;
 use tenon_plugin_api::{Operator, Result, bail, ensure, error};
 
+use super::early::{EARLY_OPSETS_END, adapt};
 use super::{Builder, Item, Values, elements, onnx_operator, shape};
 
 /// The results of a lowering, in the order of the ONNX node's outputs.
@@ -77,7 +78,8 @@ impl<'a> Lowering<'a> {
         inputs: &'a [Item],
     ) -> Result<Option<Vec<Item>>> {
         let mut cx = Self::new(graph, values, node, opset, inputs);
-        let results = match onnx_operator(&node.op) {
+        let results = match onnx_operator(&node.op).filter(|_| node.definition.is_none()) {
+            Some(op) if opset < EARLY_OPSETS_END => cx.lower_early(op.name),
             Some(op) => (op.lower)(&mut cx),
             None => cx.keep_custom(node),
         };
@@ -93,6 +95,25 @@ impl<'a> Lowering<'a> {
         self.unread = Attrs::new();
         let inputs = self.inputs()?;
         self.apply_like(node, &inputs).map(Into::into)
+    }
+
+    fn lower_early(&mut self, op: &str) -> Result<Lowered> {
+        self.inputs_read = self.inputs.len();
+        let inputs = adapt(self, op, self.inputs.into())?;
+        self.delegate((op, EARLY_OPSETS_END), &inputs).map(Into::into)
+    }
+
+    /// Gives the node an attribute, for the operator that it will [delegate](Self::delegate) to.
+    pub(crate) fn set_attr(&mut self, name: &str, value: impl AttrValue) {
+        self.unread.insert(name, value.to_attr());
+    }
+
+    /// Like [`delegate`](Self::delegate), for tensors and one result.
+    pub(crate) fn delegate_one(&mut self, op: (&str, u32), inputs: &[ValueId]) -> Result<ValueId> {
+        let outputs = std::mem::replace(&mut self.outputs, 1);
+        let results = self.delegate(op, &Vec::from_iter(inputs.iter().copied().map(Item::Tensor)));
+        self.outputs = outputs;
+        Ok(results?[0])
     }
 
     /// Lowers ONNX's operator `op` of some opset on other operands, with the attributes that have
@@ -115,6 +136,7 @@ impl<'a> Lowering<'a> {
         };
         let op = onnx_operator(op).ok_or_else(|| error!("{op} is not supported"))?;
         let results = (op.lower)(&mut inner);
+        let results = results.and_then(|results| inner.require_inputs_read().map(|()| results));
         (self.unread, self.blocked) = (inner.unread, self.blocked || inner.blocked);
         Ok(results?.0.iter().flat_map(Item::tensors).copied().collect())
     }
@@ -123,11 +145,16 @@ impl<'a> Lowering<'a> {
         if let Some((name, _)) = self.unread.iter().next() {
             bail!("attribute `{name}` is not understood in opset {}", self.opset);
         }
-        let unread = self.inputs.iter().skip(self.inputs_read).any(|input| *input != Item::None);
-        ensure!(!unread, "{} inputs are too many in opset {}", self.inputs.len(), self.opset);
+        self.require_inputs_read()?;
         ensure!(results.len() >= self.outputs, "{} outputs are too many", self.outputs);
         results.truncate(self.outputs);
         Ok(results)
+    }
+
+    fn require_inputs_read(&self) -> Result<()> {
+        let unread = self.inputs.iter().skip(self.inputs_read).any(|input| *input != Item::None);
+        ensure!(!unread, "{} inputs are too many in opset {}", self.inputs.len(), self.opset);
+        Ok(())
     }
 
     /// Gives the closure in `onnx_ops!` its type.
@@ -158,6 +185,23 @@ impl<'a> Lowering<'a> {
     /// Accepts an attribute that cannot change the result.
     pub(crate) fn ignore_attr(&mut self, name: &str) {
         self.unread.remove(name);
+    }
+
+    /// Fails if an attribute asks for a feature, which it does unless it has its default.
+    pub(crate) fn refuse_attr<T: AttrValue + PartialEq>(
+        &mut self,
+        name: &str,
+        default: T,
+    ) -> Result<()> {
+        let is_default = self.optional_attr::<T>(name)?.is_none_or(|value| value == default);
+        ensure!(is_default, "attribute `{name}` is not supported");
+        Ok(())
+    }
+
+    /// Fails if the node has the operand with this index and name.
+    pub(crate) fn refuse_input(&mut self, index: usize, name: &str) -> Result<()> {
+        ensure!(self.optional(index)?.is_none(), "input `{name}` is not supported");
+        Ok(())
     }
 
     /// The attribute `axis` of an operator on `x`, counted from the start.

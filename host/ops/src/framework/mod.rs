@@ -11,6 +11,7 @@ mod registry;
 
 mod builder;
 mod custom;
+mod early;
 mod evaluate;
 mod export;
 #[cfg(test)]

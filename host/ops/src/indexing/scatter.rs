@@ -4,6 +4,7 @@ use tenon_plugin_api::attrs::{Attr, AttrValue};
 
 use super::mean;
 use super::places::{self, Visit};
+use crate::attention::cache::update_cache;
 use crate::framework::prelude::*;
 
 impl Op for ScatterElements {
@@ -145,6 +146,9 @@ fn lower_tensor_scatter(cx: &mut Lowering) -> Result<ValueId> {
     let (starts, circular) = (cx.optional(2)?, read_circular(cx)?);
     if shape.contains(&0) {
         return Ok(cache);
+    }
+    if let (Some(starts), 4, 2, false) = (starts, rank, axis, circular) {
+        return update_cache(cx, [update, starts], Some(cache), &capacity.into());
     }
     let mut places = cx.positions(shape[axis], axis, rank)?;
     if let Some(starts) = starts {

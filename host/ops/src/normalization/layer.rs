@@ -99,7 +99,7 @@ pub fn scale_and_shift(b: &mut Builder, y: ValueId, factors: &[ValueId]) -> Resu
 }
 
 /// Applies `op` to `x`. ONNX lets its `factors` have any shape that broadcasts to that of `x`.
-fn apply_broadcast(
+pub fn apply_broadcast(
     cx: &mut Lowering,
     op: impl Operator,
     (x, axis): (ValueId, usize),

@@ -1,7 +1,7 @@
 //! Normalisations.
 
 mod channel;
-mod layer;
+pub(crate) mod layer;
 mod local;
 pub(crate) mod moments;
 pub(crate) mod softmax;

@@ -1,10 +1,10 @@
 //! Quantisation, the operators on quantised tensors, and what their rules are written against.
 
 pub(crate) mod affine;
+pub(crate) mod blocks;
 mod dynamic;
 mod integer;
 mod lookup;
-mod microsoft;
 mod packed;
 mod products;
 pub(crate) mod rewriting;

@@ -1,6 +1,7 @@
 //! The passes that turn float operators between dequantises and quantises into integer operators.
 
 mod alone;
+pub(crate) mod blocks;
 mod boundary;
 mod canonicalize;
 mod legalize;

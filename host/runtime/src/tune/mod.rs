@@ -18,6 +18,7 @@ use tenon_partition::{Measurement, Policy, Report, Tuned};
 use self::cache::Cache;
 use self::cover::Parts;
 use self::race::{Entrant, race};
+use crate::slow_path::Workload;
 use crate::{Plan, Planner, Result};
 
 /// A candidate replaces an earlier one only if it takes at most this share of that one's time.
@@ -49,10 +50,12 @@ impl Tuner {
         planner: &Planner,
         graph: &Graph,
         inputs: &[Tensor],
-    ) -> Result<(Plan, Report)> {
+    ) -> Result<(Plan, Report, Workload)> {
         let policy = &planner.policy;
-        let as_given =
-            || planner.compile(graph, policy).map(|(plan, parts)| (plan, Report::of(&parts)));
+        let as_given = || {
+            let it = Entrant::new(planner, graph, "", policy.preferences.clone())?;
+            Ok((it.plan, it.report, it.workload))
+        };
         let Some(tuning) = policy.tuning.as_ref().filter(|_| policy.backends.len() > 1) else {
             return as_given();
         };
@@ -78,7 +81,7 @@ impl Tuner {
         self.found.lock().unwrap_or_else(PoisonError::into_inner).extend(tuned.preferences.clone());
         let mut report = winner.report;
         report.tuning.push(tuned);
-        Ok((winner.plan, report))
+        Ok((winner.plan, report, winner.workload))
     }
 }
 

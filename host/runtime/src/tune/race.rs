@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tenon_ir::{Graph, Tensor};
 use tenon_partition::{Policy, Report};
 
+use crate::slow_path::Workload;
 use crate::{Plan, Planner, Progress, Result};
 
 const ROUNDS: usize = 9;
@@ -19,6 +20,7 @@ pub struct Entrant {
     pub preferences: BTreeMap<String, String>,
     pub plan: Plan,
     pub report: Report,
+    pub workload: Workload,
     /// The time of a run, and of the kernels of each of the model's nodes.
     pub ms: f64,
     pub node_ms: BTreeMap<String, f64>,
@@ -38,6 +40,7 @@ impl Entrant {
             name,
             preferences: policy.preferences,
             plan,
+            workload: Workload::of(&partitioned.graph, &report),
             report,
             ms: 0.,
             node_ms: BTreeMap::new(),

@@ -16,7 +16,7 @@ use super::cases::{Case, cases};
 use super::data::{agree, inputs_of};
 use super::findings::Conformance;
 use super::graft::{Donor, instance, tangle};
-use super::sizes;
+use super::{in_place, sizes};
 
 /// How many graphs are made for each pattern, and how many at random.
 const INSTANCES: usize = 6;
@@ -161,6 +161,6 @@ impl Trial<'_> {
                 |error| if round == 0 { error } else { error.context("in a second run") },
             )?;
         }
-        Ok(true)
+        in_place::check(&session, graph, rounded).map(|()| true)
     }
 }

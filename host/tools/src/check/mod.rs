@@ -6,6 +6,7 @@ mod cases;
 mod data;
 mod findings;
 mod graft;
+mod in_place;
 mod operator;
 mod sizes;
 mod uses;

@@ -210,6 +210,8 @@ impl Depthwise {
                         output: ring.rows.cast(),
                         origin: 0,
                         targets,
+                        widened: std::ptr::null_mut(),
+                        row_sums: &[],
                     };
                     // Whole vectors, so that no lane of the ring is left with a slow subnormal.
                     let own = product.panels.get::<S>(panel.column / (S::PANEL_VECTORS * S::LANES));

@@ -11,13 +11,15 @@ use crate::simd::{MAX_LANES, Simd, Vector, enter};
 /// An 8-bit result is [`Rounded`] after the bias instead.
 #[derive(Clone, Debug)]
 pub struct Epilogue {
-    /// Both are padded, so that a whole vector can be read from any column.
-    scale: Vec<f32>,
-    bias: Vec<f32>,
+    columns: usize,
+    scale: Table,
+    bias: Table,
     /// The input that holds the residual, which is laid out as the output is.
     residual: Option<usize>,
     activation: Option<Unary>,
     rounded: Option<Rounded>,
+    /// Whether sums of i32 are stored as they are.
+    keeps_integers: bool,
 }
 
 /// Sums for some rows of one panel, and where they go.
@@ -66,12 +68,38 @@ impl<S: Simd> Affine<S> {
     }
 }
 
-/// Combines each value with its own operand, or all with a single one.
-fn combine(values: &mut [f32], operands: &[f32], function: impl Fn(f32, f32) -> f32) {
-    match *operands {
-        [only] => values.iter_mut().for_each(|value| *value = function(*value, only)),
-        _ => {
-            values.iter_mut().zip(operands).for_each(|(value, &own)| *value = function(*value, own))
+/// A number for each column.
+#[derive(Clone, Debug)]
+enum Table {
+    Same(f32),
+    /// They are padded, so that a whole vector can be read from any column.
+    Each(Vec<f32>),
+}
+
+impl Table {
+    /// Combines each number with its own operand, or all with a single one.
+    fn combine(&mut self, columns: usize, operands: &[f32], function: impl Fn(f32, f32) -> f32) {
+        match (&mut *self, operands) {
+            (Self::Same(value), &[only]) => *value = function(*value, only),
+            (Self::Same(value), _) => {
+                *self = Self::Each(vec![*value; columns + MAX_LANES]);
+                self.combine(columns, operands, function);
+            }
+            (Self::Each(values), &[only]) => {
+                values.iter_mut().for_each(|it| *it = function(*it, only))
+            }
+            (Self::Each(values), _) => {
+                values.iter_mut().zip(operands).for_each(|(it, &own)| *it = function(*it, own));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(&self, simd: S, column: usize) -> S::Vector {
+        match self {
+            Self::Same(value) => simd.splat(*value),
+            // SAFETY: the caller vouches for the column.
+            Self::Each(values) => unsafe { simd.load(values.as_ptr().add(column)) },
         }
     }
 }
@@ -79,8 +107,21 @@ fn combine(values: &mut [f32], operands: &[f32], function: impl Fn(f32, f32) -> 
 impl Epilogue {
     /// The epilogue that changes nothing.
     pub fn new(columns: usize) -> Self {
-        let (scale, bias) = (vec![1.0; columns + MAX_LANES], vec![0.0; columns + MAX_LANES]);
-        Self { scale, bias, residual: None, activation: None, rounded: None }
+        let (scale, bias) = (Table::Same(1.0), Table::Same(0.0));
+        Self {
+            columns,
+            scale,
+            bias,
+            residual: None,
+            activation: None,
+            rounded: None,
+            keeps_integers: false,
+        }
+    }
+
+    /// The epilogue that stores exact sums of i32.
+    pub fn of_integers(columns: usize) -> Self {
+        Self { keeps_integers: true, ..Self::new(columns) }
     }
 
     /// Whether it only scales and adds a bias, so that more of that and a residual can follow.
@@ -89,7 +130,7 @@ impl Epilogue {
     }
 
     pub fn columns(&self) -> usize {
-        self.scale.len() - MAX_LANES
+        self.columns
     }
 
     pub fn has_residual(&self) -> bool {
@@ -99,13 +140,13 @@ impl Epilogue {
     /// Multiplies an [affine](Self::is_affine) result by a factor for each column, or one for all.
     pub fn multiply(&mut self, factors: &[f32]) {
         for values in [&mut self.scale, &mut self.bias] {
-            combine(values, factors, |value, by| value * by);
+            values.combine(self.columns, factors, |value, by| value * by);
         }
     }
 
     /// Adds to an [affine](Self::is_affine) result a term for each column, or one for all.
     pub fn add(&mut self, terms: &[f32]) {
-        combine(&mut self.bias, terms, |bias, term| bias + term);
+        self.bias.combine(self.columns, terms, |bias, term| bias + term);
     }
 
     /// Adds one of the kernel's inputs, and says whether it could.
@@ -195,6 +236,10 @@ impl Epilogue {
                 })
             };
         }
+        if let Some(integers) = sums.integers.filter(|_| self.keeps_integers) {
+            // SAFETY: the caller's promise.
+            return enter!(simd, unsafe { store_integers(simd, sums, integers) });
+        }
         // The common cases have loops of their own, with no choice left inside them.
         match (self.rounded, sums.integers) {
             (Some(Rounded { bounds, as_floats: false, addend: None }), Some(integers)) => {
@@ -228,8 +273,8 @@ impl Epilogue {
     unsafe fn affine<S: Simd>(&self, simd: S, sums: &Sums, first: usize) -> Affine<S> {
         // SAFETY: the tables and the totals are padded to whole vectors.
         unsafe {
-            let scale = simd.load(self.scale.as_ptr().add(sums.column + first));
-            let bias = simd.load(self.bias.as_ptr().add(sums.column + first));
+            let scale = self.scale.load(simd, sums.column + first);
+            let bias = self.bias.load(simd, sums.column + first);
             let Some(integers) = sums.integers else { return Affine { excess: None, scale, bias } };
             let excess =
                 simd.load(integers.totals.add(first)).integers_times(integers.zero_point.into());
@@ -263,6 +308,24 @@ impl Epilogue {
                     }
                     simd.store_some(sums.output.cast::<f32>().offset(at), count, value);
                 }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn store_integers<S: Simd>(simd: S, sums: &Sums, integers: Integers) {
+    for first in (0..sums.width).step_by(S::LANES) {
+        // SAFETY: the caller vouches for what `sums` describes.
+        unsafe {
+            let correction = simd
+                .load(integers.totals.add(first))
+                .integers_times(-i32::from(integers.zero_point));
+            for (row, offset) in sums.rows.iter().enumerate() {
+                let sum =
+                    simd.load(sums.values.add(row * sums.stride + first)).integers_plus(correction);
+                let to = sums.output.cast::<f32>().offset(sums.origin + offset).add(first);
+                simd.store_some(to, sums.width - first, sum);
             }
         }
     }

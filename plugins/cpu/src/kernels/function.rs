@@ -2,8 +2,9 @@
 
 use tenon_plugin_api::ops::{Affine, Rounding};
 
+use super::halves::widen;
 use super::quantize::{dequantize, quantize};
-use crate::simd::{Simd, Vector, math};
+use crate::simd::{Half, Simd, Vector, math};
 
 /// A function of one f32.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +52,7 @@ pub enum Function {
     Binary(Binary),
     Quantize(Rounding),
     Dequantize { affine: Affine, signed: bool },
+    Widen(Half),
     Scalar(Scalar),
 }
 
@@ -192,6 +194,7 @@ impl Function {
                 Self::Dequantize { affine, signed } => {
                     dequantize(simd, affine, signed, from[0], to.cast(), len)
                 }
+                Self::Widen(half) => widen(simd, half, from[0].cast(), to.cast(), len),
                 Self::Scalar(apply) => apply(from, to, len),
             }
         }

@@ -28,6 +28,29 @@ impl Gather {
     }
 }
 
+/// The index at a position among i32 or i64, counted from the start of an axis of this size.
+///
+/// # Safety
+/// It must be readable.
+#[inline(always)]
+pub unsafe fn read_index(
+    dtype: DType,
+    from: *const u8,
+    position: usize,
+    size: usize,
+) -> Result<usize> {
+    // SAFETY: the caller's promise.
+    let index = unsafe {
+        match dtype {
+            DType::I32 => from.cast::<i32>().add(position).read_unaligned().into(),
+            _ => from.cast::<i64>().add(position).read_unaligned(),
+        }
+    };
+    let range = -(size as i64)..size as i64;
+    ensure!(range.contains(&index), "index {index} is out of range for a size of {size}");
+    Ok(if index < 0 { index + range.end } else { index } as usize)
+}
+
 impl Kernel for Gather {
     fn name(&self) -> String {
         "gather".into()
@@ -43,18 +66,9 @@ impl Kernel for Gather {
             let mut source = target / self.tuples;
             for (position, &size) in (tuple * self.indexed.len()..).zip(&self.indexed) {
                 // SAFETY: the position is inside the indices, which have this type.
-                let index = unsafe {
-                    match self.index_type {
-                        DType::I32 => memory.input::<i32>(1).add(position).read_unaligned().into(),
-                        _ => memory.input::<i64>(1).add(position).read_unaligned(),
-                    }
-                };
-                let range = -(size as i64)..size as i64;
-                ensure!(
-                    range.contains(&index),
-                    "index {index} is out of range for a size of {size}"
-                );
-                source = source * size + if index < 0 { index + range.end } else { index } as usize;
+                let index =
+                    unsafe { read_index(self.index_type, memory.input(1), position, size) }?;
+                source = source * size + index;
             }
             // SAFETY: the indices have been checked, so both slices are inside their tensors.
             unsafe {

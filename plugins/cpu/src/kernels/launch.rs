@@ -69,6 +69,11 @@ impl Memory {
         self.inputs[index].cast()
     }
 
+    /// Whether an input is absent because an output holds its elements, to be updated in place.
+    pub fn is_in_output(&self, index: usize) -> bool {
+        self.inputs[index].is_null()
+    }
+
     #[inline(always)]
     pub fn output<T>(&self, index: usize) -> *mut T {
         self.outputs[index].cast()
@@ -95,7 +100,11 @@ impl Kernels for Machine {
         let writes = operands.writes.iter_mut().zip(&call.write_offsets);
         memory.inputs.clear();
         memory.outputs.clear();
-        memory.inputs.extend(reads.map(|(bytes, &at)| bytes.as_ptr().wrapping_add(at)));
+        let address = |(bytes, &at): (&&[u8], &usize)| match bytes.len() {
+            0 => std::ptr::null(),
+            _ => bytes.as_ptr().wrapping_add(at),
+        };
+        memory.inputs.extend(reads.map(address));
         memory.outputs.extend(writes.map(|(bytes, &at)| bytes.as_mut_ptr().wrapping_add(at)));
         let failure = OnceLock::new();
         self.host.parallel_for(call.kernel.tasks(), |task| {

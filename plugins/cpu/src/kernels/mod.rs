@@ -6,22 +6,32 @@
 #![allow(unsafe_code)]
 
 pub mod attention;
+pub mod blocks;
+pub mod cache;
 pub mod copy;
 pub mod depthwise;
 pub mod epilogue;
 pub mod function;
+pub mod gates;
 pub mod gather;
+pub mod halves;
 mod launch;
+mod lone_row;
 pub mod normalize;
+mod offsets;
 pub mod pack;
 pub mod pack_bytes;
 pub mod pointwise;
 pub mod pool;
 pub mod product;
 pub mod quantize;
+pub mod ranking;
 pub mod recurrent;
 pub mod reduce;
+pub mod regions;
+pub mod rotary;
 pub mod rounding;
+pub mod scatter;
 mod tile;
 mod total;
 pub mod winograd;

@@ -3,20 +3,37 @@
 //! A panel holds [`Isa::panel`] columns, one row after another. The last panel of a matrix is only
 //! as many vectors wide as it needs, and is padded with zeros.
 
+use std::ops::Range;
+
 use tenon_plugin_api::Result;
 
-use super::{Kernel, Machine, Memory};
-use crate::simd::{Isa, MAX_LANES, Simd, Vector, dispatch, enter};
+use super::blocks::{self, Blocks};
+use super::{Kernel, Machine, Memory, halves};
+use crate::simd::{Half, Isa, MAX_LANES, Simd, Vector, dispatch, enter};
 use crate::tensor::Tensor;
 use crate::walk::{Walk, pieces, share};
 
-/// The size of a packed matrix.
+/// What the rows of a panel hold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Floats,
+    /// See [`pack_bytes`](super::pack_bytes). The depth counts words.
+    Bytes {
+        has_zero_points: bool,
+    },
+    Halves(Half),
+    Blocks(Blocks),
+}
+
+/// The size and the format of a packed matrix.
 #[derive(Clone, Copy, Debug)]
 pub struct Panels {
     pub depth: usize,
     pub columns: usize,
-    /// The depth, and one more if a row of totals follows.
-    rows: usize,
+    pub format: Format,
+    /// How many words each column takes.
+    pub rows: usize,
+    /// A panel's width is a multiple of this.
     lanes: usize,
     full_width: usize,
 }
@@ -34,17 +51,71 @@ pub struct Panel {
 
 impl Panels {
     /// All that tells one packed format from another.
-    pub fn fingerprint(self) -> [usize; 5] {
-        [self.depth, self.columns, self.rows, self.lanes, self.full_width]
+    pub fn fingerprint(self) -> Vec<usize> {
+        let sizes = [self.depth, self.columns, self.rows, self.lanes, self.full_width];
+        match self.format {
+            Format::Floats | Format::Bytes { .. } => sizes.into(),
+            Format::Halves(half) => [&sizes[..], &[half as usize]].concat(),
+            Format::Blocks(blocks) => [&sizes[..], &[blocks.bits, blocks.size]].concat(),
+        }
     }
 
+    /// Of f32.
     pub fn new(isa: Isa, depth: usize, columns: usize) -> Self {
-        Self { depth, columns, rows: depth, lanes: isa.lanes(), full_width: isa.panel() }
+        let (format, lanes, full_width) = (Format::Floats, isa.lanes(), isa.panel());
+        Self { depth, columns, format, rows: depth, lanes, full_width }
     }
 
-    /// With a row after each panel for the sums of its columns.
-    pub fn with_totals(self) -> Self {
-        Self { rows: self.depth + 1, ..self }
+    pub fn in_format(self, format: Format) -> Self {
+        let (rows, lanes) = match format {
+            Format::Floats => (self.depth, self.lanes),
+            Format::Bytes { has_zero_points } => {
+                (self.depth + 1 + usize::from(has_zero_points), self.lanes)
+            }
+            Format::Halves(_) => (self.depth.div_ceil(2), self.lanes),
+            Format::Blocks(blocks) => {
+                (self.depth.div_ceil(blocks.size) * blocks.rows(), self.full_width)
+            }
+        };
+        Self { format, rows, lanes, ..self }
+    }
+
+    /// Whether tiles cannot read the weights as they are.
+    pub fn is_narrow(self) -> bool {
+        matches!(self.format, Format::Halves(_) | Format::Blocks(_))
+    }
+
+    /// Writes some rows of a [narrow](Self::is_narrow) panel as f32, and perhaps [`blocks::GRAIN`] more. They
+    /// start at a multiple of that.
+    ///
+    /// # Safety
+    /// `from` must be the panel's start, and `to` must have room.
+    #[inline(always)]
+    pub unsafe fn widen<S: Simd>(
+        self,
+        simd: S,
+        panel: Panel,
+        from: *const f32,
+        rows: Range<usize>,
+        to: *mut f32,
+    ) {
+        let width = panel.vectors * S::LANES;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.format {
+                Format::Halves(half) => {
+                    halves::widen(
+                        simd,
+                        half,
+                        from.cast::<u16>().add(rows.start * width),
+                        to,
+                        rows.len() * width,
+                    );
+                }
+                Format::Blocks(format) => blocks::widen(simd, format, from, rows, to),
+                _ => unreachable!("{self:?} is not narrow"),
+            }
+        }
     }
 
     pub fn count(self) -> usize {
@@ -57,9 +128,20 @@ impl Panels {
 
     #[inline(always)]
     pub fn get<S: Simd>(self, index: usize) -> Panel {
+        self.at(index, S::LANES)
+    }
+
+    /// One panel, for vectors of so many lanes.
+    #[inline(always)]
+    pub fn at(self, index: usize, lanes: usize) -> Panel {
         let column = index * self.full_width;
         let width = self.full_width.min(self.columns - column);
-        Panel { column, width, vectors: width.div_ceil(S::LANES), offset: column * self.rows }
+        Panel {
+            column,
+            width,
+            vectors: width.max(self.lanes).div_ceil(lanes),
+            offset: column * self.rows,
+        }
     }
 }
 
@@ -67,10 +149,10 @@ impl Panels {
 #[derive(Clone, Debug)]
 pub struct Pack {
     pub panels: Panels,
-    batch: Walk<1>,
+    pub batch: Walk<1>,
     /// Each row's place in the source and its number, in the order of the source.
-    rows: Walk<2>,
-    column_stride: isize,
+    pub rows: Walk<2>,
+    pub column_stride: isize,
     tasks: usize,
 }
 
@@ -93,6 +175,14 @@ impl Pack {
     /// The size of the result.
     pub fn words(&self) -> usize {
         self.batch.len() * self.panels.words()
+    }
+
+    /// What packs a part of a matrix whose rows lie along one axis, and where that starts in the source.
+    pub fn part(&self, rows: Range<usize>, columns: Range<usize>) -> (Self, isize) {
+        let start = rows.start as isize * self.rows.innermost().strides[0];
+        let panels =
+            Panels { depth: rows.len(), rows: rows.len(), columns: columns.len(), ..self.panels };
+        (Self { panels, ..self.clone() }, start + columns.start as isize * self.column_stride)
     }
 
     /// Packs one panel of the matrix at `from` into the packed matrix at `to`.

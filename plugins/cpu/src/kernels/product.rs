@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use tenon_plugin_api::Result;
 
+use super::blocks::{self, GRAIN, TILE_ROWS};
 use super::epilogue::{Epilogue, Integers, Sums};
-use super::pack::{Panel, Panels};
+use super::lone_row::{self, STREAMS};
+use super::pack::{Format, Panel, Panels};
 use super::tile::{self, Span, Tile};
 use super::workspace::Workspace;
-use super::{Kernel, Machine, Memory};
+use super::{Kernel, Machine, Memory, offsets};
 use crate::simd::{Isa, Simd, dispatch};
 use crate::tensor::Tensor;
 use crate::walk::{Walk, pieces, share};
@@ -21,6 +23,9 @@ const PASS_WORDS: usize = 512;
 /// About how much of the left operand stays in that cache beside them.
 const BLOCK_BYTES: usize = 512 << 10;
 
+/// How many words a [lone row](lone_row) should read in order.
+const LONG_STREAM_WORDS: usize = 16 << 10;
+
 /// What the left operand holds. Bytes are u8, and meet [packed i8](super::pack_bytes).
 #[derive(Clone, Copy, PartialEq)]
 pub enum Left {
@@ -30,6 +35,8 @@ pub enum Left {
     },
     /// Bytes whose scale and zero point are the third and the fourth input.
     DynamicBytes,
+    /// Rows that are [rounded in blocks](blocks::RoundRows).
+    Rounded,
 }
 
 /// Where the operands of a product lie.
@@ -53,6 +60,8 @@ pub struct Product {
     /// Offsets into the left operand in bytes, and into the output.
     pub rows: Walk<2>,
     passes: Vec<Vec<Span>>,
+    /// Whether each row of the left operand is one span.
+    is_contiguous: bool,
     pub panels: Panels,
     pub epilogue: Epilogue,
     /// How many parts the rows and the panels are cut into. A task has one of each.
@@ -75,6 +84,39 @@ pub struct Block<'a> {
     /// The output's element for the panel's first column, less each row's target.
     pub origin: isize,
     pub targets: &'a [isize],
+    /// For narrow weights, room for a pass of a panel as f32.
+    pub widened: *mut f32,
+    /// For weights with zero points, the [sum of each row](offsets::sum_rows).
+    pub row_sums: &'a [i32],
+}
+
+impl Block<'_> {
+    /// The same rows, with the origin moved to a panel.
+    #[inline(always)]
+    fn at(&self, panel: Panel) -> Self {
+        Self { origin: self.origin + panel.column as isize, ..*self }
+    }
+
+    /// The sums of some rows for the epilogue.
+    #[inline(always)]
+    fn finished<S: Simd>(
+        &self,
+        panel: Panel,
+        values: *const f32,
+        rows: Range<usize>,
+        integers: Option<Integers>,
+    ) -> Sums<'_> {
+        Sums {
+            values,
+            stride: panel.vectors * S::LANES,
+            column: self.column + panel.column,
+            width: panel.width,
+            output: self.output,
+            origin: self.origin,
+            rows: &self.targets[rows],
+            integers,
+        }
+    }
 }
 
 impl Product {
@@ -92,7 +134,12 @@ impl Product {
             kind,
             batch: Walk::new(batch),
             rows: Walk::new(rows),
-            passes: passes(left, depth_axis, panels.depth),
+            passes: if kind == Left::Rounded {
+                Vec::new()
+            } else {
+                passes(left, depth_axis, panels.depth)
+            },
+            is_contiguous: left.rank() == depth_axis + 1,
             panels,
             epilogue,
             row_parts: 1,
@@ -112,11 +159,16 @@ impl Product {
         let wanted = machine.tasks(work).div_ceil(batch);
         let block = (BLOCK_BYTES / (4 * depth.min(2 * PASS_WORDS))).min(BLOCK_ROWS);
         self.rows_outermost = rows > columns || panels < threads;
-        if self.rows_outermost {
+        if rows == 1 {
+            // Streams must be long to pay.
+            let long = self.panels.words() / (STREAMS * LONG_STREAM_WORDS * threads) * threads;
+            self.panel_parts = wanted.min(long.max(threads)).min(panels);
+        } else if self.rows_outermost {
             let parts = wanted.min(rows.div_ceil(48).next_multiple_of(threads));
             self.row_parts = parts.max(rows.div_ceil(block));
         } else {
-            self.panel_parts = if wanted > 1 { panels } else { 1 };
+            // With few rows a panel is too little work for a task.
+            self.panel_parts = if wanted > 1 && rows >= 8 { panels } else { wanted.min(panels) };
             self.row_parts = rows.div_ceil(block);
         }
         let tasks = self.tasks();
@@ -130,9 +182,11 @@ impl Product {
         self.row_parts = self.row_parts.min(rows);
     }
 
-    /// Whether this is one matrix product, and not a batch.
-    pub fn is_single(&self) -> bool {
-        self.batch.len() == 1
+    /// Whether this is one matrix product that needs nothing but its rows, its weights and its sums.
+    pub fn is_plain(&self) -> bool {
+        let format =
+            matches!(self.panels.format, Format::Floats | Format::Bytes { has_zero_points: false });
+        format && self.batch.len() == 1 && self.kind != Left::DynamicBytes
     }
 
     /// Multiplies some rows by one panel, and prefetches the weights that follow.
@@ -142,10 +196,10 @@ impl Product {
     #[inline(always)]
     pub unsafe fn multiply<S: Simd>(&self, simd: S, block: &Block, panel: Panel, memory: &Memory) {
         let (vectors, stride) = (panel.vectors, panel.vectors * S::LANES);
-        let mut weights = block.packed.wrapping_add(panel.offset);
-        let totals = weights.wrapping_add(self.panels.depth * stride);
+        let (start, mut done) = (block.packed.wrapping_add(panel.offset), 0);
+        let totals = start.wrapping_add(self.panels.depth * stride);
         let integers = match self.kind {
-            Left::Floats => None,
+            Left::Floats | Left::Rounded => None,
             Left::Bytes { zero_point } => Some(Integers { totals, zero_point, scale: 1.0 }),
             // SAFETY: those inputs are scalars of these types.
             Left::DynamicBytes => Some(unsafe {
@@ -155,9 +209,17 @@ impl Product {
         };
         for (pass, spans) in self.passes.iter().enumerate() {
             let words: usize = spans.iter().map(|span| span.words).sum();
-            let next = weights.wrapping_add(words * stride);
+            let (mut weights, mut next, mut bytes) =
+                (start.wrapping_add(done * stride), done + words, 4 * stride);
+            if self.panels.is_narrow() {
+                // SAFETY: the pass is inside the panel, and the block has room for it.
+                unsafe { self.panels.widen(simd, panel, start, done..next, block.widened) };
+                let packed = |size: usize| (size * self.panels.rows).div_ceil(self.panels.depth);
+                (weights, next, bytes) = (block.widened.cast_const(), packed(next), packed(bytes));
+            }
+            let next = start.wrapping_add(next * stride);
             let heights = tile::heights::<S>(block.sources.len(), vectors);
-            let pace = (4 * stride).div_ceil(heights.len()).min(64);
+            let pace = bytes.div_ceil(heights.len()).min(64);
             let mut first = 0;
             for (index, height) in heights.enumerate() {
                 let rows = first..first + height;
@@ -183,22 +245,92 @@ impl Product {
                     }
                 }
                 if pass + 1 == self.passes.len() {
-                    let sums = Sums {
-                        values: sums,
-                        stride,
-                        column: block.column + panel.column,
-                        width: panel.width,
-                        output: block.output,
-                        origin: block.origin,
-                        rows: &block.targets[rows],
-                        integers,
-                    };
                     // SAFETY: the tile has just written these sums.
-                    unsafe { self.epilogue.store(simd, &sums, memory) };
+                    unsafe {
+                        if let Some(integers) = integers.filter(|_| !block.row_sums.is_empty()) {
+                            let row_sums = &block.row_sums[rows.clone()];
+                            offsets::correct(
+                                simd,
+                                (sums, stride),
+                                row_sums,
+                                self.panels.depth,
+                                integers,
+                            );
+                        }
+                        self.epilogue.store(
+                            simd,
+                            &block.finished::<S>(panel, sums, rows, integers),
+                            memory,
+                        );
+                    }
                 }
                 first += height;
             }
-            weights = next;
+            done += words;
+        }
+    }
+
+    /// How many of the first panels a [lone row](lone_row) has a kernel for.
+    fn streamed_panels<S: Simd>(&self) -> usize {
+        let Panels { depth, columns, format, .. } = self.panels;
+        match format {
+            _ if self.rows.len() > 1 || !self.is_contiguous => 0,
+            Format::Floats | Format::Halves(_) => columns.div_ceil(S::LANES) / S::PANEL_VECTORS,
+            Format::Blocks(_) if self.kind == Left::Rounded || depth.is_multiple_of(GRAIN) => {
+                self.panels.count()
+            }
+            Format::Blocks(_) | Format::Bytes { .. } => 0,
+        }
+    }
+
+    /// Leaves the block's sums with whole panels, without widening their weights in memory. That is for
+    /// a lone row, or for rounded rows and one panel.
+    #[inline(always)]
+    unsafe fn multiply_in_registers<S: Simd>(&self, simd: S, block: &Block, panels: &[*const f32]) {
+        let (depth, sums) = (self.panels.depth, block.sums);
+        let row = (block.left.wrapping_offset(block.sources[0]).cast(), depth);
+        // SAFETY: the caller vouches for the block, whose sums have room for whole tiles.
+        unsafe {
+            match self.panels.format {
+                Format::Blocks(format) if self.kind == Left::Rounded => {
+                    let rows = (block.left, block.sources);
+                    blocks::multiply_rounded(simd, (format, depth), rows, panels, sums);
+                }
+                Format::Blocks(format) => blocks::multiply_row(simd, format, row, panels, sums),
+                Format::Halves(half) => lone_row::multiply(simd, Some(half), row, panels, sums),
+                Format::Floats => lone_row::multiply(simd, None, row, panels, sums),
+                Format::Bytes { .. } => unreachable!("bytes go through tiles"),
+            }
+        }
+    }
+
+    /// Does what [`multiply`](Self::multiply) does for some panels, through
+    /// [`multiply_in_registers`](Self::multiply_in_registers). The block's origin is that of column 0.
+    #[inline(always)]
+    unsafe fn multiply_group<S: Simd>(
+        &self,
+        simd: S,
+        block: &Block,
+        group: impl Iterator<Item = usize> + Clone,
+        memory: &Memory,
+    ) {
+        let (mut weights, mut count) = ([block.packed; STREAMS], 0);
+        for index in group.clone() {
+            weights[count] = block.packed.wrapping_add(self.panels.get::<S>(index).offset);
+            count += 1;
+        }
+        // SAFETY: the caller vouches for the block and the panels.
+        unsafe {
+            self.multiply_in_registers(simd, block, &weights[..count]);
+            for (stream, index) in group.enumerate() {
+                let (panel, values) = (
+                    self.panels.get::<S>(index),
+                    block.sums.add(stream * S::PANEL_VECTORS * S::LANES),
+                );
+                let block = block.at(panel);
+                let sums = block.finished::<S>(panel, values, 0..block.sources.len(), None);
+                self.epilogue.store(simd, &sums, memory);
+            }
         }
     }
 
@@ -247,6 +379,7 @@ impl Kernel for Product {
         let Panels { depth, columns, .. } = self.panels;
         match self.kind {
             Left::Floats => format!("product {rows}x{depth}x{columns}"),
+            Left::Rounded => format!("int8 product {rows}x{depth}x{columns}"),
             _ => format!("int8 product {rows}x{}x{columns}", 4 * depth),
         }
     }
@@ -268,21 +401,47 @@ impl Kernel for Product {
             let (mut sources, mut targets) = ([0; BLOCK_ROWS], [0; BLOCK_ROWS]);
             let (sources, targets) = (&mut sources[..rows.len()], &mut targets[..rows.len()]);
             product.rows.tabulate(rows.start, [sources, targets]);
-            let (_workspace, [sums]) = Workspace::take([rows.len() * S::PANEL_VECTORS * S::LANES])?;
-            for index in panels {
-                let panel = product.panels.get::<S>(index);
-                let block = Block {
-                    left: memory.input::<u8>(0).wrapping_offset(left),
-                    sources,
-                    packed: memory.input::<f32>(1).wrapping_offset(packed),
-                    sums,
-                    column: column as usize,
-                    output: memory.output(0),
-                    origin: origin + panel.column as isize,
-                    targets,
-                };
-                // SAFETY: the block comes from the product's own geometry.
-                unsafe { product.multiply(simd, &block, panel, memory) };
+            let (left, width) =
+                (memory.input::<u8>(0).wrapping_offset(left), S::PANEL_VECTORS * S::LANES);
+            let pass = if product.panels.is_narrow() { PASS_WORDS + 2 * GRAIN } else { 0 };
+            let (_workspace, [sums, widened]) = Workspace::take([
+                rows.len().next_multiple_of(TILE_ROWS).max(STREAMS) * width,
+                pass * width,
+            ])?;
+            let row_sums = match product.panels.format {
+                // SAFETY: the rows and their spans are the product's own.
+                Format::Bytes { has_zero_points: true } => unsafe {
+                    offsets::sum_rows(simd, left, sources, &product.passes)
+                },
+                _ => Vec::new(),
+            };
+            let block = Block {
+                left,
+                sources,
+                packed: memory.input::<f32>(1).wrapping_offset(packed),
+                sums,
+                column: column as usize,
+                output: memory.output(0),
+                origin,
+                targets,
+                widened,
+                row_sums: &row_sums,
+            };
+            let streamed = product.streamed_panels::<S>().clamp(panels.start, panels.end);
+            // SAFETY: the block comes from the product's own geometry.
+            unsafe {
+                for group in lone_row::groups(panels.start..streamed) {
+                    product.multiply_group(simd, &block, group, memory);
+                }
+                for index in streamed..panels.end {
+                    let panel = product.panels.get::<S>(index);
+                    match product.kind {
+                        Left::Rounded => {
+                            product.multiply_group(simd, &block, index..index + 1, memory)
+                        }
+                        _ => product.multiply(simd, &block.at(panel), panel, memory),
+                    }
+                }
             }
             Ok(())
         }

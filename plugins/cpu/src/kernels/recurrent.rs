@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use tenon_plugin_api::{Result, ensure};
 
-use super::function::Unary;
+use super::gates::Activation;
 use super::normalize::for_vectors;
 use super::pack::Panels;
-use super::tile::multiply_rows;
+use super::tile::multiply_part;
 use super::workspace::Workspace;
 use super::{Kernel, Memory};
 use crate::simd::{Isa, Simd, Vector, dispatch};
@@ -15,20 +15,23 @@ use crate::simd::{Isa, Simd, Vector, dispatch};
 /// The most samples that a task takes.
 const SAMPLES: usize = 6;
 
-/// What one step computes, with ONNX's default activations.
+/// What one step computes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cell {
     Plain,
     Gated { linear_before_reset: bool },
-    Memory,
+    Memory { input_forget: bool, has_peepholes: bool },
 }
 
 /// The inputs are dense: the input's share of each gate `[T, N, D, G, H]`, the state's weights as
-/// `D * G` packed matrices, and then ONNX's bias, lengths and initial states. The outputs are ONNX's.
+/// `D * G` packed matrices, and then ONNX's bias, lengths, initial states and peepholes. The outputs are ONNX's.
 pub struct Recurrent {
     pub cell: Cell,
     /// For each direction, whether it is the reverse one.
     pub directions: &'static [bool],
+    /// The functions of each direction in turn.
+    pub activations: Vec<Activation>,
+    pub clip: f32,
     pub steps: usize,
     pub batch: usize,
     pub panels: Panels,
@@ -50,7 +53,7 @@ impl Cell {
         match self {
             Self::Plain => 1,
             Self::Gated { .. } => 3,
-            Self::Memory => 4,
+            Self::Memory { .. } => 4,
         }
     }
 }
@@ -66,7 +69,8 @@ impl Recurrent {
         let (_workspace, [state, extra, sums]) =
             Workspace::take([1, 1, gates].map(|rows| SAMPLES * rows * pitch))?;
         let work = Work { direction, pitch, state, extra, sums };
-        let states = &[state, extra][..if self.cell == Cell::Memory { 2 } else { 1 }];
+        let states =
+            &[state, extra][..if matches!(self.cell, Cell::Memory { .. }) { 2 } else { 1 }];
         let place = |sample: usize| (direction * self.batch + sample) * hidden;
         let mut lengths = [0; SAMPLES];
         // SAFETY: the samples and the direction are inside every operand, and the areas above.
@@ -97,7 +101,13 @@ impl Recurrent {
                         .output::<f32>(0)
                         .add(time * count * self.batch * hidden + place(sample));
                     if time < lengths[row] {
-                        self.advance(simd, work, row, self.terms(direction, time, sample, memory));
+                        self.advance(
+                            simd,
+                            work,
+                            row,
+                            self.terms(direction, time, sample, memory),
+                            memory,
+                        );
                         to.copy_from(state.add(row * pitch), hidden);
                     } else {
                         to.write_bytes(0, hidden);
@@ -150,21 +160,23 @@ impl Recurrent {
                     let terms = self.terms(work.direction, time, sample, memory);
                     for_vectors!(at, count in 0..self.panels.columns, {
                         let [input, state] = self.shares(simd, work, terms, [row, 1, at, count]);
-                        let kept = simd.load(work.state.add(row * pitch + at)) * Unary::Sigmoid.of(simd, input + state);
+                        let kept = simd.load(work.state.add(row * pitch + at)) * self.gate(simd, work, 0, input + state);
                         kept.store(work.extra.add(row * pitch + at));
                     });
                 }
                 let packed = memory
                     .input::<f32>(1)
                     .add((work.direction * gates + gate) * self.panels.words());
-                let left =
-                    (if resets { work.extra } else { work.state }.cast_const(), pitch as isize);
-                multiply_rows(
+                let left = (if resets { work.extra } else { work.state }.cast_const(), pitch);
+                let (sums, all) =
+                    ((work.sums.add(gate * pitch), gates * pitch), 0..self.panels.columns);
+                multiply_part(
                     simd,
                     samples.len(),
                     left,
                     (packed, self.panels),
-                    (work.sums.add(gate * pitch), gates * pitch),
+                    sums,
+                    [all.clone(), all],
                 );
             }
         }
@@ -189,9 +201,31 @@ impl Recurrent {
         }
     }
 
+    /// One of the direction's functions.
+    #[inline(always)]
+    fn activation(&self, work: Work, index: usize) -> Activation {
+        // There are two directions at most.
+        self.activations[work.direction * self.activations.len() / 2 + index]
+    }
+
+    /// That function of a gate's sum, which is clipped first.
+    #[inline(always)]
+    fn gate<S: Simd>(&self, simd: S, work: Work, index: usize, sum: S::Vector) -> S::Vector {
+        let clipped = sum.at_least(simd.splat(-self.clip)).at_most(simd.splat(self.clip));
+        self.activation(work, index).of(simd, clipped)
+    }
+
     /// Takes one sample a step further.
     #[inline(always)]
-    unsafe fn advance<S: Simd>(&self, simd: S, work: Work, row: usize, terms: [*const f32; 3]) {
+    unsafe fn advance<S: Simd>(
+        &self,
+        simd: S,
+        work: Work,
+        row: usize,
+        terms: [*const f32; 3],
+        memory: &Memory,
+    ) {
+        let hidden = self.panels.columns;
         for at in (0..self.panels.columns).step_by(S::LANES) {
             let mut shares = [[simd.splat(0.0); 2]; 4];
             // SAFETY: the caller vouches for the row, and the areas are padded.
@@ -202,27 +236,49 @@ impl Recurrent {
                 }
                 let [state, cell] =
                     [work.state, work.extra].map(|area| area.add(row * work.pitch + at));
-                let first = shares[0][0] + shares[0][1];
+                let sums = [shares[0][0] + shares[0][1], shares[1][0] + shares[1][1]];
                 let next = match self.cell {
-                    Cell::Plain => Unary::Tanh.of(simd, first),
+                    Cell::Plain => self.gate(simd, work, 0, sums[0]),
                     Cell::Gated { linear_before_reset } => {
                         let [input, mut own] = shares[2];
                         if linear_before_reset {
-                            own = own * Unary::Sigmoid.of(simd, shares[1][0] + shares[1][1]);
+                            own = own * self.gate(simd, work, 0, sums[1]);
                         }
-                        let (update, new) =
-                            (Unary::Sigmoid.of(simd, first), Unary::Tanh.of(simd, input + own));
+                        let (update, new) = (
+                            self.gate(simd, work, 0, sums[0]),
+                            self.gate(simd, work, 1, input + own),
+                        );
                         (simd.splat(1.0) - update).mul_add(new, update * simd.load(state))
                     }
-                    Cell::Memory => {
-                        let new = Unary::Sigmoid.of(simd, first)
-                            * Unary::Tanh.of(simd, shares[3][0] + shares[3][1]);
-                        let kept = Unary::Sigmoid
-                            .of(simd, shares[2][0] + shares[2][1])
-                            .mul_add(simd.load(cell), new);
+                    Cell::Memory { input_forget, has_peepholes } => {
+                        let (earlier, mut weights) = (simd.load(cell), [simd.splat(0.0); 3]);
+                        let mut sums = [sums[0], sums[1], shares[2][0] + shares[2][1]];
+                        if has_peepholes {
+                            for (gate, weights) in weights.iter_mut().enumerate() {
+                                let from = memory
+                                    .input::<f32>(6)
+                                    .add((3 * work.direction + gate) * hidden + at);
+                                *weights = simd.load_some(from, hidden - at);
+                            }
+                            (sums[0], sums[2]) = (
+                                earlier.mul_add(weights[0], sums[0]),
+                                earlier.mul_add(weights[2], sums[2]),
+                            );
+                        }
+                        let input = self.gate(simd, work, 0, sums[0]);
+                        let forget = if input_forget {
+                            simd.splat(1.0) - input
+                        } else {
+                            self.gate(simd, work, 0, sums[2])
+                        };
+                        let kept = forget.mul_add(
+                            earlier,
+                            input * self.gate(simd, work, 1, shares[3][0] + shares[3][1]),
+                        );
                         kept.store(cell);
-                        Unary::Sigmoid.of(simd, shares[1][0] + shares[1][1])
-                            * Unary::Tanh.of(simd, kept)
+                        let output =
+                            if has_peepholes { kept.mul_add(weights[1], sums[1]) } else { sums[1] };
+                        self.gate(simd, work, 0, output) * self.activation(work, 2).of(simd, kept)
                     }
                 };
                 next.store(state);

@@ -148,3 +148,31 @@ impl Kernel for Reduce {
         Ok(())
     }
 }
+
+/// Sums each row of a dense matrix of i64, as the lengths in a mask are found.
+pub struct SumIntegers {
+    pub rows: usize,
+    pub len: usize,
+}
+
+impl Kernel for SumIntegers {
+    fn name(&self) -> String {
+        format!("integer sum {}x{}", self.rows, self.len)
+    }
+
+    fn tasks(&self) -> usize {
+        1
+    }
+
+    unsafe fn run(&self, _: Isa, _: usize, memory: &Memory) -> Result<()> {
+        for row in 0..self.rows {
+            // SAFETY: the row is inside the input, and has its place in the output.
+            unsafe {
+                let terms = (0..self.len)
+                    .map(|at| memory.input::<i64>(0).add(row * self.len + at).read_unaligned());
+                memory.output::<i64>(0).add(row).write(terms.fold(0, i64::wrapping_add));
+            }
+        }
+        Ok(())
+    }
+}

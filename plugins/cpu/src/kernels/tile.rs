@@ -1,11 +1,12 @@
 //! The innermost loop of every matrix product: a few rows times one panel, summed in registers.
 
 use std::array;
+use std::ops::Range;
 
 use super::pack::Panels;
 use crate::simd::{Simd, Vector, enter, prefetch};
 
-/// The most rows that [`multiply_rows`] takes.
+/// The most rows that [`multiply_part`] takes.
 pub const FEW_ROWS: usize = 24;
 
 /// A stretch of each row of the left operand: where it starts in bytes, and how many words it has.
@@ -150,25 +151,30 @@ impl Tile<'_> {
     }
 }
 
-/// Multiplies up to [`FEW_ROWS`] rows by a packed matrix. Each matrix comes with its row's pitch.
+/// Multiplies up to [`FEW_ROWS`] rows by a part of a packed matrix: a range of its rows, and the panels
+/// that hold a range of its columns. The other two matrices come with their row's pitch.
 ///
 /// # Safety
 /// All three must be that large, with the sums padded to whole vectors.
 #[inline(always)]
-pub unsafe fn multiply_rows<S: Simd>(
+pub unsafe fn multiply_part<S: Simd>(
     simd: S,
     rows: usize,
-    (left, pitch): (*const f32, isize),
+    (left, pitch): (*const f32, usize),
     (packed, panels): (*const f32, Panels),
     (sums, stride): (*mut f32, usize),
+    [depth, columns]: [Range<usize>; 2],
 ) {
-    let offsets: [isize; FEW_ROWS] = array::from_fn(|row| 4 * pitch * row as isize);
-    for panel in (0..panels.count()).map(|index| panels.get::<S>(index)) {
+    let offsets: [isize; FEW_ROWS] = array::from_fn(|row| (4 * pitch * row) as isize);
+    let width = S::PANEL_VECTORS * S::LANES;
+    for panel in
+        (columns.start / width..columns.end.div_ceil(width)).map(|index| panels.get::<S>(index))
+    {
         let tile = Tile {
             left: left.cast(),
             rows: &offsets[..rows],
-            spans: &[Span { offset: 0, words: panels.depth }],
-            panel: packed.wrapping_add(panel.offset),
+            spans: &[Span { offset: 4 * depth.start as isize, words: depth.len() }],
+            panel: packed.wrapping_add(panel.offset + depth.start * panel.vectors * S::LANES),
             vectors: panel.vectors,
             sums: sums.wrapping_add(panel.column),
             stride,

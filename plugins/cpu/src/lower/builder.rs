@@ -10,8 +10,6 @@ use tenon_plugin_api::sdk::{Blob, Group, KernelKind, Key, Node, Region, Value, V
 use tenon_plugin_api::{DType, Element, Layout, Result, ensure};
 
 use crate::kernels::copy::Copy;
-use crate::kernels::pack::{Pack, Panels};
-use crate::kernels::pack_bytes::PackBytes;
 use crate::kernels::{Call, Kernel, Machine, Memory};
 use crate::tensor::Tensor;
 
@@ -45,6 +43,10 @@ pub struct Builder {
     /// For each buffer that one step writes and only one operand will read, that step.
     private: FxHashMap<BufferId, usize>,
     node: String,
+    /// Inputs, each with the buffer that could take its place.
+    updates: Vec<(BufferId, BufferId)>,
+    /// The last matrix that was rounded in blocks, their size, and the result.
+    pub last_rounded: Option<(Tensor, usize, Tensor)>,
 }
 
 impl Builder {
@@ -79,6 +81,8 @@ impl Builder {
             steps: Vec::new(),
             private: FxHashMap::default(),
             node: String::new(),
+            updates: Vec::new(),
+            last_rounded: None,
         };
         for (index, input) in inputs.enumerate() {
             builder.declare(input, Home::Input(index));
@@ -132,6 +136,10 @@ impl Builder {
         self.constant(&[element]).permuted(&[])
     }
 
+    pub fn is_constant(&self, tensor: &Tensor) -> bool {
+        matches!(self.buffers.home(tensor.buffer), Home::Constant(_))
+    }
+
     /// The elements of a constant, in row-major order.
     pub fn elements<T: Element>(&self, tensor: &Tensor) -> Option<Vec<T>> {
         let Home::Constant(data) = self.buffers.home(tensor.buffer) else { return None };
@@ -174,6 +182,26 @@ impl Builder {
         entry.take_if(|step| step.writes[0] == *tensor && accept(step))
     }
 
+    /// The step that writes a tensor's buffer, if only one operand reads that.
+    pub fn sole_writer(&self, tensor: &Tensor) -> Option<&Step> {
+        self.steps[*self.private.get(&tensor.buffer)?].as_ref()
+    }
+
+    /// Removes the [`sole_writer`](Self::sole_writer), whose result is not needed after all.
+    pub fn discard_writer(&mut self, tensor: &Tensor) {
+        if let Some(index) = self.private.remove(&tensor.buffer) {
+            self.steps[index] = None;
+        }
+    }
+
+    /// Says that the next kernel, which reads the dense `old` and writes `new`, also works if `new`
+    /// holds those elements already.
+    pub fn may_update(&mut self, old: &Tensor, new: &Tensor) {
+        if old.shape == new.shape && self.buffers.bytes(old.buffer) == old.bytes() {
+            self.updates.push((old.buffer, new.buffer));
+        }
+    }
+
     /// Puts back a step that was [absorbed](Self::absorb), after all others, and gives its result.
     pub fn restore(&mut self, step: Step) -> Tensor {
         let result = step.writes[0].clone();
@@ -207,48 +235,30 @@ impl Builder {
         self.dense(tensor, &Layout::new(&order))
     }
 
-    /// Packs matrices of f32 or i8 into panels. See [`Pack::new`] for their axes.
-    pub fn pack(&mut self, source: &Tensor, batch_rank: usize) -> Result<(Tensor, Panels)> {
-        let Tensor { dtype, shape, strides, .. } = source;
-        let format = |panels: Panels| {
-            let (panels, counts) = (panels.fingerprint(), [batch_rank, dtype.size(), shape.len()]);
-            [
-                cast_slice::<_, u8>(&panels),
-                cast_slice(&counts),
-                cast_slice(shape),
-                cast_slice(strides),
-            ]
-            .concat()
-        };
-        if source.dtype == DType::I8 {
-            let pack = PackBytes::new(&self.machine, source, batch_rank);
-            let (panels, words) = (pack.panels, pack.words());
-            return Ok((self.derive(pack, &format(panels), source, words)?, panels));
-        }
-        let pack = Pack::new(&self.machine, source, batch_rank);
-        let (panels, words) = (pack.panels, pack.words());
-        Ok((self.derive(pack, &format(panels), source, words)?, panels))
-    }
-
-    /// Runs a kernel that turns `source` into `words` of 32 bits: in every run, or for a constant
+    /// Runs a kernel that turns `sources` into `words` of 32 bits: in every run, or for constants
     /// once in a session. `format` must name all else that the result depends on.
     pub fn derive(
         &mut self,
         kernel: impl Kernel,
         format: &[u8],
-        source: &Tensor,
+        sources: &[Tensor],
         words: usize,
     ) -> Result<Tensor> {
-        let key = self.keys.get(&source.buffer).filter(|_| !self.rehearsing);
-        let (Some(key), Home::Constant(data)) = (key, self.buffers.home(source.buffer)) else {
-            let result = self.allocate(DType::F32, &[words], &Layout::plain());
-            return Ok(self.produce(kernel, std::slice::from_ref(source), result));
-        };
-        let key = [key, &source.offset.to_le_bytes()[..], format].concat();
-        let read_offsets = vec![source.offset * source.dtype.size()];
-        let call = Call { kernel: Box::new(kernel), read_offsets, write_offsets: vec![0] };
+        let (mut key, mut reads) = (Vec::new(), Vec::<&[u8]>::new());
+        for source in sources {
+            let own = self.keys.get(&source.buffer).filter(|_| !self.rehearsing);
+            let (Some(own), Home::Constant(data)) = (own, self.buffers.home(source.buffer)) else {
+                let result = self.allocate(DType::F32, &[words], &Layout::plain());
+                return Ok(self.produce(kernel, sources, result));
+            };
+            key.extend(own.iter().chain(&source.offset.to_le_bytes()));
+            reads.push(data);
+        }
+        key.extend(format);
         let blob = self.machine.host.packed(&key, 4 * words, |packed| {
-            let operands = Operands { reads: &[data], writes: &mut [packed] };
+            let read_offsets = sources.iter().map(|it| it.offset * it.dtype.size()).collect();
+            let call = Call { kernel: Box::new(kernel), read_offsets, write_offsets: vec![0] };
+            let operands = Operands { reads: &reads, writes: &mut [packed] };
             self.machine.run(&call, &mut Memory::default(), operands)
         })?;
         let buffer = self.buffers.constant(blob).buffer;
@@ -258,7 +268,10 @@ impl Builder {
     /// Brings the region's outputs to their places, and plans the memory.
     pub fn finish(mut self, region: Region) -> Result<Chain<Machine>> {
         for (index, output) in region.outputs().enumerate() {
-            let tensor = self.tensors[&output.id()].clone();
+            let computed = self.tensors[&output.id()].clone();
+            // Another output may be the same tensor, so its writer must stay.
+            self.private.remove(&computed.buffer);
+            let tensor = self.narrow(&computed, output.dtype());
             let whole = self.buffers.bytes(tensor.buffer) == tensor.bytes();
             if whole && self.buffers.is_temporary(tensor.buffer) && tensor.is_dense(output.layout())
             {
@@ -271,7 +284,7 @@ impl Builder {
             }
         }
         let steps = self.steps.into_iter().flatten().map(link).collect();
-        Chain::new(self.machine, &self.buffers, steps)
+        Chain::updating(self.machine, &self.buffers, steps, &self.updates)
     }
 }
 

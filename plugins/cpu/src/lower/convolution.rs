@@ -6,15 +6,18 @@ use tenon_plugin_api::sdk::Node;
 use tenon_plugin_api::{DType, Layout, Result, ops, register};
 
 use super::normalization::along_channels;
+use super::packing::Factor;
 use super::window::{Window, grouped, widen, windows};
-use super::{Builder, float_rule};
+use super::{Builder, product_rule};
 use crate::kernels::Kernel;
 use crate::kernels::depthwise::{Depthwise, Source};
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::function::Binary;
+use crate::kernels::pack::Format;
 use crate::kernels::pool::Slide;
-use crate::kernels::product::{Geometry, Left, Product};
+use crate::kernels::product::{Geometry, Product};
 use crate::kernels::winograd::{Gains, Winograd};
+use crate::simd::Half;
 use crate::tensor::Tensor;
 
 fn convolve(
@@ -41,7 +44,10 @@ fn convolve(
             let kernel = Winograd::new(&builder.machine, &image, flat, panels, epilogue);
             builder.produce(kernel, &[image, packed, gains], output)
         }
-        _ => direct(builder, (x, Left::Floats), weights, &slides, epilogue, output)?,
+        _ => {
+            let x = Factor::floats(builder, x);
+            direct(builder, &x, weights, &slides, epilogue, output)?
+        }
     };
     let Some(bias) = operands.get(2) else { return Ok(result) };
     Ok(builder.binary(Binary::Add, &result, &along_channels(bias, shape.len())))
@@ -51,15 +57,20 @@ fn convolve(
 /// back the model's own copy of them afterwards.
 fn gains(builder: &mut Builder, weights: &Tensor) -> Result<Tensor> {
     let (plain, filters) = (builder.dense(weights, &Layout::plain()), weights.shape[0]);
-    let kernel = Gains::new(&builder.machine, filters, weights.elements() / filters);
+    let kernel = Gains::new(
+        &builder.machine,
+        filters,
+        weights.elements() / filters,
+        Half::of(weights.dtype),
+    );
     let (format, words) = (kernel.name(), kernel.words());
-    builder.derive(kernel, format.as_bytes(), &plain, words)
+    builder.derive(kernel, format.as_bytes(), &[plain], words)
 }
 
 /// Any convolution, as a product for each group.
 pub fn direct(
     builder: &mut Builder,
-    (x, kind): (&Tensor, Left),
+    factor: &Factor,
     weights: &Tensor,
     slides: &[Slide],
     epilogue: Epilogue,
@@ -67,31 +78,29 @@ pub fn direct(
 ) -> Result<Tensor> {
     let pads: Vec<_> =
         slides.iter().map(|it| [it.pad, it.covered().saturating_sub(it.pad + it.input)]).collect();
-    let (groups, channels) = (x.shape[1] / weights.shape[1], x.shape[1]);
-    let (zero, extra) = match kind {
-        Left::Bytes { zero_point } => {
-            (builder.scalar(zero_point), channels.next_multiple_of(4) - channels)
-        }
-        _ => (builder.scalar(0f32), 0),
-    };
-    let image = builder.pad_image(x, extra, &pads, &zero);
+    let (x, channels) = (&factor.x, factor.x.shape[1]);
+    // A word holds four bytes.
+    let extra = channels.next_multiple_of(4 / x.dtype.size()) - channels;
+    let (groups, image) =
+        (channels / weights.shape[1], builder.pad_image(x, extra, &pads, &factor.zero));
     let steps = |it: &Slide| [(it.output, it.stride as isize), (it.taps, it.dilation as isize)];
     let left = windows(&grouped(&image, 1, groups), &slides.iter().map(steps).collect::<Vec<_>>());
     // From [groups, channels, taps…, columns] to [groups, taps…, channels, columns].
     let order: Vec<_> =
         [0].into_iter().chain(2..weights.rank()).chain([1, weights.rank()]).collect();
-    let (packed, panels) = builder.pack(&grouped(weights, 0, groups).permuted(&order), 1)?;
+    let (packed, panels) =
+        builder.pack_with(&grouped(weights, 0, groups).permuted(&order), 1, &factor.zero_points)?;
     let geometry = Geometry {
         left: &left,
         output: &grouped(&output, 1, groups),
         batch: &[[1, panels.columns]],
         panels,
     };
-    let product = Product::new(&builder.machine, kind, geometry, epilogue);
-    Ok(builder.produce(product, &[left, packed], output))
+    let product = Product::new(&builder.machine, factor.kind, geometry, epilogue);
+    Ok(builder.produce(product, &[&[left, packed], &factor.parameters[..]].concat(), output))
 }
 
-/// A convolution with one f32 filter for each channel, which absorbs the product that makes `x`.
+/// A convolution with one filter of floats for each channel, which absorbs the product that makes `x`.
 pub fn depthwise(
     builder: &mut Builder,
     (x, zero_point): (&Tensor, i32),
@@ -101,10 +110,9 @@ pub fn depthwise(
     output: Tensor,
 ) -> Result<Tensor> {
     let order: Vec<_> = (2..weights.rank()).chain([0]).collect();
-    let (packed, panels) = builder.pack(&weights.permuted(&order), 0)?;
+    let (packed, panels) = builder.pack_as(&weights.permuted(&order), 0, Format::Floats)?;
     let makes_pixels = |product: &Product| {
-        product.is_single()
-            && product.kind != Left::DynamicBytes
+        product.is_plain()
             && product.panels.columns == x.shape[1]
             && !product.epilogue.has_residual()
             && x.is_dense(&Layout::channels_last(x.rank()))
@@ -129,4 +137,4 @@ pub fn depthwise(
     Ok(builder.produce(kernel, &reads, output))
 }
 
-register!(Builder, float_rule(convolve));
+register!(Builder, product_rule(convolve));

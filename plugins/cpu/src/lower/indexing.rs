@@ -5,7 +5,7 @@ use std::ops::Range;
 use tenon_plugin_api::sdk::Node;
 use tenon_plugin_api::{Layout, Result, ops, register};
 
-use super::{Builder, rule};
+use super::{Builder, movement_rule};
 use crate::kernels::gather::Gather;
 use crate::tensor::Tensor;
 
@@ -54,8 +54,8 @@ fn along_axis(
 
 register!(
     Builder,
-    rule(along_axis),
-    rule(|builder, op: &ops::GatherND, x, node| {
+    movement_rule(along_axis),
+    movement_rule(|builder, op: &ops::GatherND, x, node| {
         let indexed = op.batch_dims..op.batch_dims + x[1].shape[x[1].rank() - 1];
         Ok(gather(builder, x, indexed, true, node.output(0).shape()))
     }),

@@ -1,10 +1,12 @@
 //! Elementwise operators that also take integers or bools, as masks and indices need.
 
-use tenon_plugin_api::sdk::OpRule;
-use tenon_plugin_api::{DType, Operator, Result, bail, error, ops, register};
+use tenon_plugin_api::sdk::{Node, OpRule};
+use tenon_plugin_api::{DType, Operator, Result, ensure, error, ops, register};
 
-use super::{Builder, rule};
+use super::{Builder, movement_rule, rule};
 use crate::kernels::function::{Binary, Function, Unary, scalar};
+use crate::simd::Half;
+use crate::tensor::Tensor;
 
 /// Evaluates an expression with `$type` as the Rust type of a [`DType`], if that is listed.
 macro_rules! with_type {
@@ -25,7 +27,10 @@ fn typed<O: Operator>(choose: fn(&O, DType) -> Result<Function>) -> OpRule<Build
         Ok(match choose(op, operands[operands.len() - 1].dtype)? {
             Function::Unary(function) => builder.unary(function, &operands[0]),
             Function::Binary(function) => builder.binary(function, &operands[0], &operands[1]),
-            scalar => builder.pointwise(scalar, &Vec::from_iter(operands), node.output(0).dtype()),
+            scalar => {
+                let dtype = Some(node.output(0).dtype()).filter(|&it| Half::of(it).is_none());
+                builder.pointwise(scalar, &Vec::from_iter(operands), dtype.unwrap_or(DType::F32))
+            }
         })
     })
 }
@@ -49,11 +54,21 @@ macro_rules! comparison {
     };
 }
 
-fn cast(op: &ops::Cast, from: DType) -> Result<Function> {
-    if from == DType::F32 && ![DType::I32, DType::I64, DType::BOOL].contains(&op.to) {
-        bail!("a cast from f32 to {} is not supported", op.to);
+/// A narrow float is rounded on both sides of a cast, as its type says.
+fn cast(builder: &mut Builder, op: &ops::Cast, operands: &[Tensor], node: Node) -> Result<Tensor> {
+    let from = node.input(0).dtype();
+    let rounds_twice = op.to == DType::BF16 && from.is_integer() && from.size() > 2;
+    ensure!(!rounds_twice, "a cast from {from} to bf16 is not supported");
+    let exact = builder.narrow(&operands[0], from);
+    let (mut x, wide) = (builder.widen(&exact), Half::of(op.to).map_or(op.to, |_| DType::F32));
+    if x.dtype != wide {
+        x = builder.pointwise(conversion(x.dtype, wide)?, &[&x], wide);
     }
-    with_type!(from, A in [F32: f32, I32: i32, I64: i64, U8: u8, I8: i8, BOOL: u8] => match op.to {
+    Ok(builder.narrow(&x, op.to))
+}
+
+fn conversion(from: DType, to: DType) -> Result<Function> {
+    with_type!(from, A in [F32: f32, I32: i32, I64: i64, U8: u8, I8: i8, BOOL: u8] => match to {
         DType::BOOL => scalar!(|x: A| -> u8 { u8::from(x != A::default()) }),
         to => with_type!(to, B in [F32: f32, I32: i32, I64: i64] => scalar!(|x: A| -> B { x as B }))?,
     })
@@ -86,6 +101,6 @@ register!(
     typed(|_: &ops::IsNaN, dtype| {
         with_type!(dtype, T in [F32: f32] => scalar!(|x: T| -> u8 { u8::from(x.is_nan()) }))
     }),
-    typed(cast),
+    movement_rule(cast),
     typed(select),
 );

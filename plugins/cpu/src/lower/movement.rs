@@ -4,7 +4,7 @@ use tenon_plugin_api::ops::{self, PadMode};
 use tenon_plugin_api::sdk::{Node, OpRule};
 use tenon_plugin_api::{Layout, Result, ensure, register};
 
-use super::{Builder, rule};
+use super::{Builder, movement_rule};
 use crate::tensor::Tensor;
 
 impl Builder {
@@ -112,13 +112,13 @@ fn tile(builder: &mut Builder, op: &ops::Tile, operands: &[Tensor], node: Node) 
 
 register!(
     Builder,
-    rule(|_, _: &ops::Identity, x, _| Ok(x[0].clone())),
-    rule(|_, op: &ops::Transpose, x, _| Ok(x[0].permuted(&op.perm))),
-    rule(|_, _: &ops::Expand, x, node| Ok(x[0].broadcast(node.output(0).shape()))),
-    rule(|_, op: &ops::Slice, x, _| Ok(slice(op, &x[0]))),
-    rule(|builder, op: &ops::Reshape, x, _| Ok(builder.reshape(&x[0], &op.shape))),
-    rule(|builder, op: &ops::Concat, x, _| Ok(builder.concat(x, op.axis))),
-    rule(pad),
-    rule(tile),
+    movement_rule(|_, _: &ops::Identity, x, _| Ok(x[0].clone())),
+    movement_rule(|_, op: &ops::Transpose, x, _| Ok(x[0].permuted(&op.perm))),
+    movement_rule(|_, _: &ops::Expand, x, node| Ok(x[0].broadcast(node.output(0).shape()))),
+    movement_rule(|_, op: &ops::Slice, x, _| Ok(slice(op, &x[0]))),
+    movement_rule(|builder, op: &ops::Reshape, x, _| Ok(builder.reshape(&x[0], &op.shape))),
+    movement_rule(|builder, op: &ops::Concat, x, _| Ok(builder.concat(x, op.axis))),
+    movement_rule(pad),
+    movement_rule(tile),
     OpRule::new(split),
 );

@@ -1,11 +1,14 @@
-//! MaxPool and AveragePool.
+//! MaxPool, AveragePool and RoiAlign.
+
+use std::array;
 
 use tenon_plugin_api::sdk::Node;
-use tenon_plugin_api::{DType, Layout, Result, error, ops, register};
+use tenon_plugin_api::{DType, Layout, Result, ensure, error, ops, register};
 
 use super::window::{Window, widen};
-use super::{Builder, float_rule, rule};
+use super::{Builder, FLOATS, float_rule, rule};
 use crate::kernels::pool::{Pool, Pooling};
+use crate::kernels::regions::RoiAlign;
 use crate::tensor::Tensor;
 
 fn pool(
@@ -23,10 +26,27 @@ fn pool(
     Ok(builder.produce(Pool::new(&builder.machine, pooling, slides, &image), &[image], result))
 }
 
+fn align(
+    builder: &mut Builder,
+    op: &ops::RoiAlign,
+    operands: &[Tensor],
+    node: Node,
+) -> Result<Tensor> {
+    ensure!(operands[0].dtype == DType::F32, "{} is not supported", operands[0].dtype);
+    let images = builder.contiguous(&operands[0], 1);
+    let [regions, samples] = [1, 2].map(|index| builder.dense(&operands[index], &Layout::plain()));
+    let (shape, strides) =
+        (array::from_fn(|axis| images.shape[axis]), array::from_fn(|axis| images.strides[axis]));
+    let kernel = RoiAlign { op: op.clone(), regions: regions.shape[0], shape, strides };
+    let result = builder.allocate(DType::F32, node.output(0).shape(), &Layout::channels_last(4));
+    Ok(builder.produce(kernel, &[images, regions, samples], result))
+}
+
 register!(
     Builder,
+    rule(align),
     rule(|builder, op: &ops::MaxPool, x, node| {
-        node.require_dtypes(&[DType::F32, DType::U8, DType::I8])?;
+        node.require_dtypes(&[&FLOATS[..], &[DType::U8, DType::I8]].concat())?;
         let pooling = match x[0].dtype {
             DType::F32 => Pooling::Max,
             bytes => Pooling::MaxBytes { signed: bytes == DType::I8 },

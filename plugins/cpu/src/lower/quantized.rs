@@ -52,9 +52,10 @@ fn quantize(
     builder: &mut Builder,
     _: &ops::QuantizeLinear,
     operands: &[Tensor],
-    _: Node,
+    node: Node,
 ) -> Result<Tensor> {
-    ensure!(operands[0].dtype == DType::F32, "{} is not supported", operands[0].dtype);
+    let dtype = node.input(0).dtype();
+    ensure!(dtype == DType::F32, "{dtype} is not supported");
     let rounding = Rounding::new(operands[2].dtype, whole_tensor(builder, operands)?);
     Ok(builder.quantize(&operands[0], rounding))
 }

@@ -1,10 +1,10 @@
 //! Reductions over any axes.
 
-use tenon_plugin_api::{DType, Layout, ops, register};
+use tenon_plugin_api::{DType, Layout, bail, ops, register};
 
-use super::{Builder, float_rule};
-use crate::kernels::function::Binary;
-use crate::kernels::reduce::Reduce;
+use super::{Builder, rule};
+use crate::kernels::function::{Binary, scalar};
+use crate::kernels::reduce::{Reduce, SumIntegers};
 use crate::tensor::Tensor;
 
 impl Builder {
@@ -38,10 +38,41 @@ impl Builder {
     }
 }
 
+/// Sums i32 or i64 along `axes`, which keep a size of one.
+fn sum_integers(builder: &mut Builder, x: &Tensor, axes: &[usize]) -> Tensor {
+    let mut order = Vec::from_iter(0..x.rank());
+    order.sort_by_key(|axis| axes.contains(axis));
+    let (layout, mut shape, is_short) =
+        (Layout::new(&order), x.shape.clone(), x.dtype == DType::I32);
+    axes.iter().for_each(|&axis| shape[axis] = 1);
+    let wide = if is_short {
+        builder.pointwise(scalar!(|x: i32| -> i64 { x.into() }), &[x], DType::I64)
+    } else {
+        x.clone()
+    };
+    let (rows, sums) =
+        (builder.dense(&wide, &layout), builder.allocate(DType::I64, &shape, &layout));
+    let kernel = SumIntegers { rows: sums.elements(), len: x.elements() / sums.elements() };
+    let sums = builder.produce(kernel, &[rows], sums);
+    if is_short {
+        builder.pointwise(scalar!(|x: i64| -> i32 { x as i32 }), &[&sums], DType::I32)
+    } else {
+        sums
+    }
+}
+
 macro_rules! reduction {
     ($op:ident, $function:ident, mean: $mean:literal) => {
-        float_rule(|builder, op: &ops::$op, operands, _| {
-            let result = builder.reduce(&operands[0], &op.axes, Binary::$function, $mean);
+        rule(|builder, op: &ops::$op, operands, _| {
+            let result = match (operands[0].dtype, Binary::$function, $mean) {
+                (DType::F32, function, mean) => {
+                    builder.reduce(&operands[0], &op.axes, function, mean)
+                }
+                (DType::I32 | DType::I64, Binary::Add, false) => {
+                    sum_integers(builder, &operands[0], &op.axes)
+                }
+                (other, ..) => bail!("{other} is not supported"),
+            };
             let kept = (0..result.rank()).filter(|axis| op.keepdims || !op.axes.contains(axis));
             Ok(result.permuted(&kept.collect::<Vec<_>>()))
         })

@@ -7,7 +7,7 @@ use tenon_plugin_api::{DType, Layout, Result, ensure, ops, register};
 
 use super::normalization::along_channels;
 use super::window::{grouped, require_modest_padding, windows};
-use super::{Builder, float_rule};
+use super::{Builder, product_rule};
 use crate::kernels::copy::Copy;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::function::Binary;
@@ -132,4 +132,4 @@ fn convolve_phase(
     Ok(())
 }
 
-register!(Builder, float_rule(convolve));
+register!(Builder, product_rule(convolve));

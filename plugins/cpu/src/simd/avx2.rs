@@ -2,9 +2,9 @@
 
 use std::arch::x86_64::*;
 
-use super::{Simd, Vector, intrinsics, operators};
+use super::{Half, Simd, Vector, intrinsics, operators};
 
-/// Proof of AVX2 and FMA.
+/// Proof of AVX2, FMA and F16C.
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2<const VNNI: bool = false> {
     /// Whether VNNI is there too. The parameter says whether this token uses it.
@@ -17,8 +17,10 @@ pub struct F32x8(__m256);
 impl Avx2 {
     pub fn detect(vnni: bool) -> Option<Self> {
         let has_vnni = vnni && is_x86_feature_detected!("avxvnni");
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"))
-            .then_some(Self { has_vnni })
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Self { has_vnni })
     }
 }
 
@@ -43,12 +45,12 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         #[inline(never)]
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         fn with_features<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
         #[inline(never)]
-        #[target_feature(enable = "avx2,fma,avxvnni")]
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
         fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
@@ -73,6 +75,33 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let even = _mm256_madd_epi16(low, _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(b)));
             let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(a), _mm256_srai_epi16::<8>(b));
             F32x8(_mm256_castsi256_ps(_mm256_add_epi32(sums, _mm256_add_epi32(even, odd))))
+        }
+        fn dot_nibbles(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+            if VNNI {
+                return self.dot_bytes(sums, unsigned, signed);
+            }
+            let pairs = _mm256_maddubs_epi16(unsigned.bits(), signed.bits());
+            F32x8(_mm256_castsi256_ps(_mm256_add_epi16(sums.bits(), pairs)))
+        }
+        fn nibble_sums(self, sums: F32x8) -> F32x8 {
+            if VNNI {
+                return sums;
+            }
+            F32x8(_mm256_castsi256_ps(_mm256_madd_epi16(sums.bits(), _mm256_set1_epi16(1))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_halves(self, from: *const u16, half: Half) -> F32x8 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let bits = _mm_loadu_si128(from.cast());
+            F32x8(match half {
+                Half::F16 => _mm256_cvtph_ps(bits),
+                Half::Bf16 => {
+                    _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(bits)))
+                }
+            })
         }
     }
 
@@ -146,6 +175,13 @@ impl Vector for F32x8 {
     }
 
     intrinsics! {
+        fn bit_field(self, shift: usize, mask: u32) -> Self {
+            let shifted = _mm256_srl_epi32(self.bits(), _mm_cvtsi32_si128(shift as i32));
+            Self(_mm256_castsi256_ps(_mm256_and_si256(shifted, _mm256_set1_epi32(mask as i32))))
+        }
+        fn integers_plus(self, other: Self) -> Self {
+            Self(_mm256_castsi256_ps(_mm256_add_epi32(self.bits(), other.bits())))
+        }
         fn integers_times(self, factor: i32) -> Self {
             Self(_mm256_castsi256_ps(_mm256_mullo_epi32(self.bits(), _mm256_set1_epi32(factor))))
         }

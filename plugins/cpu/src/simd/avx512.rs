@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Simd, Vector, intrinsics, operators};
+use super::{Half, Simd, Vector, intrinsics, operators};
 
 /// Proof of AVX-512 F, BW, DQ and VL.
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +70,33 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(a), _mm512_srai_epi16::<8>(b));
             F32x16(_mm512_castsi512_ps(_mm512_add_epi32(sums, _mm512_add_epi32(even, odd))))
         }
+        fn dot_nibbles(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+            if VNNI {
+                return self.dot_bytes(sums, unsigned, signed);
+            }
+            let pairs = _mm512_maddubs_epi16(unsigned.bits(), signed.bits());
+            F32x16(_mm512_castsi512_ps(_mm512_add_epi16(sums.bits(), pairs)))
+        }
+        fn nibble_sums(self, sums: F32x16) -> F32x16 {
+            if VNNI {
+                return sums;
+            }
+            F32x16(_mm512_castsi512_ps(_mm512_madd_epi16(sums.bits(), _mm512_set1_epi16(1))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_halves(self, from: *const u16, half: Half) -> F32x16 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let bits = _mm256_loadu_si256(from.cast());
+            F32x16(match half {
+                Half::F16 => _mm512_cvtph_ps(bits),
+                Half::Bf16 => {
+                    _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits)))
+                }
+            })
+        }
     }
 
     #[inline(always)]
@@ -136,6 +163,13 @@ impl Vector for F32x16 {
     }
 
     intrinsics! {
+        fn bit_field(self, shift: usize, mask: u32) -> Self {
+            let shifted = _mm512_srl_epi32(self.bits(), _mm_cvtsi32_si128(shift as i32));
+            Self(_mm512_castsi512_ps(_mm512_and_si512(shifted, _mm512_set1_epi32(mask as i32))))
+        }
+        fn integers_plus(self, other: Self) -> Self {
+            Self(_mm512_castsi512_ps(_mm512_add_epi32(self.bits(), other.bits())))
+        }
         fn integers_times(self, factor: i32) -> Self {
             Self(_mm512_castsi512_ps(_mm512_mullo_epi32(self.bits(), _mm512_set1_epi32(factor))))
         }

@@ -13,7 +13,7 @@ mod portable;
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use tenon_plugin_api::{Result, error};
+use tenon_plugin_api::{DType, Result, error};
 
 #[cfg(target_arch = "x86_64")]
 pub use self::{avx2::Avx2, avx512::Avx512};
@@ -21,6 +21,23 @@ pub use portable::Portable;
 
 /// The most lanes that any vector has.
 pub const MAX_LANES: usize = 16;
+
+/// A float of 16 bits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Half {
+    F16,
+    Bf16,
+}
+
+impl Half {
+    pub fn of(dtype: DType) -> Option<Self> {
+        match dtype {
+            DType::F16 => Some(Self::F16),
+            DType::BF16 => Some(Self::Bf16),
+            _ => None,
+        }
+    }
+}
 
 /// Proof that the processor has an instruction set. Only a token makes vectors.
 pub trait Simd: Copy + Send + Sync {
@@ -46,6 +63,22 @@ pub trait Simd: Copy + Send + Sync {
         unsigned: Self::Vector,
         signed: Self::Vector,
     ) -> Self::Vector;
+
+    /// Like [`dot_bytes`](Self::dot_bytes), for u8 below 16. The sums have a form of their own, which
+    /// starts as zero and holds up to eight calls.
+    fn dot_nibbles(
+        self,
+        sums: Self::Vector,
+        unsigned: Self::Vector,
+        signed: Self::Vector,
+    ) -> Self::Vector;
+
+    /// The sums of [`dot_nibbles`](Self::dot_nibbles) as i32.
+    fn nibble_sums(self, sums: Self::Vector) -> Self::Vector;
+
+    /// # Safety
+    /// A float of 16 bits for each lane must be readable at `from`, which need not be aligned.
+    unsafe fn load_halves(self, from: *const u16, half: Half) -> Self::Vector;
 
     /// Converts as many of `count` u8 or i8 as a vector holds.
     ///
@@ -95,6 +128,19 @@ pub trait Simd: Copy + Send + Sync {
         indices.if_less(self.splat(count as f32), vector, self.splat(filler))
     }
 
+    /// The vector whose lanes are the sums of the first [`LANES`](Self::LANES) rows.
+    #[inline(always)]
+    fn sum_each(self, mut rows: [Self::Vector; MAX_LANES]) -> Self::Vector {
+        for level in 1..=Self::LANES.ilog2() {
+            let half = Self::LANES >> level;
+            for row in 0..half {
+                let (low, high) = rows[row].interleave(rows[row + half]);
+                rows[row] = low + high;
+            }
+        }
+        rows[0]
+    }
+
     /// Transposes the square that the first [`LANES`](Self::LANES) rows form.
     #[inline(always)]
     fn transpose(self, rows: &mut [Self::Vector; MAX_LANES]) {
@@ -126,6 +172,10 @@ pub trait Vector:
     /// That many bytes must be writable.
     unsafe fn store_bytes(self, to: *mut u8, count: usize);
 
+    /// Reads the lanes as u32, and gives `lane >> shift & mask`.
+    fn bit_field(self, shift: usize, mask: u32) -> Self;
+    /// Reads the lanes of both as i32, and adds them.
+    fn integers_plus(self, other: Self) -> Self;
     /// Reads the lanes as i32, and multiplies them by `factor`.
     fn integers_times(self, factor: i32) -> Self;
     /// Reads the lanes of both as i32, and gives their differences as floats.

@@ -1,6 +1,8 @@
 //! Arrays of four lanes, which the compiler maps to whatever the target always has.
 
-use super::{Simd, Vector};
+use tenon_plugin_api::{bf16, f16};
+
+use super::{Half, Simd, Vector};
 
 /// The token that needs no proof.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +46,26 @@ impl Simd for Portable {
             pairs.map(|(a, b)| i32::from(a) * i32::from(b as i8)).sum()
         };
         lanes!(i => from_integer(sums.integer(i).wrapping_add(dot(unsigned.0[i], signed.0[i]))))
+    }
+
+    #[inline(always)]
+    fn dot_nibbles(self, sums: F32x4, unsigned: F32x4, signed: F32x4) -> F32x4 {
+        self.dot_bytes(sums, unsigned, signed)
+    }
+
+    #[inline(always)]
+    fn nibble_sums(self, sums: F32x4) -> F32x4 {
+        sums
+    }
+
+    #[inline]
+    unsafe fn load_halves(self, from: *const u16, half: Half) -> F32x4 {
+        // SAFETY: the caller vouches for the memory.
+        let bits = unsafe { from.cast::<[u16; 4]>().read_unaligned() };
+        F32x4(match half {
+            Half::F16 => bits.map(|bits| f16::from_bits(bits).to_f32()),
+            Half::Bf16 => bits.map(|bits| bf16::from_bits(bits).to_f32()),
+        })
     }
 
     #[inline]
@@ -119,6 +141,16 @@ impl Vector for F32x4 {
             // SAFETY: the caller vouches for `count` bytes.
             unsafe { to.add(at).write(lane as i32 as u8) };
         }
+    }
+
+    #[inline(always)]
+    fn bit_field(self, shift: usize, mask: u32) -> Self {
+        lanes!(i => f32::from_bits(self.0[i].to_bits() >> shift & mask))
+    }
+
+    #[inline(always)]
+    fn integers_plus(self, other: Self) -> Self {
+        lanes!(i => from_integer(self.integer(i).wrapping_add(other.integer(i))))
     }
 
     #[inline(always)]

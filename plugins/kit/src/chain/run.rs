@@ -3,11 +3,12 @@
 
 use std::ptr::slice_from_raw_parts_mut;
 
-use tenon_plugin_api::sdk::{Executable, Input, Run};
+use rustc_hash::FxHashMap;
+use tenon_plugin_api::sdk::{Executable, Input, Run, Update};
 use tenon_plugin_api::{Result, ensure};
 
 use super::plan::{Place, Plan};
-use super::{Buffers, Home, Step};
+use super::{BufferId, Buffers, Home, Step};
 
 /// How a backend runs its kernels.
 pub trait Kernels: Send + Sync + 'static {
@@ -40,12 +41,37 @@ pub struct Operands<'a, 'run> {
 pub struct Chain<K: Kernels> {
     kernels: K,
     plan: Plan<K::Kernel>,
+    updates: Vec<Update>,
 }
 
 impl<K: Kernels> Chain<K> {
     /// Plans the memory of `steps`, which run in the order given.
     pub fn new(kernels: K, buffers: &Buffers, steps: Vec<Step<K::Kernel>>) -> Result<Self> {
-        Ok(Self { kernels, plan: Plan::new(buffers, steps)? })
+        Self::updating(kernels, buffers, steps, &[])
+    }
+
+    /// Like [`new`](Self::new), with pairs of a buffer and one that a step makes from it. Where they
+    /// are an input that nothing else reads and an output, the host may give them the same memory. That
+    /// step's kernel then finds the operand empty, and its elements in the result.
+    pub fn updating(
+        kernels: K,
+        buffers: &Buffers,
+        steps: Vec<Step<K::Kernel>>,
+        pairs: &[(BufferId, BufferId)],
+    ) -> Result<Self> {
+        let mut readers = FxHashMap::from_iter(pairs.iter().map(|&(old, _)| (old, 0)));
+        for slot in steps.iter().flat_map(|step| &step.reads).filter(|_| !pairs.is_empty()) {
+            readers.entry(slot.buffer).and_modify(|count| *count += 1);
+        }
+        let update =
+            |&(old, new): &(BufferId, BufferId)| match (buffers.home(old), buffers.home(new)) {
+                (&Home::Input(input), &Home::Output(output)) if readers[&old] == 1 => {
+                    Some(Update { input, output })
+                }
+                _ => None,
+            };
+        let updates = pairs.iter().filter_map(update).collect();
+        Ok(Self { kernels, plan: Plan::new(buffers, steps)?, updates })
     }
 }
 
@@ -58,6 +84,10 @@ impl<K: Kernels> Executable for Chain<K> {
 
     fn scratch_bytes(&self) -> usize {
         self.plan.scratch_bytes
+    }
+
+    fn updates(&self) -> Vec<Update> {
+        self.updates.clone()
     }
 
     fn run(&self, context: &mut K::Context, mut run: Run) -> Result<()> {
@@ -99,6 +129,7 @@ impl Memory<'_> {
     fn find(&self, place: &Place) -> Result<*mut [u8]> {
         let shared = |bytes: &[u8]| std::ptr::from_ref(bytes).cast_mut();
         let home = match &place.home {
+            Home::Input(index) if self.inputs[*index].is_in_output() => return Ok(shared(&[])),
             Home::Input(index) => shared(self.inputs[*index].bytes()?),
             Home::Output(index) => self.outputs[*index],
             Home::Constant(data) => shared(data),

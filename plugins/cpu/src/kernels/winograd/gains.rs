@@ -2,8 +2,10 @@
 
 use tenon_plugin_api::Result;
 
+use crate::kernels::halves::widen;
+use crate::kernels::workspace::Workspace;
 use crate::kernels::{Kernel, Machine, Memory};
-use crate::simd::{Isa, MAX_LANES, Simd, Vector, dispatch};
+use crate::simd::{Half, Isa, MAX_LANES, Simd, Vector, dispatch};
 use crate::walk::share;
 
 /// Weights count as whole if they are whole multiples of one over this, as a binomial filter's are.
@@ -19,12 +21,13 @@ const TERMS_FOR_ONE: f32 = 256.0;
 pub struct Gains {
     filters: usize,
     len: usize,
+    half: Option<Half>,
     tasks: usize,
 }
 
 impl Gains {
-    pub fn new(machine: &Machine, filters: usize, len: usize) -> Self {
-        Self { filters, len, tasks: machine.tasks(filters * len).min(filters) }
+    pub fn new(machine: &Machine, filters: usize, len: usize, half: Option<Half>) -> Self {
+        Self { filters, len, half, tasks: machine.tasks(filters * len).min(filters) }
     }
 
     /// The size of the result.
@@ -60,11 +63,18 @@ impl Kernel for Gains {
     }
 
     unsafe fn run(&self, isa: Isa, task: usize, memory: &Memory) -> Result<()> {
+        let (_workspace, [widened]) = Workspace::take([self.len])?;
         dispatch!(isa, simd => for filter in share(self.words(), self.tasks, task) {
-            let weights = memory.input::<f32>(0).wrapping_add(filter * self.len);
+            let mut weights = memory.input::<f32>(0).wrapping_add(filter * self.len);
             let len = if filter < self.filters { self.len } else { 0 };
             // SAFETY: this is one filter's row, or nothing, and its place in the result.
-            unsafe { memory.output::<f32>(0).add(filter).write(gain(simd, weights, len)) };
+            unsafe {
+                if let Some(half) = self.half {
+                    widen(simd, half, memory.input::<u16>(0).wrapping_add(filter * self.len), widened, len);
+                    weights = widened;
+                }
+                memory.output::<f32>(0).add(filter).write(gain(simd, weights, len));
+            }
         });
         Ok(())
     }

@@ -111,12 +111,13 @@ impl Winograd {
             (self.channels.next_multiple_of(S::LANES), S::PANEL_VECTORS * S::LANES);
         // The extra line keeps the 36 points out of each other's cache sets.
         let point = [depth, width].map(|row| patches.len() * row + 16);
-        let (_workspace, [inputs, products, weights, sums, zeros]) = Workspace::take([
+        let (_workspace, [inputs, products, weights, sums, zeros, widened]) = Workspace::take([
             IN * IN * point[0],
             IN * IN * point[1],
             IN * (CHANNELS * width + 16),
             OUT * OUT * width,
             depth,
+            if self.panels.is_narrow() { self.panels.depth * width } else { 0 },
         ])?;
         let inputs = Points { start: inputs, point: point[0], patch: depth };
         let (mut pixels, mut peaks) = ([[zeros.cast_const(); IN * IN]; PATCHES], [0.0; PATCHES]);
@@ -135,7 +136,11 @@ impl Winograd {
                 let panel = self.panels.get::<S>(index);
                 let products =
                     Points { start: products, point: point[1], patch: panel.vectors * S::LANES };
-                let packed = memory.input::<f32>(1).add(panel.offset);
+                let mut packed = memory.input::<f32>(1).add(panel.offset);
+                if self.panels.is_narrow() {
+                    self.panels.widen(simd, panel, packed, 0..self.panels.depth, widened);
+                    packed = widened;
+                }
                 for channels in pieces(0..self.channels, CHANNELS) {
                     multiply(simd, [inputs, products], patches.len(), channels, packed, weights);
                 }

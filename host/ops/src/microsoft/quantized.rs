@@ -1,12 +1,12 @@
-//! The operators of the domain `com.microsoft` that ONNX Runtime's quantiser writes.
+//! The operators on 8-bit tensors that ONNX Runtime's quantiser writes.
 //!
 //! Most are lowered to the dequantise, float operator and quantise that define them, which
 //! `fake-quant-to-integer` then makes one integer operator.
 
-use super::affine::{
+use crate::framework::prelude::*;
+use crate::quantization::affine::{
     check_conversion, check_scales, quantize_linear, read_scale, read_zero_point, single,
 };
-use crate::framework::prelude::*;
 use crate::window::pool::average_counting_overhang;
 
 const PER_TENSOR: DequantizeLinear = DequantizeLinear { axis: 0, block_size: 0 };
@@ -36,7 +36,7 @@ fn stored(cx: &mut Lowering, y: ValueId, index: usize, like: usize) -> Result<Va
 
 /// ONNX's operator `op` as of opset 13, with this node's attributes.
 fn float(cx: &mut Lowering, op: &str, inputs: &[ValueId]) -> Result<ValueId> {
-    Ok(cx.delegate((op, 13), &Vec::from_iter(inputs.iter().copied().map(Item::Tensor)))?[0])
+    cx.delegate_one((op, 13), inputs)
 }
 
 /// An operator on `count` quantised tensors.
@@ -46,20 +46,43 @@ fn lower_plain(cx: &mut Lowering, op: &str, count: usize) -> Result<ValueId> {
     stored(cx, y, 3 * count, 0)
 }
 
+/// Lowers an operator on images, whose first operand and result may have their channels last.
+fn on_images(
+    cx: &mut Lowering,
+    channels_last: bool,
+    lower: impl FnOnce(&mut Lowering, ValueId) -> Result<ValueId>,
+) -> Result<ValueId> {
+    let x = cx.input(0)?;
+    let rank = cx.rank(x);
+    if !channels_last || rank < 3 {
+        return lower(cx, x);
+    }
+    let x = cx.transpose(x, Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1)))?;
+    let y = lower(cx, x)?;
+    cx.transpose(y, Vec::from_iter([0].into_iter().chain(2..rank).chain([1])))
+}
+
 fn lower_pool(
     cx: &mut Lowering,
     pool: fn(&mut Lowering, ValueId) -> Result<ValueId>,
 ) -> Result<ValueId> {
-    let (channels_last, x) = (cx.attr("channels_last", false)?, real(cx, 0)?);
-    let rank = cx.rank(x);
-    if !channels_last || rank < 3 {
-        let y = pool(cx, x)?;
-        return stored(cx, y, 3, 0);
-    }
-    let x = cx.transpose(x, Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1)))?;
-    let y = pool(cx, x)?;
-    let y = stored(cx, y, 3, 0)?;
-    cx.transpose(y, Vec::from_iter([0].into_iter().chain(2..rank).chain([1])))
+    let channels_last = cx.attr("channels_last", false)?;
+    on_images(cx, channels_last, |cx, x| {
+        let dtype = cx.dtype(x);
+        let [scale, zero_point] = read_parameters(cx, 1, dtype)?;
+        let real = cx.apply(PER_TENSOR, &[x, scale, zero_point])?;
+        let y = pool(cx, real)?;
+        stored(cx, y, 3, 0)
+    })
+}
+
+fn lower_conv(cx: &mut Lowering) -> Result<ValueId> {
+    let channels_last = cx.attr("channels_last", false)?;
+    on_images(cx, channels_last, |cx, x| {
+        let mut operands = cx.inputs()?;
+        operands[0] = x;
+        float(cx, "QLinearConv", &operands)
+    })
 }
 
 fn lower_softmax(cx: &mut Lowering) -> Result<ValueId> {
@@ -108,7 +131,7 @@ fn lower_gemm(cx: &mut Lowering) -> Result<ValueId> {
 }
 
 /// What ONNX's own operators would spell out: integer sums, times both scales, plus a bias.
-fn scaled_product(
+pub fn scaled_product(
     cx: &mut Lowering,
     operands: [Item; 4],
     scales: [ValueId; 2],
@@ -172,6 +195,8 @@ onnx_ops! {
     "com.microsoft::QLinearGlobalAveragePool" => |cx| {
         lower_pool(cx, |cx, x| float(cx, "GlobalAveragePool", &[x]))
     },
+    "com.microsoft::QLinearConv" => lower_conv,
+    "com.microsoft::NhwcMaxPool" => |cx| on_images(cx, true, |cx, x| float(cx, "MaxPool", &[x])),
     "com.microsoft::QLinearSoftmax" => lower_softmax,
     "com.microsoft::QLinearConcat" => lower_concat,
     "com.microsoft::QLinearWhere" => lower_where,
