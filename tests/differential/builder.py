@@ -40,7 +40,7 @@ class Step:
 
     operands: list[str]
     outputs: list[str]
-    last_op: str
+    last: onnx.NodeProto
     run: Callable[[Feed], list[Array]]
 
     def results(self, known: dict[str, Value], noise: np.random.Generator) -> list[Value]:
@@ -53,7 +53,7 @@ class Step:
             value = Value(name, array, (shadows[0], shadows[1]))
             # ONNX Runtime may carry more precision than f16 from one node to the next.
             narrowed = array.dtype == F16 and any(v.dtype != F16 for v in operands[:1])
-            is_exact = self.last_op in EXACT and not narrowed
+            is_exact = self.last.op_type in EXACT and not narrowed
             results.append(value if is_exact else with_noise(value, noise))
         return results
 
@@ -224,12 +224,34 @@ class Builder:
     def ops(self, op: str, count: int, *operands: Value | None, **attributes: Any) -> list[Value]:
         """Appends a node with `count` outputs. Operands and attributes of `None` are left out."""
         require(onnx.defs.has(op, self.opset))
+        return self.node("", op, [True] * count, operands, attributes)
+
+    def contrib(self, op: str, *operands: Value | None, **attributes: Any) -> Value:
+        return self.contribs(op, [True], *operands, **attributes)[0]
+
+    def contribs(
+        self, op: str, wanted: list[bool], *operands: Value | None, **attributes: Any
+    ) -> list[Value]:
+        """Appends one of ONNX Runtime's own operators, with those outputs that are wanted."""
+        domain = "" if op in oracle.UNOFFICIAL else oracle.MICROSOFT
+        return self.node(domain, op, wanted, operands, attributes)
+
+    def node(
+        self,
+        domain: str,
+        op: str,
+        wanted: list[bool],
+        operands: Sequence[Value | None],
+        attributes: dict[str, Any],
+    ) -> list[Value]:
         inputs = [operand.name if operand else "" for operand in operands]
-        while inputs and not inputs[-1]:
-            inputs.pop()
-        outputs = [f"v{next(self.numbers)}" for _ in range(count)]
-        node = helper.make_node(op, inputs, outputs, self.maybe(f"n{outputs[0]}"), **attributes)
-        return self.append([node], outputs)
+        outputs = [f"v{next(self.numbers)}" if is_wanted else "" for is_wanted in wanted]
+        for names in (inputs, outputs):
+            while names and not names[-1]:
+                names.pop()
+        name = self.maybe(f"n{outputs[0]}")
+        node = helper.make_node(op, inputs, outputs, name, domain=domain or None, **attributes)
+        return self.append([node], [name for name in outputs if name])
 
     def bounded(self, op: str, *operands: Value | None, **attributes: Any) -> Value:
         """Appends a sum of inputs and constants, which becomes an output with `bounds`."""
@@ -242,10 +264,11 @@ class Builder:
     def append(self, nodes: list[onnx.NodeProto], outputs: list[str]) -> list[Value]:
         """Appends nodes that are run together, and offers these of their outputs."""
         operands = sorted(free_names(nodes))
-        inputs = [oracle.declare(name, self.known[name].array, free=True) for name in operands]
+        values = [self.known[name] for name in operands]
+        inputs = [oracle.declare(v.name, v.array, free=not v.is_constant) for v in values]
         graph = helper.make_graph(nodes, "step", inputs, oracle.untyped(outputs))
         run = oracle.load(oracle.make_model(graph, self.opset))
-        step = Step(operands, outputs, nodes[-1].op_type, run)
+        step = Step(operands, outputs, nodes[-1], run)
         for value in step.results(self.known, self.arrays):
             self.known[value.name] = self.offer(value)
         self.nodes += nodes

@@ -1,5 +1,6 @@
 """ONNX Runtime with its optimisations off, which gives every expected value."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,6 +12,10 @@ from onnx import helper
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
+
+MICROSOFT = "com.microsoft"
+# ONNX Runtime's operators in ONNX's own domain, where the checker would refuse them.
+UNOFFICIAL = {"SimplifiedLayerNormalization"}
 
 ort.set_default_logger_severity(4)
 
@@ -33,10 +38,16 @@ def untyped(names: Iterable[str]) -> list[onnx.ValueInfoProto]:
 
 
 def make_model(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    imports = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
 def check(model: onnx.ModelProto) -> None:
+    model = copy.deepcopy(model)
+    for node in model.graph.node:
+        if node.op_type in UNOFFICIAL:
+            node.domain = MICROSOFT
+            model.opset_import.append(onnx.helper.make_opsetid(MICROSOFT, 1))
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

@@ -1,5 +1,6 @@
 """Finds other sizes at which a random graph runs, and has answers that can be compared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,7 +83,9 @@ def is_sound(g: Builder, feed: Feed) -> bool:
         for step in g.steps:
             results = step.results(known, g.arrays)
             changed = [known[it] for it in step.operands if known[it].shape != g.known[it].shape]
-            if changed and not is_defined(step.last_op, changed, results):
+            if changed and not is_defined(step.last.op_type, changed, results):
+                return False
+            if step.last.op_type == "GroupQueryAttention" and has_padding(step.last.input, known):
                 return False
             for value in results:
                 if value.name in compared and not value.is_comparable():
@@ -101,3 +104,11 @@ def is_defined(op: str, changed: list[Value], results: list[Value]) -> bool:
         return False  # ONNX Runtime reads a threshold from a tensor that has none.
     is_from_nothing = any(it.array.size == 0 for it in changed) and results[0].array.size > 0
     return op in TAKE_NOTHING or not is_from_nothing
+
+
+def has_padding(operands: Sequence[str], known: dict[str, Value]) -> bool:
+    """Whether a query or a row of a cache lies past its sample's end, which is undefined."""
+    lengths = known[operands[5]].array.reshape(-1, 1) + 1
+    caches = [known[name].array for name in operands[3:5] if name]
+    stale = (cache.any((1, 3)) & (np.arange(cache.shape[2]) >= lengths) for cache in caches)
+    return bool((lengths < known[operands[0]].shape[1]).any()) or any(it.any() for it in stale)

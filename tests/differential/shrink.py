@@ -42,7 +42,7 @@ def size(case: Case) -> tuple[int, int]:
 def all_values(case: Case) -> Feed:
     """The contents of each node's results that are finite tensors, producers first."""
     contents = {}
-    for name in (name for node in case.model.graph.node for name in node.output):
+    for name in (name for node in case.model.graph.node for name in node.output if name):
         model = copy.deepcopy(case.model)
         del model.graph.output[:]
         model.graph.output.extend(oracle.untyped([name]))

@@ -3,8 +3,11 @@
 from builder import Recipe
 
 from recipes import (
+    attention,
+    blocks,
     control,
     elementwise,
+    fused,
     indexing,
     layers,
     measured,
@@ -18,7 +21,10 @@ from recipes import (
 
 # A recipe is listed as often as it should be drawn.
 STRAIGHT: list[Recipe] = [
+    *attention.RECIPES,
+    *blocks.RECIPES,
     *elementwise.RECIPES,
+    *fused.RECIPES,
     *indexing.RECIPES,
     *layers.RECIPES,
     *measured.RECIPES,
