@@ -30,12 +30,21 @@ F32_MODELS = [
 ]
 F32_TOLERANCE = 1e-4
 # The relative error that each model may have. Engines round quantised models differently.
-TOLERANCES = dict.fromkeys(F32_MODELS, F32_TOLERANCE) | {
+ZOO = dict.fromkeys(F32_MODELS, F32_TOLERANCE) | {
     "resnet18_qdq": 0.08,
     "resnet50_qdq": 0.08,
     "mobilenetv2_qdq": 0.25,
     "minilm_int8": 0.08,
 }
+SHIPPED = {
+    "minilm_fused": F32_TOLERANCE,
+    "minilm_int4": 0.08,
+    "minilm_int4_qdq": 0.08,
+    "resnet18_fused": F32_TOLERANCE,
+    "resnet18_f16": 0.02,
+    "resnet18_dynamic": 0.08,
+}
+TOLERANCES = ZOO | SHIPPED
 
 # What `tenon bench --json` or peers.py prints.
 Figures = dict[str, float]
@@ -98,8 +107,8 @@ def print_row(cells: Iterable[str]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def print_headings(headings: list[str]) -> None:
-    print_row(["Model", *headings])
+def print_headings(headings: list[str], first: str = "Model") -> None:
+    print_row([first, *headings])
     print_row(["---"] + ["--:"] * len(headings))
 
 
@@ -148,7 +157,8 @@ def compare_start_up(cases: list[Case], flags: str) -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="*", default=list(TOLERANCES), help="zoo names, or folders of cases")
+    add("models", nargs="*", help="zoo names, or folders of cases")
+    add("--shipped", action="store_true", help="time what ONNX Runtime's tools make of the zoo")
     add("--tenon", type=Path, required=True, help="the program to time")
     add("--zoo", type=Path, required=True, help="missing models are made here")
     add("--with", dest="setups", action="append", metavar="FLAGS", help="a column for Tenon")
@@ -159,6 +169,7 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=4)
     add("--seconds", type=float, default=2.0, help="for each engine and round")
     options = parser.parse_args()
+    options.models = options.models or list(SHIPPED if options.shipped else ZOO)
     if unknown := [it for it in options.models if it not in TOLERANCES and not Path(it).is_dir()]:
         parser.error(f"unknown model {unknown[0]}: the zoo has {', '.join(TOLERANCES)}")
     if min(options.threads, options.rounds, options.seconds, options.batch) <= 0:

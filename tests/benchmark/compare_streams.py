@@ -11,7 +11,16 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from benchmark import F32_TOLERANCE, HERE, figures_of, least, output_of, print_headings, print_row
+from benchmark import (
+    F32_TOLERANCE,
+    HERE,
+    Figures,
+    figures_of,
+    least,
+    output_of,
+    print_headings,
+    print_row,
+)
 from peers import PEERS, relative_error
 from streams import STREAMS
 
@@ -19,6 +28,8 @@ ENGINES = [*PEERS, "tenon"]
 # Dynamic quantisation and a vocoder amplify rounding, so there even the peers differ.
 # Tenon may be this many times as far from ONNX Runtime as OpenVINO is.
 LEEWAY = 2
+# The streams that OpenVINO cannot run, and the error that Tenon may have on each.
+WITHOUT_OPENVINO = {"decode_int4": 0.08}
 
 
 def largest_error(got: Path, expected: Path) -> float:
@@ -28,20 +39,25 @@ def largest_error(got: Path, expected: Path) -> float:
 
 def compare(folder: Path, options: argparse.Namespace) -> tuple[float, bool]:
     """Prints a stream's row, and gives Tenon's ratio and whether its answers are right."""
+    engines = [it for it in ENGINES if it != "openvino" or folder.name not in WITHOUT_OPENVINO]
     with tempfile.TemporaryDirectory() as scratch:
-        answers = {name: Path(scratch, f"{name}.npz") for name in ENGINES}
+        answers = {name: Path(scratch, f"{name}.npz") for name in engines}
         command = [sys.executable, HERE / "streams.py"]
-        rounds = [
-            [figures_of(*command, name, folder, options.threads, answers[name]) for name in ENGINES]
-            for _ in range(options.rounds)
-        ]
-        errors = [largest_error(answers[it], answers["onnxruntime"]) for it in ENGINES[1:]]
-    columns = [list(column) for column in zip(*rounds, strict=True)]
-    *theirs, ours = (least(column, "mean_ms") for column in columns)
-    times = (f"{number:.2f}" for number in [*theirs, ours, min(theirs) / ours])
-    memory = (f"{least(column, 'peak_mib'):.0f}" for column in columns)
-    print_row([folder.name, *times, *memory, *(f"{it:.1e}" for it in errors)])
-    return min(theirs) / ours, errors[1] <= max(F32_TOLERANCE, LEEWAY * errors[0])
+        rounds: dict[str, list[Figures]] = {name: [] for name in engines}
+        for name in engines * options.rounds:
+            rounds[name].append(figures_of(*command, name, folder, options.threads, answers[name]))
+        errors = {it: largest_error(answers[it], answers["onnxruntime"]) for it in engines[1:]}
+    times = {name: least(figures, "mean_ms") for name, figures in rounds.items()}
+    memory = {name: least(figures, "peak_mib") for name, figures in rounds.items()}
+    ratio = min(times[name] for name in engines[:-1]) / times["tenon"]
+    sizes = [*cells(memory, ".0f"), *cells(errors, ".1e")[1:]]
+    print_row([folder.name, *cells(times, ".2f"), f"{ratio:.2f}", *sizes])
+    allowed = WITHOUT_OPENVINO.get(folder.name) or max(F32_TOLERANCE, LEEWAY * errors["openvino"])
+    return ratio, errors["tenon"] <= allowed
+
+
+def cells(figures: dict[str, float], form: str) -> list[str]:
+    return [format(figures[name], form) if name in figures else "" for name in ENGINES]
 
 
 def main() -> None:

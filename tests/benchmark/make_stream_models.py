@@ -1,5 +1,6 @@
 """Fetch or export the model of each stream: make_stream_models.py FOLDER NAME ..."""
 
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -11,6 +12,11 @@ import transformers
 from published_models import OCR, VOICE, copy_from_hub, copy_from_package
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# PyTorch comes first, since it needs a newer C++ library than the one that GenAI would load.
+BUILDER = (
+    "import runpy, torch; runpy.run_module('onnxruntime_genai.models.builder', {}, '__main__')"
+)
 
 
 class Decoder(torch.nn.Module):
@@ -54,12 +60,23 @@ def export_decoder(repo: str, path: Path) -> None:
     )
 
 
+def build_decoder(repo: str, precision: str, path: Path) -> None:
+    """With ONNX Runtime's own operators, by GenAI's model builder."""
+    with tempfile.TemporaryDirectory() as downloads:
+        flags = [f"--model_name={repo}", f"--precision={precision}", "--execution_provider=cpu"]
+        flags += [f"--output={path.parent}", f"--cache_dir={downloads}"]
+        command = [sys.executable, "-c", BUILDER, *flags, "--extra_options=hf_token=false"]
+        subprocess.run(command, check=True)
+
+
 MAKERS: dict[str, Callable[[Path], None]] = {
     "queries": partial(copy_from_hub, MINILM, "onnx/model.onnx"),
     "batches_int8": partial(copy_from_hub, MINILM, "onnx/model_quantized.onnx"),
     "text_lines": partial(copy_from_package, OCR, "ch_PP-OCRv4_rec_infer.onnx"),
     "speech": partial(copy_from_hub, *VOICE),
-    "decode_plain": partial(export_decoder, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "decode_plain": partial(export_decoder, SMOLLM),
+    "decode_f32": partial(build_decoder, SMOLLM, "fp32"),
+    "decode_int4": partial(build_decoder, SMOLLM, "int4"),
 }
 
 if __name__ == "__main__":

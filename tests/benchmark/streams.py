@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,15 +19,22 @@ from peers import Array, Feed, openvino_settings, peak_memory_mib
 Run = Callable[[Feed], list[Array]]
 
 
-def engine(name: str, model: Path, threads: int) -> Run:
+def open_session(name: str, model: Path, threads: int) -> tuple[Any, Any]:
+    """The module of ONNX Runtime or of Tenon, and a session of it."""
     module = importlib.import_module(name)
-    if name == "openvino":
-        compiled = module.Core().compile_model(model, "CPU", openvino_settings(threads))
-        request = compiled.create_infer_request()
-        return lambda feed: list(request.infer(feed, share_inputs=True).to_tuple())
     options = module.SessionOptions()
     options.intra_op_num_threads = threads
-    session = module.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return module, module.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def engine(name: str, model: Path, threads: int) -> Run:
+    if name == "openvino":
+        core = importlib.import_module(name).Core()
+        request = core.compile_model(
+            model, "CPU", openvino_settings(threads)
+        ).create_infer_request()
+        return lambda feed: list(request.infer(feed, share_inputs=True).to_tuple())
+    _, session = open_session(name, model, threads)
     return lambda feed: session.run(None, feed)
 
 
@@ -56,16 +64,30 @@ def speech(run: Run, _model: Path) -> None:
         run({"input": phonemes, "input_lengths": np.array([length]), "scales": scales})
 
 
+def input_ports(model: Path) -> dict[str, list[int]]:
+    """The shape of each input, with 0 for a free size."""
+    ports = onnx.load(model, load_external_data=False).graph.input
+    return {it.name: [dim.dim_value for dim in it.type.tensor_type.shape.dim] for it in ports}
+
+
+def empty_caches(model: Path, batch: int, length: int) -> Feed:
+    """GenAI's model builder leaves the size of a head free, and gives it in a file of its own."""
+    shapes = {name: it for name, it in input_ports(model).items() if name.startswith("past")}
+    _, heads, _, size = next(iter(shapes.values()))
+    if size == 0:
+        config = json.loads(model.with_name("genai_config.json").read_text())
+        size = config["model"]["decoder"]["head_size"]
+    return {name: np.zeros((batch, heads, length, size), np.float32) for name in shapes}
+
+
 def decode(run: Run, model: Path) -> None:
     """A prompt of 64 tokens, and then 96 more, one at a time. Each step's caches go to the next."""
-    caches = {}
-    for port in onnx.load(model, load_external_data=False).graph.input[3:]:
-        _, heads, _, size = (dim.dim_value for dim in port.type.tensor_type.shape.dim)
-        caches[port.name] = np.zeros((1, heads, 0, size), np.float32)
+    caches, has_positions = empty_caches(model, 1, 0), "position_ids" in input_ports(model)
     ids, start = np.random.default_rng(0).integers(100, 20000, (1, 160)), 0
     for end in range(64, 161):
-        mask, positions = np.ones((1, end), np.int64), np.arange(start, end).reshape(1, -1)
-        feed = {"input_ids": ids[:, start:end], "attention_mask": mask, "position_ids": positions}
+        feed = {"input_ids": ids[:, start:end], "attention_mask": np.ones((1, end), np.int64)}
+        if has_positions:
+            feed["position_ids"] = np.arange(start, end).reshape(1, -1)
         _, *present = run(feed | caches)
         caches, start = dict(zip(caches, present, strict=True)), end
 
@@ -76,6 +98,8 @@ STREAMS: dict[str, Callable[[Run, Path], None]] = {
     "text_lines": text_lines,
     "speech": speech,
     "decode_plain": decode,
+    "decode_f32": decode,
+    "decode_int4": decode,
 }
 
 
