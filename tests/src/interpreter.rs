@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tenon_ir::{Node, Tensor, TensorType};
+use tenon_ir::{Node, Origin, Tensor, TensorType};
 use tenon_manager::Backend;
 use tenon_ops::{elements, evaluate_node, permute};
 use tenon_plugin_api::ops::{Cast, Reorder};
@@ -159,8 +159,9 @@ impl sdk::Backend for Interpreter {
             let is_here = |fault: &&Fault| {
                 !node.is::<Reorder>() && node.origins().any(|name| name == fault.node)
             };
+            let origin = Origin::new(op, node.origins().next().unwrap_or_default());
             steps.push(Step {
-                node: Node { attrs: node.attrs()?, ..Node::new(op, [], []) },
+                node: Node { attrs: node.attrs()?, origin, ..Node::new(op, [], []) },
                 inputs: node.inputs().map(Value::id).collect(),
                 outputs: node.outputs().map(Value::id).collect(),
                 spoil: fault.filter(is_here).map(|fault| fault.spoil.clone()),

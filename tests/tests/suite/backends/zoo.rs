@@ -9,6 +9,15 @@ use tenon_tools::{compare, verify};
 
 const VISION: [&str; 4] = ["resnet18", "resnet50", "mobilenetv2", "efficientnet_b0"];
 const TRANSFORMERS: [&str; 3] = ["dinov2_small", "distilbert", "minilm"];
+/// What ONNX Runtime's tools make of those, and the relative error that each may have.
+const SHIPPED: [(&str, f64); 6] = [
+    ("minilm_fused", 1e-4),
+    ("minilm_int4", 0.08),
+    ("minilm_int4_qdq", 0.08),
+    ("resnet18_fused", 1e-4),
+    ("resnet18_f16", 0.02),
+    ("resnet18_dynamic", 0.08),
+];
 
 fn backends(names: &[&str]) -> Vec<Backend> {
     let names: Vec<_> = names.iter().map(|name| name.to_string()).collect();
@@ -19,6 +28,7 @@ fn backends(names: &[&str]) -> Vec<Backend> {
 fn run(name: &str, backends: Vec<Backend>, rules: Vec<Rule>) -> Report {
     let (folder, mut options) = (zoo_model(name), SessionOptions::default());
     (options.policy.backends, options.policy.rules) = (backends, rules);
+    let tolerance = SHIPPED.iter().find(|it| it.0 == name).map_or(1e-4, |it| it.1);
     let session = Session::open(folder.join("model.onnx"), options).unwrap();
     let (outputs, report) =
         session.run_reporting(&read_npz(folder.join("inputs.npz")).unwrap()).unwrap();
@@ -26,7 +36,7 @@ fn run(name: &str, backends: Vec<Backend>, rules: Vec<Rule>) -> Report {
         outputs.iter().zip(read_npz(folder.join("expected.npz")).unwrap())
     {
         let difference = compare(got, &expected);
-        assert!(difference.is_within(Some(1e-4)), "{name}: {difference}");
+        assert!(difference.is_within(Some(tolerance)), "{name}: {difference}");
     }
     report
 }
@@ -41,8 +51,8 @@ fn the_f32_models_are_right_on_reference() {
 
 #[test]
 #[ignore = "needs the zoo: run scripts/test"]
-fn cpu_takes_the_whole_of_the_f32_models() {
-    for name in VISION.into_iter().chain(TRANSFORMERS) {
+fn cpu_takes_the_whole_of_the_f32_and_the_shipped_models() {
+    for name in VISION.into_iter().chain(TRANSFORMERS).chain(SHIPPED.map(|it| it.0)) {
         let report = run(name, backends(&["cpu"]), Vec::new());
         assert!(
             report.regions.iter().all(|it| it.backend == "cpu"),
@@ -62,6 +72,14 @@ fn dnnl_takes_all_the_heavy_work_of_the_f32_models() {
         assert_eq!(elsewhere.flat_map(|region| &region.ops).find(heavy), None, "{name}");
         let is_whole = report.regions.iter().all(|region| region.backend == "dnnl");
         assert!(is_whole || !VISION.contains(&name), "{name}: {}", report.summary());
+    }
+}
+
+#[test]
+#[ignore = "needs the zoo and oneDNN: run scripts/test"]
+fn the_shipped_models_are_right_on_dnnl() {
+    for (name, _) in SHIPPED {
+        run(name, backends(&["dnnl", "cpu"]), Vec::new());
     }
 }
 

@@ -1,6 +1,6 @@
 //! Matrix products, attention and recurrent layers.
 
-use super::{Case, NOT_FINITE, check, check_kernels};
+use super::{Case, NOT_FINITE, check, check_kernels, cpu_paths};
 
 #[test]
 fn every_size_of_tile() {
@@ -10,6 +10,30 @@ fn every_size_of_tile() {
             (1..=9).map(|rows| format!("y{rows} = MatMul(x{rows}, W); ")).collect();
         let body = format!("{products} return y1, y2, y3, y4, y5, y6, y7, y8, y9");
         check(&Case::new(&format!("{} W[5,{columns}]", rows.join(" ")), &body));
+    }
+}
+
+#[test]
+fn one_row_reads_several_panels_by_turns() {
+    for columns in [16, 100, 321, 1000] {
+        let body = "p = MatMul(x, W); y = Add(p, B); return y";
+        check(&Case::new(&format!("x[1,37] W[37,{columns}] B[{columns}]"), body));
+    }
+}
+
+#[test]
+fn narrow_floats_are_summed_in_f32() {
+    // In 16 bits such a sum would stop growing at 256 or at 2,048.
+    for (dtype, rows) in [("f16", 1), ("f16", 7), ("bf16", 1), ("bf16", 7)] {
+        let body = format!(
+            "w: {dtype}[4096, 70] = 1; h = Cast(x, to={dtype}); p = MatMul(h, w)
+             y = Cast(p, to=f32); return y"
+        );
+        let case = Case::new(&format!("x[{rows},4096]"), &body).filled(0, |_| 1.);
+        for (path, options) in cpu_paths() {
+            let outputs = case.session(options).run(&case.inputs).unwrap();
+            assert_eq!(outputs[0].1.to_vec::<f32>().unwrap(), vec![4096.; rows * 70], "{path}");
+        }
     }
 }
 
@@ -82,5 +106,23 @@ fn recurrent_layers() {
                 check_kernels(&Case::new(&tensors, &body), &["product", "recurrent"]);
             }
         }
+    }
+}
+
+#[test]
+fn recurrent_layers_with_lengths_a_clip_and_other_functions() {
+    let tensors = "x[5,3,4] W[2,76,4] R[2,76,19] B[2,152] P[2,57]";
+    for more in [
+        "clip=0.4",
+        "input_forget=1",
+        r#"activations=["HardSigmoid", "Relu", "Softsign", "Sigmoid", "Elu", "Tanh"]"#,
+    ] {
+        let body = format!(
+            "lengths: i32[3] = [5, 1, 3]
+             y, h, c = LSTM(x, W, R, B, lengths, _, _, P, hidden_size=19,
+                            direction=\"bidirectional\", {more})
+             return y, h, c"
+        );
+        check_kernels(&Case::new(tensors, &body), &["product", "recurrent"]);
     }
 }

@@ -1,9 +1,12 @@
 //! The built-in backend against `reference`, on every instruction set that this processor has.
 
+mod blocks;
 mod convolution;
+mod decoding;
 mod linear;
 mod pointwise;
 mod quantized;
+mod selection;
 mod winograd;
 
 use std::collections::BTreeSet;

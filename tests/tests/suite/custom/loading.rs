@@ -32,6 +32,19 @@ fn two_sessions_may_give_one_name_different_meanings() {
 }
 
 #[test]
+fn a_plugin_wins_over_an_operator_of_onnx_runtime() {
+    let sandbox = with_mix("", "", "y[0] = -1", "");
+    let bias_gelu = || {
+        let body = "b: f32[1] = [3]; y = com.microsoft::BiasGelu(x, b); return y";
+        run(open(&sandbox.registry(), "x: f32[1]", body).unwrap(), floats(&[1], &[17.])).unwrap()
+    };
+    assert_eq!(bias_gelu(), [20.]);
+    let manifest = mix_manifest("mix", "com.microsoft", "").replace("'Mix'", "'BiasGelu'");
+    sandbox.write("plugins/mix.toml", manifest);
+    assert_eq!(bias_gelu(), [-1.]);
+}
+
+#[test]
 fn an_answer_that_makes_no_sense_names_the_node_and_the_plugin() {
     for (infer_outputs, infer_layouts, compute, expected) in [
         ("c->outputs[0].rank = 99", "", "", "99 is not a rank up to 16"),

@@ -62,6 +62,9 @@ fn a_file_that_is_no_model_is_named() {
     sandbox.write("cut.onnx", &whole[..whole.len() / 2]);
     sandbox.write("empty.onnx", "");
     sandbox.write("lfs.onnx", "version https://git-lfs.github.com/spec/v1\nsize 1\n");
+    sandbox.write("model.ort", b"\x14\0\0\0ORTM\0\0\x0a\0");
+    sandbox.write("model.gguf", b"GGUF\x03\0\0\0");
+    sandbox.write("model.safetensors", b"\x02\0\0\0\0\0\0\0{}");
     sandbox.write("typo.txt", MODEL.replace("Reshape(c,", "Reshape(q,"));
     sandbox.write("odd.txt", MODEL.replace("Conv(", "Convolve(").replace("Div(", "Over("));
     for (file, reason) in [
@@ -69,12 +72,50 @@ fn a_file_that_is_no_model_is_named() {
         ("inputs.npz", "is cut short, or is not an ONNX model"),
         ("empty.onnx", "is not an ONNX model"),
         ("lfs.onnx", "is a Git LFS pointer"),
+        ("model.ort", "is in ONNX Runtime's own `.ort` format: give Tenon the `.onnx` file"),
+        ("model.gguf", "is a GGUF file"),
+        ("model.safetensors", "is a safetensors file"),
         ("none.onnx", "No such file"),
         (".", "is not a regular file"),
         ("typo.txt", "line 7, column 15: `q` is not defined"),
         ("odd.txt", "these operators are not supported:\n  Convolve (opset 18) at `conv`\n  Over"),
     ] {
         assert_refused(&sandbox, file, &format!("{file}: {reason}"));
+    }
+}
+
+#[test]
+fn a_model_in_one_processors_layout_is_named() {
+    let sandbox = files();
+    sandbox.write("blocked.txt", MODEL.replace("Conv(", "\"com.microsoft.nchwc::Conv\"("));
+    assert_refused(&sandbox, "blocked.txt", "save it again at the level `ORT_ENABLE_EXTENDED`");
+}
+
+#[test]
+fn packed_weights_and_rotary_tables_that_do_not_fit_name_the_node() {
+    let product = "com.microsoft::MatMulNBits(x, w, s, K=48, block_size=16,";
+    for (node, reason) in [
+        (&*format!("{product} N=3)"), "B is u8[2, 3, 8], but the attributes ask for [3, 24]"),
+        (
+            &format!("{product} N=2, bits=8)"),
+            "B is u8[2, 3, 8], but the attributes ask for [2, 48]",
+        ),
+        (
+            "com.microsoft::GroupQueryAttention(x, _, _, _, _, last, total, table, table, \
+             num_heads=1, kv_num_heads=1, do_rotary=1)",
+            "a sequence of 5 is longer than its rotary table of 4",
+        ),
+    ] {
+        let sandbox = Sandbox::default();
+        let model = format!(
+            "tenon 1 graph(x: f32[1, 5, 48]) opset 21 {{
+               w: u8[2, 3, 8] = 0; s: f32[2, 3] = 1
+               last: i32[1] = 4; total: i32[] = 5; table: f32[4, 8] = 1
+               y = {node} from layer; return y
+             }}"
+        );
+        sandbox.write("model.txt", model);
+        assert_refused(&sandbox, "model.txt", &format!("`layer`: {reason}"));
     }
 }
 

@@ -11,6 +11,17 @@ fn movements_merge_and_cancel() {
 }
 
 #[test]
+fn a_flattened_softmax_is_restored_only_if_its_rows_are_the_same() {
+    let body = |axis| {
+        format!(
+            "f = Flatten(x, axis={axis}); p = Softmax(f); s = Shape(x); y = Reshape(p, s); return y"
+        )
+    };
+    assert_eq!(left("x: f32[2, 3, 4]", &body(2)), "Softmax");
+    assert_eq!(left("x: f32[2, 3, 4]", &body(1)), "Reshape Softmax Reshape");
+}
+
+#[test]
 fn a_reversal_and_a_square_transpose_keep_their_type_but_are_not_idle() {
     let body = "s: i64[1] = -1; e: i64[1] = -9; a: i64[1] = 0; y = Slice(x, s, e, a, s); return y";
     assert_eq!(left("x: f32[3]", body), "Slice");

@@ -1,5 +1,6 @@
 //! Sessions: their plans, stages, control flow and memory.
 
+mod bound;
 mod concurrency;
 mod control;
 mod endurance;
@@ -8,6 +9,7 @@ mod onnx_runtime;
 mod opening;
 mod plans;
 mod sizes;
+mod slow_path;
 mod templates;
 
 use tenon::Tensor;

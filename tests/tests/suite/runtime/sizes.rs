@@ -85,6 +85,17 @@ fn sizes_that_were_equal_by_chance_may_differ() {
 }
 
 #[test]
+fn inputs_that_share_a_symbol_may_come_to_differ() {
+    let body = "y = Concat(a, b, axis=0); return y";
+    let (session, plans) = counted("a: f32[n], b: f32[n]", body);
+    for [a, b] in [[2, 2], [3, 3], [4, 4], [3, 4], [5, 2], [6, 6]] {
+        let outputs = session.run(&[("a", ones(&[a])), ("b", ones(&[b]))]).unwrap();
+        assert_eq!(outputs[0].1, ones(&[a + b]));
+    }
+    assert_eq!(plans(), 3);
+}
+
+#[test]
 fn sizes_that_an_operator_needs_equal_become_one_so_that_attention_is_still_recognised() {
     let inputs = "q: f32[1, 1, 1, 4], past: f32[1, 1, p, 4], mask: f32[total]";
     let body = "k = Concat(past, q, axis=2); t = Transpose(k, perm=[0, 1, 3, 2])
