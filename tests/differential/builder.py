@@ -258,8 +258,12 @@ class Builder:
         self.sums.append(self.op(op, *operands, **attributes))
         self.nodes[-1].doc_string = bounds.MARK
         # ONNX Runtime's value has drifted, and would spoil what later nodes are compared with.
-        self.pool[:] = [value for value in self.pool if value is not self.sums[-1]]
+        self.withdraw(self.sums[-1])
         return self.sums[-1]
+
+    def withdraw(self, *values: Value) -> None:
+        """Offers these to no later recipe."""
+        self.pool[:] = [it for it in self.pool if all(it is not value for value in values)]
 
     def append(self, nodes: list[onnx.NodeProto], outputs: list[str]) -> list[Value]:
         """Appends nodes that are run together, and offers these of their outputs."""

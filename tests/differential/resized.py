@@ -85,7 +85,9 @@ def is_sound(g: Builder, feed: Feed) -> bool:
             changed = [known[it] for it in step.operands if known[it].shape != g.known[it].shape]
             if changed and not is_defined(step.last.op_type, changed, results):
                 return False
-            if step.last.op_type == "GroupQueryAttention" and has_padding(step.last.input, known):
+            if step.last.op_type == "GroupQueryAttention" and is_inconsistent(
+                step.last.input, known
+            ):
                 return False
             for value in results:
                 if value.name in compared and not value.is_comparable():
@@ -106,9 +108,10 @@ def is_defined(op: str, changed: list[Value], results: list[Value]) -> bool:
     return op in TAKE_NOTHING or not is_from_nothing
 
 
-def has_padding(operands: Sequence[str], known: dict[str, Value]) -> bool:
-    """Whether a query or a row of a cache lies past its sample's end, which is undefined."""
-    lengths = known[operands[5]].array.reshape(-1, 1) + 1
+def is_inconsistent(operands: Sequence[str], known: dict[str, Value]) -> bool:
+    """Whether the lengths disagree with the queries or the caches, which nothing defines."""
+    lengths, queries = known[operands[5]].array.reshape(-1, 1) + 1, known[operands[0]].shape[1]
     caches = [known[name].array for name in operands[3:5] if name]
     stale = (cache.any((1, 3)) & (np.arange(cache.shape[2]) >= lengths) for cache in caches)
-    return bool((lengths < known[operands[0]].shape[1]).any()) or any(it.any() for it in stale)
+    is_off = lengths < queries if caches else lengths != queries
+    return bool(is_off.any()) or any(it.any() for it in stale)

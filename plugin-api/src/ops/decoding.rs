@@ -19,6 +19,9 @@ operators! {
     /// The operands are the new rows, the i64 position of each sample's first new row, and perhaps
     /// the earlier cache. That is no longer than the result, and is padded with zeros. It is an error
     /// if the rows start past its end, or do not fit into the result.
+    ///
+    /// The optional fourth operand is an i64 for each sample: how many of its first rows the earlier
+    /// cache drops beforehand. The others move forward, and zeros follow them.
     CacheUpdate {
         /// The result's shape.
         shape: Vec<usize>,
@@ -47,6 +50,13 @@ operators! {
 }
 
 impl CacheUpdate {
+    /// How many rows are dropped from a cache that has held `earlier` rows.
+    pub fn dropped(count: i64, earlier: usize) -> crate::Result<usize> {
+        let fits = (0..=earlier as i64).contains(&count);
+        crate::ensure!(fits, "a cache of {earlier} cannot drop {count} rows");
+        Ok(count as usize)
+    }
+
     /// Where `rows` new rows go, in a cache that has held `earlier` rows.
     pub fn place(&self, start: i64, rows: usize, earlier: usize) -> crate::Result<Range<usize>> {
         let is_inside = usize::try_from(start).ok().filter(|&start| start <= earlier);

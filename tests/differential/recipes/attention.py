@@ -162,6 +162,34 @@ def grouped(g: Builder) -> Value:
     )[0]
 
 
+def windowed(g: Builder) -> Value:
+    """Caches that hold only a window. Their last rows are left open, so the first are compared."""
+    batch, window, size = g.between(1, 3), g.one_of(1, 3, 20), g.one_of(16, 32)
+    shape = [batch, 2, window + g.one_of(0, 1, 6), size]
+    queries = g.one_of(1, 2, 14) if batch == 1 else 1
+    ends = g.arrays.integers(0, 40, batch) + queries
+    y, *caches = g.contribs(
+        "GroupQueryAttention",
+        [True] * 3,
+        g.like(F32, [batch, queries, 8 * size]),
+        None,
+        None,
+        *(g.input(g.data(F32, shape)) for _ in range(2)),
+        g.given(ends - 1, I32),
+        g.ints(int(ends.max()), I32),
+        *rotary_tables(g, F32, size // 2),
+        num_heads=4,
+        kv_num_heads=2,
+        do_rotary=1,
+        local_window_size=window,
+        sliding_window_cache=1,
+    )
+    g.withdraw(*caches)
+    for cache in caches:
+        g.op("Gather", cache, g.constant(np.array(0)), axis=2)
+    return y
+
+
 def rotary(g: Builder) -> Value:
     dtype, batch, steps, heads, pairs = (
         g.one_of(F32, F32, F16),
@@ -226,6 +254,7 @@ RECIPES: list[Recipe] = [
     grouped,
     grouped,
     grouped,
+    windowed,
     rotary,
     linear,
 ]

@@ -148,7 +148,7 @@ fn lower_tensor_scatter(cx: &mut Lowering) -> Result<ValueId> {
         return Ok(cache);
     }
     if let (Some(starts), 4, 2, false) = (starts, rank, axis, circular) {
-        return update_cache(cx, [update, starts], Some(cache), &capacity.into());
+        return update_cache(cx, [update, starts], &[cache], &capacity.into());
     }
     let mut places = cx.positions(shape[axis], axis, rank)?;
     if let Some(starts) = starts {

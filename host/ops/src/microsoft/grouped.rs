@@ -1,6 +1,7 @@
 //! `GroupQueryAttention`: rotary embedding, the update of two caches, and attention over them.
 
 use super::rotary::{count_from, look_up};
+use super::windowed_cache::{self, Caches};
 use crate::attention::cache::update_cache;
 use crate::attention::multi_head::{heads_first, merge_heads};
 use crate::attention::rotary::rotate;
@@ -113,11 +114,41 @@ fn read_terms(cx: &mut Lowering, q: ValueId, capacity: &Size) -> Result<Vec<Valu
     Ok(vec![sinks, crop_and_pad(cx, bias, margins, PadMode::Constant, None)?])
 }
 
+/// Adds the new keys and values to the caches. `extents` counts the tokens before and after that.
+fn update_caches(
+    cx: &mut Lowering,
+    [new, extents]: [[ValueId; 2]; 2],
+    total: &Size,
+    window: usize,
+) -> Result<Caches> {
+    let (pasts, queries) = ([cx.optional(3)?, cx.optional(4)?], cx.sizes(new[0]).swap_remove(2));
+    ensure!(pasts[0].is_some() == pasts[1].is_some(), "past_key and past_value must come together");
+    if cx.attr("sliding_window_cache", false)? {
+        cx.refuse_input(10, "attention_bias, with a sliding_window_cache,")?;
+        let (pasts, is_padded) = ([cx.input(3)?, cx.input(4)?], cx.optional(16)?.is_some());
+        let is_single = !is_padded && queries.equals(1);
+        return windowed_cache::update(cx, [new, pasts, extents], window, is_single);
+    }
+    ensure!(
+        total.at_least(&queries),
+        "total_sequence_length is {}, with {} new tokens",
+        total.pin(),
+        queries.pin()
+    );
+    let earlier = pasts[0].and_then(|past| cx.sizes(past).get(2).cloned());
+    let capacity = earlier.map_or(total.clone(), |earlier| earlier.max(total)).as_axis();
+    let mut kept = new;
+    for (cache, past) in kept.iter_mut().zip(pasts) {
+        *cache = update_cache(cx, [*cache, extents[0]], past.as_slice(), &capacity)?;
+    }
+    Ok(Caches { seen: kept, extents, kept })
+}
+
 fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     for name in ["k_quant_type", "v_quant_type"] {
         cx.refuse_attr(name, String::from("NONE"))?;
     }
-    for name in ["kv_cache_bit_width", "qk_output", "sliding_window_cache"] {
+    for name in ["kv_cache_bit_width", "qk_output"] {
         cx.refuse_attr(name, 0_i64)?;
     }
     cx.refuse_input(12, "k_scale")?;
@@ -125,34 +156,23 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let [total] = &cx.size_list(6)?[..] else { bail!("total_sequence_length must be one number") };
     let mut operands = read_operands(cx)?;
     let [batch, queries, size] = [0, 2, 3].map(|axis| cx.sizes(operands[0]).swap_remove(axis));
-    ensure!(
-        total.at_least(&queries),
-        "total_sequence_length is {}, with {} new tokens",
-        total.pin(),
-        queries.pin()
-    );
-    let [starts, lengths] = read_extents(cx, &batch, &queries)?;
+    let extents = read_extents(cx, &batch, &queries)?;
     normalize(cx, &mut operands[..2])?;
-    turn(cx, &mut operands[..2], starts, total)?;
-
-    let pasts = [cx.optional(3)?, cx.optional(4)?];
-    ensure!(pasts[0].is_some() == pasts[1].is_some(), "past_key and past_value must come together");
-    let earlier = pasts[0].and_then(|past| cx.sizes(past).get(2).cloned());
-    let capacity = earlier.map_or(total.clone(), |earlier| earlier.max(total)).as_axis();
-    for (new, past) in operands[1..].iter_mut().zip(pasts) {
-        *new = update_cache(cx, [*new, starts], past, &capacity)?;
-    }
+    turn(cx, &mut operands[..2], extents[0], total)?;
+    let ([q, new @ ..], window) = (operands, cx.attr("local_window_size", -1_i64)?.max(0) as usize);
+    let Caches { seen, extents, kept } = update_caches(cx, [new, extents], total, window)?;
 
     let usual = (size.pin().max(1) as f64).powf(-0.5) as f32;
     let op = GroupedAttention {
         scale: Some(cx.attr("scale", 0f32)?).filter(|&scale| scale != 0.).unwrap_or(usual),
         softcap: cx.attr("softcap", 0f32)?.max(0.),
         causal: cx.attr("causal", true)?,
-        window: cx.attr("local_window_size", -1_i64)?.max(0) as usize,
+        window,
     };
-    let terms = read_terms(cx, operands[0], &capacity)?;
-    let y = cx.apply(op, &[&operands[..], &[starts, lengths], &terms].concat())?;
-    Ok(vec![merge_heads(cx, y)?, operands[1], operands[2]])
+    let capacity = cx.sizes(seen[0]).swap_remove(2);
+    let terms = read_terms(cx, q, &capacity)?;
+    let y = cx.apply(op, &[&[q][..], &seen, &extents, &terms].concat())?;
+    Ok(vec![merge_heads(cx, y)?, kept[0], kept[1]])
 }
 
 onnx_ops!("com.microsoft::GroupQueryAttention" => lower);

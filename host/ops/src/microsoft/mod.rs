@@ -11,3 +11,4 @@ mod linear_attention;
 mod normalization;
 mod quantized;
 mod rotary;
+mod windowed_cache;

@@ -7,13 +7,14 @@ use crate::simd::Isa;
 use crate::tensor::Tensor;
 use crate::walk::share;
 
-/// Reads contiguous new rows, their dense positions, and perhaps the dense earlier cache. That is
-/// not copied if the output holds it already.
+/// Reads contiguous new rows and the other operands, which are dense. The earlier cache is not copied
+/// if the output holds it already.
 pub struct CacheUpdate {
     op: ops::CacheUpdate,
     /// How many rows are new, and how many the earlier cache has.
     rows: usize,
     earlier: usize,
+    drops_rows: bool,
     /// The distances in bytes between the new rows of samples, of heads and of positions.
     strides: [isize; 3],
     row_bytes: usize,
@@ -30,6 +31,7 @@ impl CacheUpdate {
             op: op.clone(),
             rows: new.shape[2],
             earlier,
+            drops_rows: inputs.len() > 3,
             strides: [0, 1, 2].map(|axis| new.strides[axis] * new.dtype.size() as isize),
             row_bytes: new.shape[3] * new.dtype.size(),
             tasks: machine.tasks(written).min(op.shape[0] * op.shape[1]),
@@ -48,16 +50,21 @@ impl Kernel for CacheUpdate {
 
     unsafe fn run(&self, _: Isa, task: usize, memory: &Memory) -> Result<()> {
         let (heads, row) = (self.op.shape[1], self.row_bytes);
-        let (kept, whole) = (self.earlier * row, self.op.shape[2] * row);
+        let (old, whole) = (self.earlier * row, self.op.shape[2] * row);
         for index in share(self.op.shape[0] * heads, self.tasks, task) {
             let (sample, head) = ((index / heads) as isize, (index % heads) as isize);
             // SAFETY: the head is inside each tensor, and `place` keeps the new rows inside the cache.
             unsafe {
-                let start = memory.input::<i64>(1).offset(sample).read_unaligned();
-                let place = self.op.place(start, self.rows, self.earlier)?;
-                let to = memory.output::<u8>(0).add(index * whole);
+                let of_sample = |input| memory.input::<i64>(input).offset(sample).read_unaligned();
+                let place = self.op.place(of_sample(1), self.rows, self.earlier)?;
+                let count = if self.drops_rows { of_sample(3) } else { 0 };
+                let dropped = ops::CacheUpdate::dropped(count, self.earlier)? * row;
+                let (to, kept) = (memory.output::<u8>(0).add(index * whole), old - dropped);
                 if kept > 0 && !memory.is_in_output(2) {
-                    to.copy_from_nonoverlapping(memory.input::<u8>(2).add(index * kept), kept);
+                    let from = memory.input::<u8>(2).add(index * old + dropped);
+                    to.copy_from_nonoverlapping(from, kept);
+                } else if dropped > 0 {
+                    to.copy_from(to.add(dropped), kept);
                 }
                 to.add(kept).write_bytes(0, whole - kept);
                 let new =

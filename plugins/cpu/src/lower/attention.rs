@@ -127,6 +127,7 @@ fn update_cache(builder: &mut Builder, op: &ops::CacheUpdate, node: Node) -> Res
         let old = builder.narrow(old, dtype);
         reads.push(builder.dense(&old, &Layout::plain()));
         builder.may_update(&reads[2], &result);
+        reads.extend(operands.get(3).map(|counts| builder.dense(counts, &Layout::plain())));
     }
     let result = builder.produce(CacheUpdate::new(&builder.machine, op, &reads), &reads, result);
     builder.define(node.output(0), result);

@@ -56,3 +56,11 @@ fn a_step_repeats_no_head_and_builds_no_mask() {
     let case = step(1, [20, 9], 32, 16, "scale=0.5");
     check_kernels(&case, &["cache update", "cache update", "attention"]);
 }
+
+#[test]
+fn a_cache_that_holds_only_a_window() {
+    let more = "local_window_size=20, sliding_window_cache=1";
+    for (queries, lengths) in [(1, [24, 25]), (1, [300, 3]), (9, [30, 9]), (50, [77, 50])] {
+        check(&step(queries, lengths, 24, 16, more));
+    }
+}
