@@ -59,6 +59,9 @@ impl CacheUpdate {
 
     /// Where `rows` new rows go, in a cache that has held `earlier` rows.
     pub fn place(&self, start: i64, rows: usize, earlier: usize) -> crate::Result<Range<usize>> {
+        if rows == 0 {
+            return Ok(0..0);
+        }
         let is_inside = usize::try_from(start).ok().filter(|&start| start <= earlier);
         let Some(start) = is_inside else {
             crate::bail!("new rows cannot start at {start} in a cache of {earlier}");

@@ -1,5 +1,7 @@
 //! Non-maximum suppression of overlapping boxes.
 
+use std::collections::BinaryHeap;
+
 use crate::framework::prelude::*;
 
 /// A box, as its low and high end along each of two axes.
@@ -17,12 +19,38 @@ impl Bounds {
     fn area(self) -> f32 {
         self.0.iter().map(|[low, high]| (high - low).max(0.)).product()
     }
+}
 
-    /// Whether the intersection over the union is above `threshold`.
-    fn overlaps(self, other: Self, threshold: f32) -> bool {
-        let ends = |[a, b]: [[f32; 2]; 2]| [a[0].max(b[0]), a[1].min(b[1])];
-        let shared = Self([0, 1].map(|axis| ends([self.0[axis], other.0[axis]]))).area();
-        shared > 0. && shared / (self.area() + other.area() - shared) > threshold
+/// How many boxes one is compared with at a time.
+const LANES: usize = 8;
+
+/// Some boxes, laid out for vector instructions. A lane that is not in use has an empty box.
+#[derive(Clone, Copy, Default)]
+struct Group {
+    ends: [[[f32; LANES]; 2]; 2],
+    areas: [f32; LANES],
+}
+
+impl Group {
+    fn set(&mut self, lane: usize, bounds: Bounds) {
+        for (lanes, end) in self.ends.as_flattened_mut().iter_mut().zip(bounds.0.as_flattened()) {
+            lanes[lane] = *end;
+        }
+        self.areas[lane] = bounds.area();
+    }
+
+    /// Whether the intersection over the union is above `threshold` for any of them.
+    fn overlaps(&self, other: Bounds, threshold: f32) -> bool {
+        let (area, larger) = (other.area(), |a: f32, b: f32| if a > b { a } else { b });
+        let mut found = false;
+        for lane in 0..LANES {
+            let mut shared = 1.;
+            for ([lows, highs], [low, high]) in self.ends.iter().zip(other.0) {
+                shared *= larger(-larger(-highs[lane], -high) - larger(lows[lane], low), 0.);
+            }
+            found |= (shared > 0.) & (shared / (area + self.areas[lane] - shared) > threshold);
+        }
+        found
     }
 }
 
@@ -34,16 +62,22 @@ struct Limits {
 
 /// The boxes that stay, best first.
 fn select(boxes: &[Bounds], scores: &[f32], limits: &Limits) -> Vec<usize> {
-    let passes = |&i: &usize| limits.score.is_none_or(|least| scores[i] > least);
-    let mut candidates: Vec<_> = (0..boxes.len()).filter(passes).collect();
-    candidates.sort_by(|&i, &j| scores[j].total_cmp(&scores[i]));
-    let mut kept = Vec::new();
-    for i in candidates {
-        if kept.len() == limits.count {
-            break;
-        }
-        if !kept.iter().any(|&j| boxes[i].overlaps(boxes[j], limits.overlap)) {
-            kept.push(i);
+    // One number orders by the score, as `total_cmp` does, and then by the position.
+    let rank = |(index, score): (usize, &f32)| {
+        let bits = score.to_bits() as i32;
+        i64::from(bits ^ (bits >> 31 & i32::MAX)) << 32 | i64::from(!(index as u32))
+    };
+    let passes = |(_, score): &(usize, &f32)| limits.score.is_none_or(|least| **score > least);
+    // Most candidates are never looked at, so they are not sorted.
+    let mut candidates: BinaryHeap<_> =
+        scores.iter().enumerate().filter(passes).map(rank).collect();
+    let (mut kept, mut groups) = (Vec::new(), Vec::<Group>::new());
+    while let Some(best) = candidates.pop().filter(|_| kept.len() < limits.count) {
+        let index = !(best as u32) as usize;
+        if !groups.iter().any(|group| group.overlaps(boxes[index], limits.overlap)) {
+            groups.resize(kept.len() / LANES + 1, Group::default());
+            groups[kept.len() / LANES].set(kept.len() % LANES, boxes[index]);
+            kept.push(index);
         }
     }
     kept
@@ -56,6 +90,7 @@ fn lower(cx: &mut Lowering) -> Result<ValueId> {
         (&[batch, count, 4], &[n, classes, m]) if (n, m) == (batch, count) => (classes, count),
         _ => bail!("boxes {} do not fit scores {}", cx.ty(boxes), cx.ty(scores)),
     };
+    ensure!(u32::try_from(count).is_ok(), "{count} boxes are too many");
     let mut number = |index| {
         let value = cx.optional(index)?.filter(|&value| cx.ty(value).elements() > 0);
         value.map(|value| cx.known_number(value)).transpose()
