@@ -54,6 +54,9 @@ dtypes!(
 );
 
 impl DType {
+    /// The type of an optional tensor that a custom operator's node leaves out.
+    pub const ABSENT: Self = Self(0);
+
     /// The type with this ONNX number, if this version knows it.
     pub fn from_code(code: i64) -> Option<Self> {
         Self::ALL.iter().copied().find(|dtype| dtype.code() == code)

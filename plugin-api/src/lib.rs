@@ -4,6 +4,7 @@
 //! - [`kernel`] is for custom operators: implement [`kernel::Kernel`] and call [`export_operator!`].
 //! - [`ops`] is the operator vocabulary: one typed struct for each core operator.
 //! - [`sizes`] is for a backend that handles a region once for all its sizes.
+//! - `testing`, with the feature of that name, runs graphs on a plugin from its own `cargo test`.
 //! - [`abi`] is the frozen binary interface underneath, which plugin authors need not read.
 //!
 //! ```
@@ -34,6 +35,8 @@ pub mod memory;
 pub mod ops;
 pub mod sdk;
 pub mod sizes;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use attrs::{Attr, Attrs};
 pub use dtype::{DType, Element};

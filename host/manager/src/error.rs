@@ -63,7 +63,7 @@ pub struct CallError {
 pub enum CallErrorKind {
     /// The plugin returned an error, or the host rejected the call or its answer.
     Refused,
-    /// The plugin panicked.
+    /// The plugin panicked, or threw an exception.
     Panicked,
     /// The plugin's process ended.
     Died,
@@ -75,9 +75,10 @@ pub enum CallErrorKind {
 
 impl CallError {
     /// Decodes an error that a plugin returned. The ABI cannot change and carries only text, in
-    /// which [`guard`](tenon_plugin_api::abi::guard) marks a panic with a prefix.
+    /// which [`guard`](tenon_plugin_api::abi::guard) marks a panic with a prefix. The C headers mark an
+    /// exception with another.
     pub(crate) fn from_abi(message: String) -> Self {
-        let is_panic = message.starts_with("panicked: ");
+        let is_panic = ["panicked: ", "threw: "].iter().any(|prefix| message.starts_with(prefix));
         let kind = if is_panic { CallErrorKind::Panicked } else { CallErrorKind::Refused };
         Self { kind, message }
     }

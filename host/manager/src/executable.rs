@@ -2,10 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use tenon_formats::Packed;
 use tenon_plugin_api::abi::{
-    self, ExtensionTable, Handle, InPlace, KernelTime, Profile, RunArgs, Update,
+    self, Blob, ExtensionTable, Handle, InPlace, KernelTime, Profile, RunArgs, Save, Update,
 };
 
 use crate::{Backend, Result};
@@ -14,13 +15,15 @@ use crate::{Backend, Result};
 pub struct Executable {
     table: abi::Executable,
     in_place: OnceLock<Option<&'static InPlace>>,
+    /// Its saved form, if a bundle is being written.
+    pub(crate) saved: Option<Arc<Packed>>,
     /// Declared last, so that the backend outlives what it made.
     backend: Backend,
 }
 
 impl Executable {
     pub(crate) fn new(backend: Backend, table: abi::Executable) -> Self {
-        Self { table, in_place: OnceLock::new(), backend }
+        Self { table, in_place: OnceLock::new(), saved: None, backend }
     }
 
     /// The backend that compiled it.
@@ -80,6 +83,14 @@ impl Executable {
         let in_place = self.in_place()?.expect("an executable with updates has the extension");
         // SAFETY: the extension belongs to this executable, and the caller vouches for `args`.
         self.backend.answer("run", unsafe { (in_place.run)(&self.table.this, args) })
+    }
+
+    /// The bytes from which its backend loads it again.
+    pub(crate) fn save(&self) -> Result<Blob> {
+        let missing = || self.backend.failure("extension", format!("it has no `{}`", Save::NAME));
+        let table = self.extension::<Save>()?.ok_or_else(missing)?;
+        // SAFETY: the extension belongs to this executable.
+        self.backend.answer("save", unsafe { (table.save)(&self.table.this) })
     }
 
     /// Checking a table's layout takes long, so it is looked up once.

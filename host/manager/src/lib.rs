@@ -12,12 +12,17 @@
 //! ```
 
 mod backend;
+mod c;
+mod c_backend;
 mod error;
 mod executable;
+mod files;
+mod fragment;
 mod home;
 mod isolation;
 mod library;
 mod manifest;
+mod needs;
 mod operators;
 mod options;
 mod pack;
@@ -27,26 +32,33 @@ mod pool;
 mod processor;
 mod program;
 mod registry;
+mod saved;
 mod services;
 mod setup;
 mod store;
+mod strays;
 mod template;
+mod wheel;
 
 pub use backend::Backend;
 pub use error::{CallError, CallErrorKind, Error, Result};
 pub use executable::Executable;
+pub use files::{Files, is_library};
+pub use fragment::Fragment;
 pub use home::Home;
 pub use isolation::{Isolate, serve_if_child};
-pub use manifest::{Device, Identity, Isolation, Kind, Manifest, Placement, Runtime};
+pub use manifest::{Build, Checks, Device, Identity, Isolation, Kind, Manifest, Placement};
+pub use manifest::{Precision, Runtime};
 pub use operators::{Example, Instance, Operator, OperatorSpec};
 pub use options::{OptionSpec, OptionType};
 pub use plugin::{Need, Plugin, Source, library_file};
 pub use processor::processor;
 pub use program::set_program;
-pub use registry::Registry;
+pub use registry::{Registry, set_environment_folders};
+pub use saved::is_saved_code;
 pub use services::Services;
 pub use setup::RuntimeState;
+pub use template::Template;
 
 /// The name of the host's own backend, which no plugin may take.
 pub const REFERENCE: &str = "reference";
-pub use template::Template;

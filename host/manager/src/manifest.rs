@@ -1,6 +1,7 @@
 //! The manifest: the TOML file that describes a plugin. `docs/plugins.md` gives its format.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,12 @@ pub struct Manifest {
     /// The `[runtime]` table.
     #[serde(default)]
     pub runtime: Runtime,
+    /// The `[build]` table.
+    #[serde(default)]
+    pub build: Build,
+    /// The `[check]` table.
+    #[serde(default)]
+    pub check: Checks,
     /// The `[[operators]]` tables.
     #[serde(default, deserialize_with = "crate::operators::operator_specs")]
     pub operators: Vec<OperatorSpec>,
@@ -47,6 +54,7 @@ pub struct Identity {
     #[serde(deserialize_with = "plugin_name")]
     pub name: String,
     /// The plugin's own version.
+    #[serde(deserialize_with = "version")]
     pub version: semver::Version,
     /// What it adds to the host.
     pub kind: Kind,
@@ -55,6 +63,9 @@ pub struct Identity {
     /// Its library, without the platform's prefix and suffix. A built-in has none.
     #[serde(default, deserialize_with = "library_name")]
     pub library: Option<String>,
+    /// Further files that go wherever the library goes, as paths inside the manifest's folder.
+    #[serde(default, deserialize_with = "crate::files::inner_paths")]
+    pub files: Vec<String>,
     /// One line for `tenon plugin list`.
     #[serde(default)]
     pub description: String,
@@ -92,6 +103,8 @@ pub struct Placement {
     pub min_region_work: u64,
     /// Whether a quantised operator that it declines is offered to it again as float arithmetic.
     pub expand_quantized: bool,
+    /// What it computes f32 in, unless it has an option that says so.
+    pub precision: Precision,
 }
 
 impl Default for Placement {
@@ -103,8 +116,49 @@ impl Default for Placement {
             isolation: Isolation::InProcess,
             min_region_work: 0,
             expand_quantized: true,
+            precision: Precision::F32,
         }
     }
+}
+
+/// The type that a backend computes f32 in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "each is the type of its name")]
+pub enum Precision {
+    F32,
+    Tf32,
+    F16,
+    Bf16,
+}
+
+impl Precision {
+    /// The option through which a backend is told one.
+    pub const OPTION: &str = "precision";
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::deserialize(de::value::StrDeserializer::<de::value::Error>::new(name)).ok()
+    }
+}
+
+/// The `[build]` table, which `tenon plugin build` reads for C and C++.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Build {
+    /// The system's libraries to link, without `lib` and the suffix.
+    pub libraries: Vec<String>,
+}
+
+/// The `[check]` table: what `tenon plugin check` tries on a backend besides its own cases.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Checks {
+    /// Small graphs, each on one line.
+    pub cases: Vec<String>,
+    /// The paths of whole models, from the manifest's folder.
+    pub models: Vec<PathBuf>,
 }
 
 /// The kind of hardware that a backend computes on.
@@ -215,6 +269,15 @@ fn plugin_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
         return Err(de::Error::custom(format_args!("`{name}` is the host's own backend")));
     }
     Ok(name)
+}
+
+fn version<'de, D: Deserializer<'de>>(from: D) -> Result<semver::Version, D::Error> {
+    let given = toml::Value::deserialize(from)?;
+    given.as_str().and_then(|text| text.parse().ok()).ok_or_else(|| {
+        de::Error::custom(format_args!(
+            "{given} is not a version: write three numbers in quotes, such as \"0.1.0\""
+        ))
+    })
 }
 
 fn library_name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {

@@ -11,10 +11,14 @@ use tenon_formats::read_toml;
 use tenon_plugin_api::ABI_VERSION;
 use tenon_plugin_api::abi::{self, BuiltIn, CreateBackend};
 
+use crate::backend::Description;
 use crate::isolation::{Load, isolated_backend};
 use crate::options::Setting;
 use crate::program::exe_dir;
-use crate::{Backend, Error, Home, Isolate, Kind, Manifest, Result, Services, library};
+use crate::saved::Archive;
+use crate::{
+    Backend, Error, Files, Home, Isolate, Kind, Manifest, Precision, Result, Services, library,
+};
 
 /// How many seconds a call into an isolated plugin may take, unless its manifest says otherwise.
 const TIMEOUT: u32 = 300;
@@ -163,6 +167,14 @@ impl Plugin {
         })
     }
 
+    /// The further files that its manifest lists.
+    pub fn files(&self) -> Files {
+        let (Source::File(path), Ok(manifest)) = (&self.source, &self.manifest) else {
+            return Files::default();
+        };
+        Files { folder: path.with_file_name(""), names: manifest.plugin.files.clone() }
+    }
+
     /// Loads the plugin with its default options, and says why it cannot run here if it cannot.
     pub fn probe(&self) -> Result<()> {
         match self.manifest()?.plugin.kind {
@@ -189,10 +201,18 @@ impl Plugin {
             config.options.iter().map(|it| format!(" {}={}", it.0, it.1)).collect();
         let build = format!("{}{options}", manifest.plugin.version);
         let mut placement = manifest.backend.clone();
-        if self.isolate.is_some_and(|isolate| isolate.watch_memory) {
+        let chosen = config.options.iter().find(|option| option.0 == Precision::OPTION);
+        placement.precision =
+            chosen.and_then(|it| Precision::named(&it.1)).unwrap_or(placement.precision);
+        let is_checked = self.isolate.is_some_and(|isolate| isolate.watch_memory);
+        if is_checked {
             placement.min_region_work = 0;
         }
-        let backend = Backend::described(&self.name, table, placement, build, services.threads());
+        let folder = self.home.cache().join(".compiled").join(&self.name);
+        let archive = (!is_checked).then(|| Archive::new(folder, services.clone()));
+        let (name, threads, files) = (self.name.clone(), services.threads(), self.files());
+        let backend =
+            Backend::new(table, Description { name, placement, build, threads, files, archive });
         if need == Need::Run {
             backend.probe().map_err(|error| self.with_setup_hint(manifest, error))?;
         }
@@ -223,16 +243,14 @@ impl Plugin {
                 let load = Load::new(&self.name, library.transpose()?, config, services.threads());
                 isolated_backend(load, services, timeout, watch_memory)
             }
-            None => abi::result(self.entry_point()?(config, services.table(&self.name))),
+            None => match self.source {
+                Source::BuiltIn(create) => abi::result(create(config, services.table(&self.name))),
+                Source::File(_) => {
+                    library::create(&self.library()?, config, services.table(&self.name))
+                }
+            },
         };
         table.map_err(|reason| self.cannot_load(reason.message()))
-    }
-
-    fn entry_point(&self) -> Result<CreateBackend> {
-        match self.source {
-            Source::BuiltIn(create) => Ok(create),
-            Source::File(_) => library::open(&self.library()?).map_err(|why| self.cannot_load(why)),
-        }
     }
 
     fn config(&self, manifest: &Manifest, chosen: &[(String, String)], need: Need) -> abi::Config {

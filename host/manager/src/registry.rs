@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::{env, fs, io};
 
 use tenon_formats::suggest;
@@ -15,6 +15,13 @@ use crate::{Backend, Device, Error, Home, Isolate, Manifest, Need, Plugin, Resul
 
 /// The user's checked options, by the name of their backend.
 type Chosen<'a> = BTreeMap<&'a str, Vec<(String, String)>>;
+
+static ENVIRONMENT_FOLDERS: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Has discovery also look in these folders, after `TENON_PLUGIN_PATH`. Only the first call counts.
+pub fn set_environment_folders(folders: Vec<PathBuf>) {
+    ENVIRONMENT_FOLDERS.get_or_init(|| folders);
+}
 
 /// Every plugin that this process can see. Making one reads manifests and loads no code.
 #[derive(Clone, Debug)]
@@ -39,6 +46,7 @@ impl Registry {
         let mut dirs = extra_dirs.to_vec();
         // In `PATH` an empty entry is the current folder, which must never be searched.
         dirs.extend(env::split_paths(&path).filter(|dir| !dir.as_os_str().is_empty()));
+        dirs.extend(ENVIRONMENT_FOLDERS.get().into_iter().flatten().cloned());
         dirs.push(home.plugins());
         dirs.extend(exe_dir().map(|dir| dir.join("plugins")));
         Ok(Self::search(&dirs, &home))
@@ -168,6 +176,10 @@ impl Registry {
                 match load(plugin, Need::Run) {
                     Ok(backend) => backends.push(backend),
                     Err(error) if chosen.contains_key(plugin.name()) => tracing::warn!("{error}"),
+                    // One that lacks only its runtime or its device has not been asked for.
+                    Err(error @ Error::Load { .. }) => {
+                        warn_once(format!("{error}; going on without it"))
+                    }
                     Err(error) => tracing::debug!("{error}"),
                 }
             }
@@ -225,6 +237,14 @@ fn manifests_in(dir: &Path) -> io::Result<Vec<PathBuf>> {
     }
     paths.sort();
     Ok(paths)
+}
+
+/// Logs a warning, unless this process has logged the same one.
+fn warn_once(warning: String) {
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if GIVEN.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
+        tracing::warn!("{warning}");
+    }
 }
 
 fn unreadable(dir: &Path, error: &io::Error) -> Error {

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use tenon_formats::Packed;
 use tenon_plugin_api::abi::{
@@ -12,11 +12,13 @@ use tenon_plugin_api::sdk;
 
 use crate::packed::PackedCache;
 use crate::pool::{self, Pool};
+use crate::saved::Bundled;
 
 /// The thread pool, the log and the cache of packed weights that a session's backends share.
 pub struct Services {
     pool: Arc<Pool>,
     packed: PackedCache,
+    bundled: Mutex<Bundled>,
 }
 
 impl Services {
@@ -27,7 +29,7 @@ impl Services {
     /// process shares, which has one thread for each processor.
     pub fn new(threads: usize) -> Arc<Self> {
         let pool = if threads == 0 { Pool::common() } else { Arc::new(Pool::new(threads)) };
-        Arc::new(Self { pool, packed: PackedCache::default() })
+        Arc::new(Self { pool, packed: PackedCache::default(), bundled: Mutex::default() })
     }
 
     /// How many threads the pool has, the caller's included.
@@ -53,14 +55,26 @@ impl Services {
         self.packed.fills()
     }
 
-    /// Offers weights that were packed earlier, such as those in a bundle.
+    /// Offers weights that were packed earlier, or an executable that was saved, as a bundle has them.
     pub fn offer_packed(&self, packed: Packed) {
-        self.packed.store(packed);
+        if !self.bundled().offer(&packed) {
+            self.packed.store(packed);
+        }
     }
 
-    /// All the packed weights that a plan still holds.
+    /// Has each executable that is made from now on hold its saved form, for a bundle.
+    pub fn hold_saved(&self) {
+        self.bundled().held.get_or_insert_default();
+    }
+
+    /// All the packed weights and saved executables that a plan still holds.
     pub fn held_packed(&self) -> Vec<Packed> {
-        self.packed.held()
+        let saved = Vec::from_iter(self.bundled().held.iter().flatten().filter_map(Weak::upgrade));
+        self.packed.held().into_iter().chain(saved.iter().map(|it| Packed::clone(it))).collect()
+    }
+
+    pub(crate) fn bundled(&self) -> MutexGuard<'_, Bundled> {
+        self.bundled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// These services as the SDK shows them to the backend `plugin`.

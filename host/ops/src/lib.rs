@@ -44,8 +44,10 @@ mod statistics;
 mod window;
 
 pub use framework::{AnyOp, Export, Kind, Op, core_operators, decode};
+pub use framework::{
+    Arrangement, Declared, Definition, arrange, define, definition, hinted_operator, operator,
+};
 pub use framework::{Builder, View, ViewMut, check_constants, elements, infer_types};
-pub use framework::{Definition, define, definition, hinted_operator, operator};
 pub use framework::{Dependence, Recheck, listed_sizes, may_hold_sizes, whole_numbers};
 pub use framework::{
     Determinacy, Item, Lowered, Lowering, OnnxOp, Sequence, Values, onnx_operator, onnx_operators,

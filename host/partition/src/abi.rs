@@ -85,7 +85,7 @@ fn value(graph: &Graph, id: ValueId) -> Result<abi::Value> {
 }
 
 fn node(node: &Node) -> Result<abi::Node> {
-    let custom = Instance::of(node)?.map(|instance| instance.custom().to_attrs());
+    let custom = Instance::of(node).and_then(Instance::custom).map(|custom| custom.to_attrs());
     let own = node.all_attrs(Size::hint);
     let attrs = custom.as_ref().unwrap_or(&own);
     Ok(abi::Node {

@@ -49,7 +49,12 @@ pub(crate) fn annotate(
     let mut annotations = Annotations::default();
     for unit in matches.into_iter().chain(singles).filter(|unit| keeps_composites(unit, pins)) {
         match check(graph, view, &unit, policy, bans)? {
-            None => annotations.candidates.push(unit),
+            None => {
+                let group = group(unit.pattern.as_deref(), &unit.nodes);
+                let cost =
+                    policy.backend(unit.target).map_or(Ok(1.), |it| it.cost(view, &group))?;
+                annotations.candidates.push(Unit { cost, ..unit });
+            }
             Some(reason) => annotations.refusals.push((unit, reason)),
         }
     }

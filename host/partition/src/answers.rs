@@ -10,6 +10,7 @@ use tenon_plugin_api::sdk::FreeGraph;
 use crate::abi::{free_sizes, group};
 use crate::error::Result;
 use crate::policy::Policy;
+use crate::rewrites::Rewritten;
 use crate::unit::{Region, Unit};
 
 /// The answers that a placement rests on. A backend gave them for the hints, and no other sizes.
@@ -17,6 +18,7 @@ pub struct Answers {
     view: FreeGraph,
     /// In the order in which layouts were chosen.
     units: Vec<Answer>,
+    rewritten: Option<Rewritten>,
 }
 
 struct Answer {
@@ -34,6 +36,7 @@ impl Answers {
         view: &abi::Graph,
         regions: &[Region],
         policy: &Policy,
+        rewritten: Option<Rewritten>,
     ) -> Self {
         let answer = |unit: &Unit| {
             let is_free = unit.nodes.iter().any(|&id| graph.has_free_sizes(&graph[id]));
@@ -41,12 +44,17 @@ impl Answers {
             Answer { backend, group: group(unit.pattern.as_deref(), &unit.nodes), wishes: None }
         };
         let units = regions.iter().flat_map(|region| &region.units).map(answer).collect();
-        Self { view: FreeGraph::new(view.clone(), free_sizes(graph)), units }
+        Self { view: FreeGraph::new(view.clone(), free_sizes(graph)), units, rewritten }
     }
 
     /// Records the layouts that were wished for each unit.
     pub(crate) fn add_wishes(&mut self, wishes: Vec<Vec<abi::ValueLayout>>) {
         self.units.iter_mut().zip(wishes).for_each(|(unit, wishes)| unit.wishes = Some(wishes));
+    }
+
+    /// Fails unless the backends give the same rewrites at these values of the symbols.
+    pub fn confirm_rewrites(&self, symbols: &[i64]) -> Result<()> {
+        self.rewritten.as_ref().map_or(Ok(()), |rewritten| rewritten.confirm(symbols))
     }
 
     /// Fails unless the backend with this name says the same at these values of the symbols.

@@ -2,7 +2,7 @@
 //! `qnn-canonicalize` does the same for quantised operators.
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Graph, Id, Inliner, Node, NodeId, ValueId};
+use tenon_ir::{Graph, Id, Inliner, Node, NodeId, Table, ValueId};
 use tenon_manager::Backend;
 use tenon_ops::{Builder, Dependence, Values};
 use tenon_passes::quant::is_quantized;
@@ -30,7 +30,7 @@ pub(crate) struct NodeTables {
     pub obstacles: Obstacles,
 }
 
-enum Offer {
+pub(crate) enum Offer {
     Accepted(Graph),
     Declined(String),
     /// The backend would rather leave the node to the next one.
@@ -54,14 +54,22 @@ pub(crate) fn decompose(
     let NodeTables { pins: old_pins, obstacles: mut old_obstacles } = tables;
     let matches = match_patterns(graph, policy, cx)?;
     let answers = annotate(graph, &view(graph)?, &old_pins, matches, policy, bans)?;
-    let places = places(&cover(graph, &answers.candidates, &old_pins, policy));
+    let units = cover(graph, &answers.candidates, &old_pins, policy);
+    let places = places(&units);
+    // A node that a cost hint has placed stays whole.
+    let mut is_hinted = Table::<NodeId, bool>::default();
+    let cheap = units.iter().filter(|unit| unit.cost < 1.);
+    let dear = answers.candidates.iter().filter(|it| it.cost > 1. && it.target < places[it.root()]);
+    cheap.chain(dear).flat_map(|unit| &unit.nodes).for_each(|&id| is_hinted[id] = true);
     let (mut pins, mut obstacles) = (Pins::default(), Obstacles::default());
     let ids = graph.node_ids();
     let nodes = graph.take_nodes(0);
     let mut inliner = Inliner::new(graph);
     for (id, node) in ids.zip(nodes) {
         let mut pin = old_pins[id].clone();
-        let is_settled = policy.preference(&node) == Some(places[id]);
+        let has_kernel = policy.kernel_of(&node).is_some_and(|it| !it.spec().prefer_decomposition);
+        let is_settled = policy.preference(&node) == Some(places[id])
+            || (has_kernel || is_hinted[id]) && pin.is_none();
         let is_open = |&target: &Target| {
             target < places[id]
                 && !is_settled
@@ -111,7 +119,7 @@ pub(crate) fn add_obstacles(annotations: &mut Annotations, obstacles: &Obstacles
 }
 
 /// Decomposes a node, and then whatever parts the backend declines, until it accepts all.
-fn offer(
+pub(crate) fn offer(
     graph: &Graph,
     node: &Node,
     target: Target,
@@ -122,7 +130,17 @@ fn offer(
     if is_quantized(node) && !expands {
         return Ok(Offer::Unwanted);
     }
-    let Some(mut parts) = decomposition(graph, node)? else { return Ok(Offer::NotCompound) };
+    let Some(parts) = decomposition(graph, node)? else { return Ok(Offer::NotCompound) };
+    offer_parts(parts, target, policy, bans)
+}
+
+/// Decomposes whatever nodes of a graph the backend declines, until it accepts all.
+pub(crate) fn offer_parts(
+    mut parts: Graph,
+    target: Target,
+    policy: &Policy,
+    bans: &Bans,
+) -> Result<Offer> {
     for _ in 0..MAX_DEPTH {
         let view = view(&parts)?;
         let (mut replacements, mut values) = (Vec::new(), Values::default());
@@ -150,13 +168,23 @@ fn offer(
     Ok(Offer::Declined(format!("it is over {MAX_DEPTH} levels deep")))
 }
 
-/// A node's decomposition, as a graph with one input for each operand. Constant operands are
-/// constants in it too, and what is computed from them alone is folded: a backend may insist on
-/// constant weights, and this pass runs after the others.
 fn decomposition(graph: &Graph, node: &Node) -> Result<Option<Graph>> {
     if tenon_ops::hinted_operator(node).is_err() {
         return Ok(None);
     }
+    parts_of(graph, node, |b, operands| {
+        b.decompose(node, operands).map_err(|error| error.context(&node.origin))
+    })
+}
+
+/// What `build` makes of a node, as a graph with one input for each operand. Constant operands are
+/// constants in it too, and what is computed from them alone is folded: a backend may insist on
+/// constant weights, and this pass runs after the others.
+pub(crate) fn parts_of(
+    graph: &Graph,
+    node: &Node,
+    build: impl FnOnce(&mut Builder, &[ValueId]) -> tenon_plugin_api::Result<Option<Vec<ValueId>>>,
+) -> Result<Option<Graph>> {
     let mut parts = Graph::normal();
     let operand = |&value: &ValueId| {
         let input = parts.add_input(graph[value].name.clone(), graph[value].ty.clone());
@@ -164,8 +192,8 @@ fn decomposition(graph: &Graph, node: &Node) -> Result<Option<Graph>> {
         constant.map_or(input, |tensor| parts.add_constant(graph[value].name.clone(), tensor))
     };
     let operands: Vec<_> = node.inputs.iter().map(operand).collect();
-    let results = Builder::new(&mut parts, node.origin.clone()).decompose(node, &operands);
-    let Some(results) = results.map_err(|error| error.context(&node.origin))? else {
+    let Some(results) = build(&mut Builder::new(&mut parts, node.origin.clone()), &operands)?
+    else {
         return Ok(None);
     };
     results.into_iter().for_each(|result| parts.add_output("", result));

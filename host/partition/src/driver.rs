@@ -20,11 +20,13 @@ use crate::merge::{Merged, merge_regions};
 use crate::patterns::match_patterns;
 use crate::place::{declined, place};
 use crate::policy::Policy;
+use crate::rewrites::rewrite;
 use crate::show::{earlier_targets, show_candidates, show_cover, show_matches};
 use crate::unit::{Region, places};
 
 /// The placement passes, in order. Each needs those before it.
 pub const PASSES: &[&str] = &[
+    "backend-rewrites",
     CANONICALIZE,
     "decompose",
     "match-patterns",
@@ -75,7 +77,8 @@ pub fn partition(
 
 /// Gives a whole graph to one backend, as one region even if its parts are not connected.
 pub fn as_one_region(mut graph: Graph, backend: &Backend, cx: &PassContext) -> Result<Graph> {
-    let policy = &Policy { backends: vec![backend.clone()], strict: true, ..Policy::default() };
+    let backends = vec![backend.clone()];
+    let policy = &Policy { backends, strict: true, stands_alone: true, ..Policy::default() };
     match run_until("partition", &mut graph, Grouping::OneRegion, policy, &Bans::default(), cx) {
         Err(Error::Strict(nodes)) => Err(Error::NotWhole { backend: backend.name().into(), nodes }),
         result => result.map(|_| graph),
@@ -122,7 +125,15 @@ fn run_until(
         return Err(Error::Required(pass));
     }
     let earlier = earlier_targets(graph);
-    let pins = flatten(graph, policy, bans, cx);
+    let (mut pins, mut rewritten) = (flatten(graph, policy, bans, cx), None);
+    if cx.is_enabled("backend-rewrites") {
+        (pins, rewritten) = cx.instrument("backend-rewrites", graph, |graph| {
+            rewrite(graph, pins, policy, bans, cx)
+        })?;
+    }
+    if last == "backend-rewrites" {
+        return Ok(Findings::default());
+    }
 
     let mut tables = NodeTables { pins, obstacles: Obstacles::default() };
     for (pass, quantized) in [(CANONICALIZE, true), ("decompose", false)] {
@@ -175,7 +186,8 @@ fn run_until(
     let places = places(regions.iter().flat_map(|region| &region.units));
     let declined = declined(graph, annotations, &places, policy);
     let is_free = graph.nodes().iter().any(|node| graph.has_free_sizes(node));
-    let mut answers = is_free.then(|| Answers::new(graph, &view, &regions, policy));
+    let mut answers = (is_free || rewritten.is_some())
+        .then(|| Answers::new(graph, &view, &regions, policy, rewritten));
 
     if last != "merge-regions" && cx.is_enabled("infer-layout") {
         let wishes;

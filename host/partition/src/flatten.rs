@@ -65,8 +65,8 @@ fn may_claim(target: Target, body: &Graph, policy: &Policy, bans: &Bans) -> bool
     body.nodes().iter().all(is_free)
 }
 
-/// Removes the copies that an earlier placement made.
-fn drop_layouts(graph: &mut Graph) {
+/// Removes the layouts and the copies that an earlier placement made, from a flat graph.
+pub fn drop_layouts(graph: &mut Graph) {
     let nodes = graph.take_nodes(0);
     let mut inliner = Inliner::new(graph);
     for node in nodes {
@@ -77,4 +77,5 @@ fn drop_layouts(graph: &mut Graph) {
         }
     }
     inliner.finish();
+    graph.value_ids().for_each(|value| graph[value].layout = Layout::plain());
 }

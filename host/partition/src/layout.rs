@@ -51,7 +51,7 @@ pub(crate) fn infer_layout(
 /// What a custom operator's own rule wants. The host's other kernels work in row-major order.
 fn custom_wishes(graph: &Graph, id: NodeId) -> Result<Vec<abi::ValueLayout>> {
     let node = &graph[id];
-    let Some(instance) = Instance::of(node)? else { return Ok(Vec::new()) };
+    let Some(instance) = Instance::of(node) else { return Ok(Vec::new()) };
     let values = [&node.inputs[..], &node.outputs].concat();
     let spec = |&value: &ValueId| Instance::spec(graph.ty(value), &graph[value].layout);
     let specs: Vec<_> = values.iter().map(spec).collect();

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, NodeId, Table, ValueId};
+use tenon_manager::Operator;
 
 use crate::annotate::Annotations;
 use crate::contract::contract;
@@ -28,7 +29,13 @@ pub(crate) fn merge_regions(
     mut pins: Pins,
     policy: &Policy,
 ) -> Result<Merged> {
-    let mut regions = merge(graph, units, |unit| unit.target);
+    // The kernels of each operator plugin have regions of their own, which reports name after it.
+    let owner = |unit: &Unit| {
+        let kernel =
+            policy.kernel_of(&graph[unit.root()]).filter(|_| unit.target == Target::REFERENCE);
+        (unit.target, kernel.map(Operator::plugin))
+    };
+    let mut regions = merge(graph, units, owner);
     for (target, backend) in policy.targets().filter(|_| !policy.strict) {
         let least = backend.min_region_work();
         let mut too_small = Table::<NodeId, bool>::default();
@@ -48,7 +55,7 @@ pub(crate) fn merge_regions(
         if annotations.refusals.len() > refusals {
             let is_struck = |it: &Unit| it.nodes.iter().any(|&id| too_small[id]);
             annotations.candidates.retain(|unit| unit.target != target || !is_struck(unit));
-            regions = merge(graph, place(graph, &annotations, &pins, policy)?, |unit| unit.target);
+            regions = merge(graph, place(graph, &annotations, &pins, policy)?, owner);
         }
     }
     Ok(Merged { regions: set_free_parts_apart(graph, regions), annotations })

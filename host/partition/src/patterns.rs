@@ -28,7 +28,7 @@ pub(crate) fn match_patterns(
             for pattern in by_root.get(&*graph[root].op).into_iter().flatten() {
                 for nodes in bindings(graph, pattern, root) {
                     let name = Some(pattern.name.as_str().into());
-                    let unit = Unit { target, pattern: name, nodes };
+                    let unit = Unit { target, pattern: name, nodes, cost: 1. };
                     if is_sealed(graph, &uses, pattern, &unit.nodes)
                         && !matches[first_here..].contains(&unit)
                     {

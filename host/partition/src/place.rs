@@ -1,5 +1,5 @@
 //! `place` chooses a cover of the graph from the candidates: by pins, then measurements, then
-//! priority, then size.
+//! cost hints, then priority, then size.
 
 use std::cmp::Reverse;
 
@@ -25,6 +25,8 @@ pub(crate) fn cover(graph: &Graph, candidates: &[Unit], pins: &Pins, policy: &Po
         (
             !pinned(unit, |a, b| a == b),
             is_unwanted,
+            // Positive floats are in the order of their bits.
+            unit.cost.to_bits(),
             unit.target,
             Reverse(unit.nodes.len()),
             unit.root(),
@@ -44,7 +46,8 @@ pub(crate) fn cover(graph: &Graph, candidates: &[Unit], pins: &Pins, policy: &Po
     units
 }
 
-/// A cover that keeps every pin, and under `strict` leaves nothing else to `reference`.
+/// A cover that keeps every pin, and under `strict` leaves nothing else to `reference` but the kernels
+/// of custom operators.
 pub(crate) fn place(
     graph: &Graph,
     annotations: &Annotations,
@@ -57,6 +60,7 @@ pub(crate) fn place(
         match &pins[id] {
             Some(pin) if pin.target == Target::REFERENCE => {}
             Some(pin) => return Err(broken_pin(graph, annotations, id, pin, policy)),
+            None if policy.kernel_of(&graph[id]).is_some() => {}
             None => fallbacks.push(id),
         }
     }
@@ -73,7 +77,18 @@ pub(crate) fn declined(
     places: &Table<NodeId, Target>,
     policy: &Policy,
 ) -> Vec<Declined> {
-    let mut refusals = annotations.refusals;
+    let Annotations { candidates, mut refusals } = annotations;
+    let mut least = Table::<NodeId, f32>::filled(f32::INFINITY);
+    for unit in candidates.iter().filter(|unit| places[unit.root()] == unit.target) {
+        unit.nodes.iter().for_each(|&id| least[id] = least[id].min(unit.cost));
+    }
+    for unit in candidates.into_iter().filter(|unit| unit.target < places[unit.root()]) {
+        let (own, chosen, other) =
+            (unit.cost, least[unit.root()], policy.name(places[unit.root()]));
+        if chosen < own {
+            refusals.push((unit, format!("its cost is {own}, and that of `{other}` is {chosen}")));
+        }
+    }
     refusals.retain(|(unit, _)| unit.pattern.is_none() && places[unit.root()] != unit.target);
     refusals.sort_by_key(|(unit, _)| (unit.root(), unit.target));
     let declined = |(unit, reason): (Unit, String)| Declined {

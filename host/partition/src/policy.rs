@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tenon_ir::Node;
-use tenon_manager::{Backend, REFERENCE};
+use tenon_manager::{Backend, Operator, REFERENCE, Services};
 
 use crate::error::{Error, Result};
 use crate::rule::Rule;
@@ -24,6 +25,10 @@ pub struct Policy {
     pub preferences: BTreeMap<String, String>,
     /// Whether a session measures to find such preferences for each plan.
     pub tuning: Option<Tuning>,
+    /// Whose threads the kernels of custom operators compute on. Without it they have one.
+    pub services: Option<Arc<Services>>,
+    /// Whether the backends must do without the host, as emitted code does.
+    pub stands_alone: bool,
 }
 
 /// How a session places nodes by measurement.
@@ -67,6 +72,11 @@ impl Policy {
     pub(crate) fn rule_for(&self, node: &Node) -> Option<(usize, Target)> {
         let index = self.rules.iter().rposition(|rule| rule.matches_node(node))?;
         Some((index, self.target(self.rules[index].backend())?))
+    }
+
+    /// The plugin whose kernel the host may call for a node, if that is a custom one.
+    pub(crate) fn kernel_of<'a>(&self, node: &'a Node) -> Option<&'a Operator> {
+        Operator::of(node).filter(|_| !self.stands_alone)
     }
 
     /// Where measuring has put a node.

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 use tenon_ir::{Graph, Inliner, Layout, Node, Table, ValueId};
+use tenon_manager::{Operator, REFERENCE};
 use tenon_passes::Note;
 use tenon_plugin_api::ops::Reorder;
 
@@ -43,7 +44,7 @@ pub struct Report {
 pub struct RegionReport {
     /// Its position among the regions.
     pub id: usize,
-    /// Its backend.
+    /// Its backend, or the operator plugin whose kernels it calls.
     pub backend: String,
     /// The core operator of each node, with composites expanded and without copies.
     pub ops: Vec<String>,
@@ -238,9 +239,12 @@ impl Names<'_> {
         let boundary = |outer: &[ValueId], inner: &[ValueId]| {
             outer.iter().zip(inner).map(|(&it, &own)| self.tensor(it, &body[own].layout)).collect()
         };
+        let backend = region.region_backend().unwrap_or_default();
+        let kernel =
+            nodes.iter().find_map(|node| Operator::of(node)).filter(|_| backend == REFERENCE);
         RegionReport {
             id,
-            backend: region.region_backend().unwrap_or_default(),
+            backend: kernel.map_or(backend, |operator| operator.plugin().into()),
             ops: nodes.iter().map(|node| node.op.to_string()).collect(),
             nodes: nodes.iter().map(|node| node.name().into()).collect(),
             results: nodes

@@ -12,11 +12,13 @@ pub(crate) struct Unit {
     pub pattern: Option<Name>,
     /// In the pattern's order. Only the last one's results are used outside the unit.
     pub nodes: Vec<NodeId>,
+    /// Once it is accepted, the time that its backend expects, as a multiple of that on `cpu`.
+    pub cost: f32,
 }
 
 impl Unit {
     pub fn single(target: Target, node: NodeId) -> Self {
-        Self { target, pattern: None, nodes: vec![node] }
+        Self { target, pattern: None, nodes: vec![node], cost: 1. }
     }
 
     /// The last node. Units that are sorted by it can be run in that order.

@@ -57,6 +57,9 @@ pub fn last_uses(graph: &Graph) -> Table<ValueId, usize> {
 
 /// Whether a node must run by itself, given whether its operands are all constants.
 pub fn runs_alone(node: &Node, on_constants: impl FnOnce() -> bool) -> bool {
+    if let Some(definition) = tenon_ops::definition(node) {
+        return definition.is_data_dependent() && !on_constants();
+    }
     match onnx_operator(&node.op).map(|op| op.determinacy) {
         Some(Determinacy::Static | Determinacy::SometimesRandom) => false,
         Some(Determinacy::DataDependent) => !on_constants(),

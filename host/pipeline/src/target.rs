@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use tenon_formats::{NamedTensors, suggest};
 use tenon_ir::Graph;
-use tenon_manager::{Isolation, Need, Plugin, REFERENCE, Registry, Services, Source};
+use tenon_manager::{Isolation, Need, Plugin, Registry, Services, Source};
+use tenon_partition::{Policy, REFERENCE};
 use tenon_passes::PassContext;
 use tenon_plugin_api::{Result, bail, ensure, error};
 use tenon_runtime::{Choices, Session, SessionOptions, load_policy, names_reference};
@@ -20,8 +21,6 @@ pub struct Target {
     pub options: SessionOptions,
     /// What its results depend on: the settings, and the plugins' files.
     pub key: Key,
-    /// Whether a custom operator's own kernel may run on the host, beside the backends.
-    hosts_kernels: bool,
 }
 
 impl Target {
@@ -44,12 +43,8 @@ impl Target {
             key = key.and(plugin_key(plugin)?);
             is_beside |= plugin.manifest()?.backend.isolation == Isolation::InProcess;
         }
-        let hosts_kernels = is_beside && !policy.strict && need == Need::Run;
-        Ok(Self {
-            options: SessionOptions { policy, passes: pass_context(table)? },
-            key,
-            hosts_kernels,
-        })
+        let policy = Policy { stands_alone: !is_beside || need != Need::Run, ..policy };
+        Ok(Self { options: SessionOptions { policy, passes: pass_context(table)? }, key })
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -66,13 +61,14 @@ impl Target {
     /// Fails if none of the backends takes one of the model's custom operators, whole or in parts.
     pub fn require_operators(&self, model: &Graph, inputs: &NamedTensors) -> Result<()> {
         let mut nodes = model.with_bodies().flat_map(Graph::nodes);
-        if self.hosts_kernels || nodes.all(|node| node.definition.is_none()) {
+        if !self.options.policy.stands_alone || nodes.all(|node| node.definition.is_none()) {
             return Ok(());
         }
         let mut options = self.options.clone();
         options.policy.strict = false;
         let report = explain(model.clone(), inputs, options)?;
-        let left = report.regions.iter().filter(|region| region.backend == REFERENCE);
+        let is_left = |name: &str| self.options.policy.backends.iter().all(|it| it.name() != name);
+        let left = report.regions.iter().filter(|region| is_left(&region.backend));
         let mut left = left.flat_map(|region| region.ops.iter().zip(&region.nodes));
         let Some((op, node)) = left.find(|(op, _)| op.contains("::")) else { return Ok(()) };
         let reasons = report.declined.iter().filter(|declined| declined.node == *node);

@@ -35,6 +35,7 @@ struct Settings {
     opt_level: Option<u8>,
     plugin_dirs: Vec<PathBuf>,
     map_weights: bool,
+    trust_bundle: bool,
     processor_only: bool,
 }
 
@@ -47,7 +48,7 @@ impl Settings {
         (choices.strict, choices.precision) = (self.strict, self.precision);
         (choices.threads, choices.opt_level) = (self.threads, self.opt_level);
         choices.plugin_dirs = self.plugin_dirs;
-        choices.map_weights = self.map_weights;
+        (choices.map_weights, choices.trust_bundle) = (self.map_weights, self.trust_bundle);
         choices.device = self.processor_only.then_some(Device::Cpu);
         Ok(choices)
     }

@@ -4,7 +4,7 @@
 import: `import tenon as ort`.
 """
 
-from . import _native, commands
+from . import _native, commands, installed
 from .binding import IOBinding
 from .commands import Verdict, emit, explain, verify
 from .errors import (
@@ -21,11 +21,11 @@ from .options import (
     RunOptions,
     SessionOptions,
     disable_telemetry_events,
-    get_available_providers,
     get_device,
     set_default_logger_severity,
 )
 from .pipelines import pipeline
+from .providers import get_available_providers
 from .session import InferenceSession, ModelMetadata, NodeArg
 from .values import OrtValue
 
@@ -57,4 +57,4 @@ __all__ = [
     "verify",
 ]
 
-_native.start(commands.PROGRAM)
+_native.start(commands.PROGRAM, installed.FOLDERS)

@@ -15,6 +15,7 @@ import numpy as np
 
 from .arrays import as_array
 from .errors import TenonError
+from .installed import FOLDERS
 from .options import Choices, Settings
 
 PROGRAM = Path(__file__).parent / "bin" / "tenon"
@@ -35,8 +36,9 @@ class Verdict:
 
 
 def environment() -> dict[str, str]:
-    """`tenon setup` installs runtimes with this Python, unless the user names another."""
-    return {"TENON_PYTHON": sys.executable, **os.environ}
+    """The command finds this environment's plugins, and by default sets up with its Python."""
+    folders = os.pathsep.join([os.environ.get("TENON_PLUGIN_PATH", ""), *FOLDERS])
+    return {"TENON_PYTHON": sys.executable, **os.environ, "TENON_PLUGIN_PATH": folders}
 
 
 def save(path: Path, tensors: Tensors) -> Path:

@@ -1,18 +1,10 @@
-"""Tenon's settings, and ONNX Runtime's options and providers in terms of them."""
+"""Tenon's settings, and ONNX Runtime's options in terms of them."""
 
 import enum
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from typing import Any, TypedDict
-
-Provider = str | tuple[str, Mapping[str, Any]]
-
-CPU = "CPUExecutionProvider"
-# The backend that stands in for each of the other providers that has one.
-BACKENDS = {"DnnlExecutionProvider": "dnnl", "TensorrtExecutionProvider": "tensorrt"}
 
 
 class Choices(TypedDict, total=False):
@@ -28,6 +20,7 @@ class Choices(TypedDict, total=False):
     opt_level: int | None
     plugin_dirs: Sequence[str | os.PathLike[str]]
     map_weights: bool
+    trust_bundle: bool
 
 
 @dataclass(frozen=True)
@@ -44,6 +37,7 @@ class Settings:
     opt_level: int | None = None
     plugin_dirs: list[str] = field(default_factory=list)
     map_weights: bool = False
+    trust_bundle: bool = False
     # Providers set this: of the default backends, only those on the processor are used.
     processor_only: bool = False
 
@@ -76,6 +70,7 @@ class Settings:
             *(f"--{flag}={value}" for flag, values in repeated.items() for value in values),
             *["--strict"] * self.strict,
             *["--map-weights"] * self.map_weights,
+            *["--trust-bundle"] * self.trust_bundle,
         ]
 
 
@@ -122,20 +117,6 @@ class SessionOptions:
 
 class RunOptions:
     """Any option may be set, to no effect."""
-
-
-def backends_of(providers: Sequence[Provider]) -> list[str]:
-    """The backends of the providers that come before the processor's, which takes every node."""
-    names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
-    for name in sorted(set(names) - {CPU, *BACKENDS}):
-        warnings.warn(f"Tenon has no backend for {name}, and goes on without it", stacklevel=3)
-    preferred = dict.fromkeys(takewhile(lambda name: name != CPU, names))
-    return [BACKENDS[name] for name in preferred if name in BACKENDS]
-
-
-def get_available_providers() -> list[str]:
-    """The one provider that needs no set-up. It stands for the backends on the processor."""
-    return [CPU]
 
 
 def get_device() -> str:

@@ -12,16 +12,8 @@ from . import _native
 from .arrays import ONNX_NAMES, Array, lend, receive
 from .binding import IOBinding
 from .errors import InvalidArgument, InvalidModel, PluginError, SlowPathWarning
-from .options import (
-    BACKENDS,
-    CPU,
-    Choices,
-    Provider,
-    RunOptions,
-    SessionOptions,
-    Settings,
-    backends_of,
-)
+from .options import Choices, RunOptions, SessionOptions, Settings
+from .providers import CPU, Provider, backends_of, provider_of
 from .values import OrtValue
 
 
@@ -83,7 +75,7 @@ class InferenceSession:
         if providers and settings.backends is None:
             settings = replace(settings, processor_only=True)
             # A provider is a preference, where a backend is a demand: go on with those that load.
-            for preferred in _selections(backends_of(providers)):
+            for preferred in _selections(backends_of(providers, settings.plugin_dirs)):
                 try:
                     self.__setstate__((source, replace(settings, backends=[*preferred, "cpu"])))
                     return
@@ -167,15 +159,9 @@ class InferenceSession:
     def get_providers(self) -> list[str]:
         """The providers that are in use, in order of priority.
 
-        A backend on the processor counts as the processor's provider, unless it has a provider of
-        its own and comes before `cpu`.
+        A backend on the processor that comes after `cpu` counts as the processor's provider.
         """
         backends, accelerated = self._session.backends(), self._session.accelerated()
         ahead = list(takewhile(lambda name: name != "cpu", backends))
-        known = {backend: provider for provider, backend in BACKENDS.items()}
-        others = [
-            known.get(name, f"{name.capitalize()}ExecutionProvider")
-            for name in backends
-            if name in accelerated or (name in known and name in ahead)
-        ]
+        others = [provider_of(name) for name in backends if name in accelerated or name in ahead]
         return [*others, CPU]

@@ -36,4 +36,7 @@ pub struct Choices {
     /// Whether to map the model's own files rather than private copies, so that processes share
     /// their pages. The files must then not be changed in place while the session is open.
     pub map_weights: bool,
+    /// Whether to use the compiled code in a bundle, which then runs with your rights as a plugin
+    /// does. Otherwise those regions are compiled again.
+    pub trust_bundle: bool,
 }

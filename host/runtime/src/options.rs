@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use tenon_formats::{Model, Recipe};
-use tenon_manager::{Backend, Home, Need, REFERENCE, Registry, Services, processor};
+use tenon_manager::{Backend, Home, Need, Precision, REFERENCE, Registry, Services};
+use tenon_manager::{is_saved_code, processor};
 use tenon_partition::{Policy, Rule, Tuning};
 use tenon_passes::PassContext;
 use tenon_plugin_api::error;
 
 use crate::{Choices, Result};
-
-/// The option through which a backend is told a precision.
-const PRECISION: &str = "precision";
 
 /// How a model is planned. The default runs everything on `reference`.
 #[derive(Clone, Default)]
@@ -37,7 +35,9 @@ impl SessionOptions {
         let is_usable = |recipe: &&Recipe| !recipe.backends.iter().any(|it| is_excluded(&it.0));
         let Some(own) = recipe.filter(|_| choices.backends.is_none()).filter(is_usable) else {
             let policy = load_policy(choices, registry, services, need)?;
-            recipe.into_iter().for_each(|recipe| offer_packed(recipe, &policy.backends, services));
+            recipe
+                .into_iter()
+                .for_each(|recipe| offer_packed(recipe, choices, &policy.backends, services));
             return Ok(Self { policy, passes });
         };
         let rules = own.rules.iter().map(|rule| rule.parse()).collect::<Result<Vec<Rule>, _>>()?;
@@ -60,7 +60,7 @@ impl SessionOptions {
             error!("the bundle needs its backends, unless --backends names others: {why}")
         })?;
         policy.preferences.clone_from(&own.preferences);
-        offer_packed(own, &policy.backends, services);
+        offer_packed(own, &choices, &policy.backends, services);
         passes.opt_level = passes.opt_level.min(own.opt_level);
         passes.disabled.extend(own.disabled_passes.iter().cloned());
         passes.use_qat |= own.use_qat;
@@ -80,7 +80,7 @@ pub fn load_policy(
         let offers = |name: &str| {
             let manifest = registry.find(name).and_then(|plugin| plugin.manifest());
             manifest.is_ok_and(|it| {
-                it.options.get(PRECISION).is_some_and(|it| it.choices.contains(precision))
+                it.options.get(Precision::OPTION).is_some_and(|it| it.choices.contains(precision))
             })
         };
         let mut names: Vec<_> = backends.iter().map(|backend| backend.name().to_string()).collect();
@@ -88,7 +88,7 @@ pub fn load_policy(
         let asked = names
             .iter()
             .filter(|name| offers(name))
-            .map(|name| format!("{name}.{PRECISION}={precision}"));
+            .map(|name| format!("{name}.{}={precision}", Precision::OPTION));
         let options: Vec<_> = asked.chain(choices.options.iter().cloned()).collect();
         if options.len() == choices.options.len() {
             let plugins = registry.plugins().iter().map(|plugin| plugin.name());
@@ -112,6 +112,7 @@ pub fn load_policy(
         // Whoever names `reference` is not falling back to it.
         strict: choices.strict && !names_reference(choices),
         tuning: choices.tune.map(tuning).transpose()?,
+        services: Some(services.clone()),
         ..Policy::default()
     })
 }
@@ -152,15 +153,23 @@ pub fn names_reference(choices: &Choices) -> bool {
     choices.backends.iter().flatten().any(|name| is_reference(name))
 }
 
-/// Hands on the weights that the same build of a backend packed on the same kind of processor.
-fn offer_packed(recipe: &Recipe, backends: &[Backend], services: &Services) {
+/// Hands on what the same build of a backend has packed or saved on the same kind of processor.
+fn offer_packed(recipe: &Recipe, choices: &Choices, backends: &[Backend], services: &Services) {
     let is_same = |name: &str| {
         let mut built = backends.iter().map(|it| (it.name().to_string(), it.build().to_string()));
         built.any(|it| it.0 == name && recipe.backends.contains(&it))
     };
     let usable =
         recipe.packed.iter().filter(|it| recipe.processor == processor() && is_same(&it.backend));
-    usable.for_each(|packed| services.offer_packed(packed.clone()));
+    let (trusted, code): (Vec<_>, _) =
+        usable.partition(|it| choices.trust_bundle || !is_saved_code(it));
+    trusted.into_iter().for_each(|packed| services.offer_packed(packed.clone()));
+    if let Some(first) = code.first() {
+        tracing::info!(
+            "the bundle's code for `{}` is used only under --trust-bundle",
+            first.backend
+        );
+    }
 }
 
 fn is_reference(name: &str) -> bool {

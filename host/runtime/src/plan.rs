@@ -201,7 +201,11 @@ impl Memory {
         compute(&inputs.collect::<Vec<_>>(), &mut outputs.collect::<Vec<_>>())
             .map_err(|error| error.context(&step.origin))?;
         if let (Some(timings), Some(start)) = (timings, start) {
-            timings.push(Timing::of_node(REFERENCE, &step.origin, start.elapsed()));
+            let owner = match &step.action {
+                Action::Custom(instance, _) => instance.operator().plugin(),
+                _ => REFERENCE,
+            };
+            timings.push(Timing::of_node(owner, &step.origin, start.elapsed()));
         }
         Ok(())
     }

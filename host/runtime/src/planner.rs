@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tenon_ir::{Graph, Node};
-use tenon_manager::{Backend, Executable, REFERENCE};
+use tenon_manager::{Backend, Executable, Operator, REFERENCE};
 use tenon_ops::onnx_operator;
 use tenon_partition::{Bans, Partitioned, Policy, Rule, partition, to_abi};
 use tenon_passes::{Folder, PassContext, simplify};
@@ -82,7 +82,8 @@ impl Planner {
     /// The plan for a graph of regions, given what [`compile_region`](Self::compile_region) made
     /// of each.
     pub fn link(&self, graph: &Graph, executables: Vec<Option<Arc<Executable>>>) -> Result<Plan> {
-        Ok(Plan::new(Schedule::new(graph, executables)?, self.memory.clone()))
+        let schedule = Schedule::new(graph, executables, self.policy.services.clone())?;
+        Ok(Plan::new(schedule, self.memory.clone()))
     }
 
     /// A region's executable, or `None` if it is on `reference`.
@@ -103,6 +104,7 @@ impl Planner {
         let rule = self.policy.rules.iter().rfind(|rule| rule.matches_node(node));
         let demand = match rule {
             Some(rule) if rule.backend() != REFERENCE => format!("the rule `{rule}`"),
+            None if node.definition.is_some() => return Ok(()),
             None if self.policy.strict && !self.policy.backends.is_empty() => "--strict".into(),
             _ => return Ok(()),
         };
@@ -143,6 +145,11 @@ pub fn why_on_host(node: &Node) -> &'static str {
         Some(determinacy) if determinacy.may_be_random() => "its results are random",
         _ => "its results, or their shapes, are worked out from its data",
     }
+}
+
+/// Whose kernel a node that runs by itself has: an operator plugin's, or that of `reference`.
+pub fn owner_on_host(node: &Node) -> &str {
+    Operator::of(node).map_or(REFERENCE, Operator::plugin)
 }
 
 /// Folded weights are worth keeping only for a model that may be planned more than once.

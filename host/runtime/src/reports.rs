@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{Name, Node};
-use tenon_manager::REFERENCE;
 use tenon_partition::{Declined, Policy, RegionReport, Report};
 
-use crate::planner::why_on_host;
+use crate::planner::{owner_on_host, why_on_host};
 
 /// A report in the making. What a loop runs many times is listed once.
 #[derive(Default)]
@@ -40,7 +39,7 @@ impl Reports {
         }));
         self.report.regions.push(RegionReport {
             id: self.report.regions.len(),
-            backend: REFERENCE.into(),
+            backend: owner_on_host(node).into(),
             ops: vec![node.op.to_string()],
             nodes: vec![node.name().into()],
             results: Vec::new(),

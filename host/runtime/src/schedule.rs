@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenon_ir::{DType, Graph, Layout, Node, Origin, Table, Tensor, TensorType, ValueId};
-use tenon_manager::{Executable, Instance};
+use tenon_manager::{Executable, Instance, Services};
 use tenon_ops::{AnyOp, decode, permute};
 use tenon_plugin_api::abi::Update;
 use tenon_plugin_api::kernel::Spec;
@@ -62,9 +62,13 @@ pub enum Action {
 
 impl Schedule {
     /// Schedules a graph of regions, given each one's executable. A region that has none is the
-    /// host's, and becomes one step for each of its nodes.
-    pub fn new(graph: &Graph, executables: Vec<Option<Arc<Executable>>>) -> Result<Self> {
-        let mut scheduler = Scheduler::default();
+    /// host's, and becomes one step for each of its nodes. Custom kernels compute on the `services`.
+    pub fn new(
+        graph: &Graph,
+        executables: Vec<Option<Arc<Executable>>>,
+        services: Option<Arc<Services>>,
+    ) -> Result<Self> {
+        let mut scheduler = Scheduler { services, ..Scheduler::default() };
         let mut blocks = Table::default();
         for (index, &input) in graph.inputs.iter().enumerate() {
             blocks[input] = Some(scheduler.add_block(Place::Input(index), 0));
@@ -138,6 +142,7 @@ struct Scheduler {
     steps: Vec<Step>,
     places: Vec<Place>,
     lifetimes: Vec<Lifetime>,
+    services: Option<Arc<Services>>,
 }
 
 impl Scheduler {
@@ -176,7 +181,7 @@ impl Scheduler {
         if node.is::<Reorder>() {
             return self.add_reorder(graph, blocks, node);
         }
-        if let Some(instance) = Instance::of(node)? {
+        if let Some(instance) = Instance::of(node) {
             return self.add_custom(graph, blocks, node, instance);
         }
         let action = Action::Kernel(decode(&node.op, &node.attrs)?);
@@ -201,8 +206,11 @@ impl Scheduler {
         graph: &Graph,
         blocks: &mut Blocks,
         node: &Node,
-        instance: Instance,
+        instance: &Instance,
     ) -> Result<()> {
+        let constants = Vec::from_iter(node.inputs.iter().map(|&input| graph.constant(input)));
+        let instance = instance.for_runs(&constants, self.services.clone());
+        let instance = instance.map_err(|error| error.context(&node.origin))?;
         let spec = |&value: &ValueId| Instance::spec(graph.ty(value), &graph[value].layout);
         let specs: Vec<_> = node.inputs.iter().chain(&node.outputs).map(spec).collect();
         let (inputs, outputs) = specs.split_at(node.inputs.len());

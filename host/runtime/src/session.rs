@@ -7,12 +7,13 @@ use std::time::Instant;
 
 use tenon_formats::open_model;
 use tenon_ir::{Graph, Node, Table, Tensor, Type, ValueId};
-use tenon_manager::{Backend, REFERENCE};
+use tenon_manager::Backend;
 use tenon_partition::{Policy, Report};
 use tenon_passes::check_model;
 use tenon_passes::signature::Arguments;
 
 use crate::bound::{Bound, Updatable};
+use crate::planner::owner_on_host;
 use crate::products::Products;
 use crate::slow_path::Workload;
 use crate::tune::Tuner;
@@ -241,7 +242,11 @@ impl Engine for Runner<'_> {
         let start = Instant::now();
         let results = work()?;
         if let Some(timings) = &self.timings {
-            timings.borrow_mut().push(Timing::of_node(REFERENCE, &node.origin, start.elapsed()));
+            timings.borrow_mut().push(Timing::of_node(
+                owner_on_host(node),
+                &node.origin,
+                start.elapsed(),
+            ));
         }
         if let Some(reports) = &self.reports {
             reports.borrow_mut().add_node(node, &self.planner.policy);

@@ -160,6 +160,7 @@ impl Template {
     /// Asks each backend again that will be shown a region with these numbers in it.
     fn confirm_placement(&self, sizes: &[i64]) -> Result<()> {
         let Some(answers) = &self.answers else { return Ok(()) };
+        answers.confirm_rewrites(sizes)?;
         let regions = self.regions.iter().flatten();
         let backends: FxHashSet<_> = regions.filter_map(|it| it.backend_to_ask(sizes)).collect();
         Ok(backends.into_iter().try_for_each(|backend| answers.confirm(backend, sizes))?)

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tenon_manager::{Home, Kind, Manifest, Plugin, Registry, RuntimeState};
+use tenon_manager::{Home, Kind, Manifest, Plugin, Registry, RuntimeState, is_library};
 use tenon_tools::{CheckOptions, Scaffold, build_plugin, check_plugin};
 
 use crate::error::Result;
@@ -36,9 +36,12 @@ pub enum Command {
         /// A plugin's folder or manifest, or the name of one that Tenon finds
         #[arg(default_value = ".")]
         plugin: PathBuf,
-        /// The file to write [default: NAME.pack]
-        #[arg(short, long, value_name = "FILE")]
+        /// The file to write [default: NAME.pack], or the folder for a wheel [default: .]
+        #[arg(short, long, value_name = "PATH")]
         output: Option<PathBuf>,
+        /// Write a wheel, for `pip install`
+        #[arg(long)]
+        wheel: bool,
     },
     /// Install a pack for this user
     Install {
@@ -62,7 +65,7 @@ pub struct New {
     #[arg(long, required_unless_present = "from_msc", ignore_case = true)]
     kind: Option<KindName>,
 
-    /// The language of the operators [default: rust, or c++ with --from-msc]
+    /// The language of its source [default: rust, or c++ with --from-msc]
     #[arg(long, ignore_case = true)]
     language: Option<Language>,
 
@@ -110,7 +113,12 @@ impl Command {
                     return Err(format!("plugin `{}` fails the check", plugin.name()).into());
                 }
             }
-            Self::Pack { plugin, output } => {
+            Self::Pack { plugin, output, wheel: true } => {
+                let written =
+                    locate(registry, &plugin)?.pack_wheel(&output.unwrap_or(".".into()))?;
+                writeln!(out, "wrote {}", written.display())?;
+            }
+            Self::Pack { plugin, output, wheel: false } => {
                 let plugin = locate(registry, &plugin)?;
                 let output = output.unwrap_or_else(|| format!("{}.pack", plugin.name()).into());
                 plugin.pack(&output)?;
@@ -156,6 +164,13 @@ impl New {
 
 /// The plugin at a path, or else the one that has it as its name.
 fn locate(registry: &Registry, given: &Path) -> Result<Plugin> {
+    if is_library(given) {
+        let given = given.display();
+        return Err(format!(
+            "{given} is a library: give its manifest, or the folder of its `plugin.toml`"
+        )
+        .into());
+    }
     let is_path = given.is_file() || given.join(Manifest::FILE).exists();
     match given.to_str().filter(|name| !is_path && !name.contains(['/', '.'])) {
         Some(name) => Ok(registry.find(name)?.clone()),
@@ -165,9 +180,16 @@ fn locate(registry: &Registry, given: &Path) -> Result<Plugin> {
 
 fn install(registry: &Registry, pack: &Path, out: &mut dyn Write) -> Result {
     let home = Home::from_env()?;
-    let plugin = home.install(pack)?;
+    let (before, plugin) = (Registry::search(&[home.plugins()], &home), home.install(pack)?);
     let (name, version) = (plugin.name(), &plugin.manifest()?.plugin.version);
     writeln!(out, "installed {name} {version} in {}", home.plugins().join(name).display())?;
+    let is_installed =
+        |old: &&Plugin| old.files().folder.starts_with(plugin.files().folder.with_file_name(""));
+    if let Some(old) = before.plugins().iter().filter(|old| old.name() == name).find(is_installed) {
+        let version =
+            old.manifest().map_or("a damaged version".into(), |it| it.plugin.version.to_string());
+        writeln!(out, "it replaces {name} {version}")?;
+    }
     let winner = Registry::search(registry.searched(), &home).find(name)?.source().to_string();
     if winner != plugin.source().to_string() {
         tracing::warn!("it is shadowed by {winner}");

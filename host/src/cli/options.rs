@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use tenon_formats::disk::refuse_input;
+use tenon_formats::disk::{OwnedFolder, refuse_input};
 use tenon_formats::{Access, NamedTensors, read_npz};
 use tenon_ir::Graph;
 use tenon_manager::{Backend, Need, Registry, Services};
 use tenon_partition::Rule;
 use tenon_passes::{Instrument, PassContext};
 use tenon_runtime::{Choices, SessionOptions, order_inputs};
-use tenon_tools::{fix_sizes, random_inputs};
+use tenon_tools::{dump_regions, fix_sizes, random_inputs};
 
 use crate::error::Result;
 
@@ -157,6 +157,10 @@ pub struct Planning {
     #[arg(long, value_name = "TYPE", value_parser = ["f32", "tf32", "f16", "bf16"], ignore_case = true)]
     precision: Option<String>,
 
+    /// Use the compiled code in a bundle, which then runs with your rights
+    #[arg(long)]
+    trust_bundle: bool,
+
     #[command(flatten)]
     loading: Loading,
 
@@ -175,6 +179,7 @@ impl Planning {
         let mut choices = Choices::default();
         (choices.backends, choices.rules) = (self.backends.clone(), self.place.clone());
         (choices.strict, choices.options) = (self.strict, self.loading.option.clone());
+        choices.trust_bundle = self.trust_bundle;
         (choices.precision, choices.tune) = (self.precision(), self.tune);
         let (services, need) =
             (self.loading.services(), if self.tune.is_some() { Need::Run } else { need });
@@ -192,6 +197,36 @@ impl Planning {
 
     pub fn precision(&self) -> Option<String> {
         self.precision.as_deref().map(str::to_lowercase)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Backends")]
+pub struct Dumping {
+    /// First write each region here as a model, with its inputs and its expected outputs
+    #[arg(long, value_name = "DIR")]
+    dump_regions: Option<PathBuf>,
+
+    /// Write the regions even where that replaces files that Tenon did not write
+    #[arg(long, requires = "dump_regions")]
+    force: bool,
+}
+
+impl Dumping {
+    /// Writes the regions, if that is asked for. `files` are those that the command reads.
+    pub fn write(
+        &self,
+        (model, inputs): (&Graph, &NamedTensors),
+        options: &SessionOptions,
+        files: &[PathBuf],
+    ) -> Result {
+        let Some(path) = &self.dump_regions else { return Ok(()) };
+        let folder = OwnedFolder { path, writer: "dump", force: self.force, inputs: files };
+        Ok(folder.replace(|draft| {
+            let count = dump_regions(model, inputs, options.clone(), draft)?;
+            tracing::info!("regions written to {}: {count}", path.display());
+            Ok(())
+        })?)
     }
 }
 

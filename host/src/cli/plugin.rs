@@ -78,6 +78,7 @@ impl<'a> Status<'a> {
 }
 
 fn list(registry: &Registry, json: bool, out: &mut dyn Write) -> Result {
+    registry.strays().iter().for_each(|stray| tracing::warn!("{stray}"));
     let rows: Vec<_> = registry.plugins().iter().map(Status::of).collect();
     if json {
         return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&rows)?)?);

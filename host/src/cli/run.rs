@@ -10,7 +10,7 @@ use tenon_ops::elements;
 use tenon_runtime::Session;
 
 use crate::error::Result;
-use crate::options::{Model, Planning};
+use crate::options::{Dumping, Model, Planning};
 
 /// Outputs of up to this many elements are shown whole.
 const SHOWN: usize = 6;
@@ -26,6 +26,9 @@ pub struct Args {
 
     #[command(flatten)]
     planning: Planning,
+
+    #[command(flatten)]
+    dumping: Dumping,
 }
 
 impl Args {
@@ -36,6 +39,7 @@ impl Args {
             tracing::info!("no --inputs: running on random data");
         }
         let (options, _) = self.planning.load(&model, registry, Need::Run)?;
+        self.dumping.write((&model.graph, &inputs), &options, &self.model.files(&model))?;
         let session = Session::new(model.graph, options)?;
         let (outputs, report) = session.run_reporting(&inputs)?;
         if let Some(path) = &self.outputs {

@@ -8,7 +8,7 @@ use tenon_manager::{Need, Registry};
 use tenon_tools::{OutputVerdict, verify};
 
 use crate::error::Result;
-use crate::options::{Model, Planning};
+use crate::options::{Dumping, Model, Planning};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +25,9 @@ pub struct Args {
 
     #[command(flatten)]
     planning: Planning,
+
+    #[command(flatten)]
+    dumping: Dumping,
 }
 
 impl Args {
@@ -33,6 +36,7 @@ impl Args {
         let inputs = self.model.inputs(&model.graph)?;
         let expected = self.expected.as_ref().map(read_npz).transpose()?;
         let (options, _) = self.planning.load(&model, registry, Need::Run)?;
+        self.dumping.write((&model.graph, &inputs), &options, &self.model.files(&model))?;
         let verdict = verify(&model.graph, &inputs, expected.as_deref(), self.tolerance, options)?;
         for output in &verdict.outputs {
             writeln!(out, "{output}")?;

@@ -30,6 +30,7 @@ pub fn compile(
     simplify(&mut graph, &options.passes, &Folder::default())?;
     graph.remove_unused_values();
     let id = name_constants(&mut graph)?;
+    services.hold_saved();
     let session = Session::new(graph.clone(), options.clone())?;
     let (_, report) = session.run_reporting(inputs)?;
 

@@ -5,20 +5,24 @@
 //! through new values in open sets of names and integer constants.
 #![allow(unsafe_code)]
 
+mod advice;
 mod extension;
 mod graph;
 mod handle;
 mod in_place;
+mod saving;
 pub mod sizes;
 mod tables;
 mod tensor;
 
 pub use abi_stable::std_types::{ROption, RResult, RSlice, RStr, RString, RVec};
+pub use advice::{Cost, Rewrite};
 pub use extension::{Extension, ExtensionTable, KernelKind, KernelTime, Profile};
 pub use graph::{Attribute, Constant, Graph, Group, Key, Node, Symbol, Value};
 pub use graph::{Operand, Pattern, PatternNode, ValueLayout};
 pub use handle::{Blob, Handle};
 pub use in_place::{InPlace, Update};
+pub use saving::{Fingerprint, Load, Save};
 pub use tables::{Backend, Config, Executable, File, Host, Plugin, PluginRef, Project, RunArgs};
 pub use tables::{BuiltIn, CreateBackend, Fill, Level, Task};
 pub use tensor::{DLDataType, DLDevice, DLTensor};

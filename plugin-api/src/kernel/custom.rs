@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::{AttrType, Declaration, Port};
 use crate::sdk::Node;
-use crate::{Attr, Attrs, Result, error};
+use crate::{Attr, Attrs, Result, ensure, error};
 
 /// A node of a custom operator, as a backend sees it.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,11 +27,14 @@ impl Custom {
         node.op().contains("::")
     }
 
-    /// Decodes a node. Fails if its operator is a core one.
+    /// Decodes a node. Fails if its operator is a core one, or if only the host can call its kernel.
+    /// The node then has just its own attributes.
     pub fn of(node: Node) -> Result<Self> {
         let names = node.op().split_once("::");
         let (domain, name) = names.ok_or_else(|| error!("{} is not custom", node.op()))?;
         let attrs = node.attrs()?;
+        let is_offered = attrs.iter().any(|(name, _)| name == "tenon.library");
+        ensure!(is_offered, "only Tenon itself can call this operator's kernel");
         let texts = |key| attrs.require::<Vec<String>>(key);
         let ports = |key| texts(key)?.iter().map(|port| port.parse()).collect::<Result<_>>();
         let types = texts("tenon.attribute_types")?;

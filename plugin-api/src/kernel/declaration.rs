@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::{Spec, TensorAttr};
 use crate::attrs::AttrValue;
 use crate::{Attr, DType, Error, Result, bail, ensure, error};
 
@@ -32,6 +33,28 @@ pub struct Port {
     pub variable: String,
     /// The element types that it may have.
     pub dtypes: Vec<DType>,
+    /// How it differs from one tensor that only the kernel reads.
+    pub traits: PortTraits,
+}
+
+/// The manifest's flags of an input or output.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortTraits {
+    /// A node may leave it out.
+    pub optional: bool,
+    /// It stands for all the remaining tensors of a node.
+    pub variadic: bool,
+    /// `infer_outputs` reads its contents.
+    pub decides_shape: bool,
+    /// `prepare` reads its contents.
+    pub prepared: bool,
+}
+
+impl Port {
+    /// The port that a position in a call's list belongs to.
+    pub fn at(ports: &[Self], position: usize) -> &Self {
+        &ports[position.min(ports.len() - 1)]
+    }
 }
 
 impl Declaration {
@@ -48,10 +71,22 @@ impl Declaration {
         format!("({}) -> ({})", arguments.join(", "), ports(&self.outputs).join(", "))
     }
 
-    /// Checks the element types of the inputs and then of as many outputs as are given.
-    pub fn check_dtypes(&self, dtypes: &[DType]) -> Result<()> {
-        let ports: Vec<_> = self.inputs.iter().chain(&self.outputs).zip(dtypes).collect();
-        for (Port { name, variable, dtypes: allowed }, dtype) in &ports {
+    /// Whether it has only what generated code can call: single tensors that are always there and
+    /// that only the kernel reads, and no attribute that is a tensor.
+    pub fn is_plain(&self) -> bool {
+        self.inputs.iter().chain(&self.outputs).all(|port| port.traits == PortTraits::default())
+            && self.attributes.iter().all(|(_, ty)| ty.scalar != Scalar::Tensor)
+    }
+
+    /// Checks the element types of a call's inputs, and of as many outputs as are given.
+    pub fn check_dtypes(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<()> {
+        let lists = [(&self.inputs, inputs), (&self.outputs, outputs)].into_iter();
+        let ports = lists.flat_map(|(ports, specs)| {
+            let present = specs.iter().enumerate().filter(|(_, spec)| !spec.is_absent());
+            present.map(|(position, spec)| (Port::at(ports, position), &spec.dtype))
+        });
+        let ports: Vec<_> = ports.collect();
+        for (Port { name, variable, dtypes: allowed, .. }, dtype) in &ports {
             ensure!(allowed.contains(dtype), "`{name}` is {dtype}, and must be one of {allowed:?}");
             let first = ports.iter().find(|(port, _)| port.variable == *variable);
             if let Some((other, bound)) = first.filter(|(_, bound)| bound != dtype) {
@@ -62,14 +97,19 @@ impl Declaration {
     }
 }
 
-/// Writes `x: T f32|f64`.
+/// Writes `x: T f32|f64`, and then any traits.
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let dtypes: Vec<_> = self.dtypes.iter().map(|dtype| dtype.name()).collect();
-        write!(f, "{}: {} {}", self.name, self.variable, dtypes.join("|"))
+        write!(f, "{}: {} {}", self.name, self.variable, dtypes.join("|"))?;
+        let PortTraits { optional, variadic, decides_shape, prepared } = self.traits;
+        let names = ["optional", "variadic", "decides_shape", "prepared"].into_iter();
+        let traits = names.zip([optional, variadic, decides_shape, prepared]);
+        traits.filter(|(_, holds)| *holds).try_for_each(|(name, _)| write!(f, " {name}"))
     }
 }
 
+/// Reads one that has no traits.
 impl FromStr for Port {
     type Err = Error;
 
@@ -77,7 +117,12 @@ impl FromStr for Port {
         let port = text.split_once(": ").and_then(|(name, rest)| {
             let (variable, dtypes) = rest.split_once(' ')?;
             let dtypes = dtypes.split('|').filter_map(DType::from_name).collect();
-            Some(Self { name: name.into(), variable: variable.into(), dtypes })
+            Some(Self {
+                name: name.into(),
+                variable: variable.into(),
+                dtypes,
+                traits: PortTraits::default(),
+            })
         });
         port.ok_or_else(|| error!("`{text}` is not an input or output"))
     }
@@ -105,13 +150,16 @@ pub enum Scalar {
     Float,
     /// Text with no zero byte.
     String,
+    /// A [`TensorAttr`], of which there are no lists.
+    Tensor,
 }
 
 impl Scalar {
-    const ALL: [Self; 5] = [Self::Bool, Self::Int32, Self::Int64, Self::Float, Self::String];
+    const ALL: [Self; 6] =
+        [Self::Bool, Self::Int32, Self::Int64, Self::Float, Self::String, Self::Tensor];
 
     fn name(self) -> &'static str {
-        ["bool", "int32", "int64", "float", "string"][self as usize]
+        ["bool", "int32", "int64", "float", "string", "tensor"][self as usize]
     }
 }
 
@@ -132,6 +180,7 @@ impl AttrType {
             (Scalar::Float, true) => read::<Vec<f32>>(value),
             (Scalar::String, false) => read::<String>(value),
             (Scalar::String, true) => read::<Vec<String>>(value),
+            (Scalar::Tensor, _) => read::<TensorAttr>(value),
         }?;
         let has_zero = match &value {
             Attr::Text(text) => text.contains('\0'),
@@ -156,6 +205,7 @@ impl FromStr for AttrType {
     fn from_str(text: &str) -> Result<Self> {
         let item = text.strip_prefix("list(").and_then(|rest| rest.strip_suffix(')'));
         match Scalar::ALL.into_iter().find(|scalar| scalar.name() == item.unwrap_or(text)) {
+            Some(Scalar::Tensor) if item.is_some() => bail!("there are no lists of tensors"),
             Some(scalar) => Ok(Self { scalar, is_list: item.is_some() }),
             None => bail!(
                 "`{text}` is not an attribute's type: use `{}`, or a list such as `list(float)`",

@@ -1,21 +1,29 @@
 //! Turns a [`Kernel`] into the C interface's table.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::{ptr, slice};
 
-use super::{Call, Input, Kernel, Output, Spec, raw};
+use super::{Call, Input, Kernel, Output, Prepare, Spec, TensorAttr, Threads, raw};
+use crate::attrs::AttrValue;
 use crate::{Attr, Attrs, Result, abi, bail, ensure};
 
-/// Exports a [`Kernel`] under the symbol that the manifest gives its operator.
+/// Exports a [`Kernel`] under the symbol that the manifest gives its operator. For one that
+/// implements [`Prepare`], add `prepared` as a third argument.
 #[macro_export]
 macro_rules! export_operator {
     ($symbol:ident, $kernel:ty) => {
+        $crate::export_operator!(@ $symbol, $crate::kernel::table::<$kernel>());
+    };
+    ($symbol:ident, $kernel:ty, prepared) => {
+        $crate::export_operator!(@ $symbol, $crate::kernel::prepared_table::<$kernel>());
+    };
+    (@ $symbol:ident, $table:expr) => {
         #[allow(unsafe_code)]
         const _: () = {
             #[unsafe(no_mangle)]
             extern "C" fn $symbol() -> *const $crate::kernel::raw::Operator {
-                $crate::kernel::table::<$kernel>()
+                $table
             }
         };
     };
@@ -23,30 +31,49 @@ macro_rules! export_operator {
 
 /// The table through which C calls a `K`.
 pub fn table<K: Kernel>() -> &'static raw::Operator {
+    const { &functions::<K>() }
+}
+
+/// The table through which C calls a `K` that is prepared once.
+pub fn prepared_table<K: Prepare>() -> &'static raw::Operator {
     const {
         &raw::Operator {
-            abi: raw::ABI,
-            size: size_of::<raw::Operator>() as u32,
-            // Attributes are read by name and tensors with their types checked, so a manifest
-            // that has changed gives an error without one.
-            signature: ptr::null(),
-            infer_outputs: Some(infer_outputs::<K>),
-            compute: Some(compute::<K>),
-            infer_scratch: Some(infer_scratch::<K>),
-            infer_layouts: Some(infer_layouts::<K>),
-            compute_cuda: K::CUDA,
+            prepare: Some(prepare::<K>),
+            release: Some(release::<K>),
+            ..functions::<K>()
         }
     }
 }
 
+const fn functions<K: Kernel>() -> raw::Operator {
+    raw::Operator {
+        abi: raw::ABI,
+        size: size_of::<raw::Operator>() as u32,
+        // Attributes are read by name and tensors with their types checked, so a manifest
+        // that has changed gives an error without one.
+        signature: ptr::null(),
+        infer_outputs: Some(infer_outputs::<K>),
+        compute: Some(compute::<K>),
+        infer_scratch: Some(infer_scratch::<K>),
+        infer_layouts: Some(infer_layouts::<K>),
+        compute_cuda: K::CUDA,
+        prepare: None,
+        release: None,
+    }
+}
+
 /// Defines functions of the table. Each body gets the kernel and the decoded [`Frame`].
-macro_rules! functions {
+macro_rules! entry_points {
     ($(fn $name:ident($kernel:ident, $frame:ident) $body:block)+) => {
         $(unsafe extern "C" fn $name<K: Kernel>(call: *mut raw::Call) -> i32 {
-            // SAFETY: the caller passes a call as `tenon_operator.h` describes it.
+            // SAFETY: the caller passes a call as `tenon_operator.h` describes it, and a state comes
+            // from this table's `prepare`.
             unsafe {
-                answer(&mut *call, |$frame| {
-                    let $kernel = K::new(&$frame.attrs)?;
+                answer(call, |$frame| {
+                    let $kernel = match $frame.extras.state.cast::<K>().as_ref() {
+                        Some(prepared) => prepared,
+                        None => &K::new(&$frame.attributes()?)?,
+                    };
                     $body
                 })
             }
@@ -54,9 +81,10 @@ macro_rules! functions {
     };
 }
 
-functions! {
+entry_points! {
     fn infer_outputs(kernel, frame) {
-        kernel.infer_outputs(&frame.inputs, &mut frame.outputs)?;
+        let inputs = readable(&frame.inputs, frame.raw_inputs);
+        kernel.infer_from_contents(&inputs, &mut frame.outputs)?;
         frame.write_back()
     }
 
@@ -71,16 +99,47 @@ functions! {
     }
 
     fn compute(kernel, frame) {
-        let inputs = frame.inputs.iter().zip(&*frame.raw_inputs).map(|(spec, tensor)| {
-            Input { spec, bytes: list(tensor.data.cast(), spec.byte_size()) }
-        });
         let outputs = frame.outputs.iter().zip(&*frame.raw_outputs).map(|(spec, tensor)| {
             Output { spec, bytes: list_mut(tensor.data.cast(), spec.byte_size()) }
         });
+        let raw::Extras { threads, pool, parallel_for, .. } = frame.extras;
+        let run = |count, task: &(dyn Fn(usize) + Sync)| match parallel_for {
+            Some(run) => run(pool, count, run_task, (&raw const task).cast_mut().cast()),
+            None => (0..count).for_each(task),
+        };
         kernel.compute(Call {
-            inputs: &inputs.collect::<Vec<_>>(),
+            inputs: &readable(&frame.inputs, frame.raw_inputs),
             outputs: &mut outputs.collect::<Vec<_>>(),
             scratch: list_mut(frame.call.scratch.cast(), frame.call.scratch_bytes),
+            threads: Threads::new(threads, &run),
+        })
+    }
+}
+
+unsafe extern "C" fn run_task(data: *mut c_void, index: usize) {
+    // SAFETY: `compute` passes its task as the data, and waits for the loop.
+    unsafe { (*data.cast::<&(dyn Fn(usize) + Sync)>())(index) }
+}
+
+unsafe extern "C" fn prepare<K: Prepare>(call: *mut raw::Call) -> i32 {
+    // SAFETY: a caller that knows `prepare` passes a whole call.
+    unsafe {
+        answer(call, |frame| {
+            let attrs = frame.attributes()?;
+            let mut kernel = K::new(&attrs)?;
+            kernel.prepare(&attrs, &readable(&frame.inputs, frame.raw_inputs))?;
+            (*call.cast::<raw::WholeCall>()).extras.state = Box::into_raw(Box::new(kernel)).cast();
+            Ok(())
+        })
+    }
+}
+
+unsafe extern "C" fn release<K: Prepare>(call: *mut raw::Call) -> i32 {
+    // SAFETY: the state comes from `prepare`, and is released once.
+    unsafe {
+        answer(call, |frame| {
+            drop(Box::from_raw(frame.extras.state.cast::<K>()));
+            Ok(())
         })
     }
 }
@@ -88,9 +147,9 @@ functions! {
 /// A call in Rust's types.
 struct Frame<'a> {
     call: &'a mut raw::Call,
+    extras: raw::Extras,
     raw_inputs: &'a mut [raw::Tensor],
     raw_outputs: &'a mut [raw::Tensor],
-    attrs: Attrs,
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
 }
@@ -103,23 +162,47 @@ impl Frame<'_> {
         }
         Ok(())
     }
+
+    fn attributes(&self) -> Result<Attrs> {
+        // SAFETY: whoever made the frame has vouched for the call.
+        unsafe { attributes(list(self.call.attributes, self.call.attribute_count)) }
+    }
+}
+
+/// A tensor that has no data gets no bytes.
+///
+/// # Safety
+/// Each tensor's data must be null, or hold its spec for `'a`.
+unsafe fn readable<'a>(specs: &'a [Spec], tensors: &[raw::Tensor]) -> Vec<Input<'a>> {
+    let input = |(spec, tensor): (&'a Spec, &raw::Tensor)| {
+        let len = if tensor.data.is_null() { 0 } else { spec.byte_size() };
+        // SAFETY: the caller vouches for it.
+        Input { spec, bytes: unsafe { list(tensor.data.cast(), len) } }
+    };
+    specs.iter().zip(tensors).map(input).collect()
 }
 
 /// Decodes a call for `body`, and turns its error or panic into a status and a message.
 ///
 /// # Safety
 /// The call's pointers must be as `tenon_operator.h` describes them.
-unsafe fn answer(call: &mut raw::Call, body: impl FnOnce(&mut Frame) -> Result<()>) -> i32 {
+unsafe fn answer(call: *mut raw::Call, body: impl FnOnce(&mut Frame) -> Result<()>) -> i32 {
+    // SAFETY: the call is as large as it says.
+    let (extras, call) = unsafe {
+        let is_whole = (*call).size >= size_of::<raw::WholeCall>();
+        (
+            if is_whole { (*call.cast::<raw::WholeCall>()).extras } else { raw::Extras::NONE },
+            &mut *call,
+        )
+    };
     let outcome = abi::guard(|| {
-        // SAFETY: the caller vouches for the three lists.
-        let (attrs, raw_inputs, raw_outputs) = unsafe {
-            let attrs = attributes(list(call.attributes, call.attribute_count))?;
-            let inputs = list_mut(call.inputs, call.input_count);
-            (attrs, inputs, list_mut(call.outputs, call.output_count))
+        // SAFETY: the caller vouches for both lists.
+        let (raw_inputs, raw_outputs) = unsafe {
+            (list_mut(call.inputs, call.input_count), list_mut(call.outputs, call.output_count))
         };
         let inputs = raw_inputs.iter().map(raw::Tensor::spec).collect::<Result<_>>()?;
         let outputs = raw_outputs.iter().map(raw::Tensor::spec).collect::<Result<_>>()?;
-        body(&mut Frame { call, raw_inputs, raw_outputs, attrs, inputs, outputs })
+        body(&mut Frame { call, extras, raw_inputs, raw_outputs, inputs, outputs })
     });
     let Err(message) = outcome.into_result() else { return 0 };
     let len = message.floor_char_boundary(raw::MAX_MESSAGE - 1);
@@ -144,6 +227,10 @@ unsafe fn attributes(attributes: &[raw::Attribute]) -> Result<Attrs> {
                 A::FLOAT => Attr::Float(*items.cast()),
                 A::INT => Attr::Int(*items.cast()),
                 A::STRING => Attr::Text(text(&*items.cast())),
+                A::TENSOR => {
+                    let tensor = slice::from_ref(&*items.cast::<raw::Tensor>());
+                    TensorAttr::new(&readable(&[tensor[0].plain_spec()?], tensor)[0]).to_attr()
+                }
                 A::FLOATS => Attr::Floats(list(items.cast(), count).to_vec()),
                 A::INTS => Attr::Ints(list(items.cast(), count).to_vec()),
                 A::STRINGS => Attr::Texts(list(items.cast(), count).iter().map(text).collect()),

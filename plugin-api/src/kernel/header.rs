@@ -69,6 +69,9 @@ fn reader(ty: AttrType, from: &str) -> (&'static str, String) {
     let (list, items) = match ty.scalar {
         Scalar::Float => ("TenonFloats ", format!("(const float *){from}.items")),
         Scalar::String => ("TenonStrings ", format!("(const char *const *){from}.items")),
+        Scalar::Tensor => {
+            return ("const TenonTensor *", format!("(const TenonTensor *){from}.items"));
+        }
         _ => ("TenonInts ", format!("(const int64_t *){from}.items")),
     };
     match ty.scalar {
@@ -77,6 +80,6 @@ fn reader(ty: AttrType, from: &str) -> (&'static str, String) {
         Scalar::Int32 => ("int32_t ", format!("(int32_t)*{items}")),
         Scalar::Int64 => ("int64_t ", format!("*{items}")),
         Scalar::Float => ("float ", format!("*{items}")),
-        Scalar::String => ("const char *", format!("*{items}")),
+        Scalar::String | Scalar::Tensor => ("const char *", format!("*{items}")),
     }
 }

@@ -35,10 +35,14 @@ mod declaration;
 mod export;
 mod header;
 pub mod raw;
+mod tensor_attr;
+mod threads;
 mod traits;
 
 pub use custom::Custom;
-pub use declaration::{AttrType, Declaration, Port, Scalar};
-pub use export::table;
+pub use declaration::{AttrType, Declaration, Port, PortTraits, Scalar};
+pub use export::{prepared_table, table};
 pub use header::{ABI_HEADER, ABI_HEADER_NAME, c_header};
-pub use traits::{Call, Input, Kernel, Output, Spec};
+pub use tensor_attr::TensorAttr;
+pub use threads::{ParallelFor, Threads};
+pub use traits::{Call, Input, Kernel, Output, Prepare, Spec};

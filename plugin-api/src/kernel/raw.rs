@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 use std::ffi::{c_char, c_void};
+use std::ptr;
 
 use super::Spec;
 use crate::{DType, Layout, Result, ensure, error};
@@ -34,6 +35,7 @@ impl Attribute {
     pub const FLOAT: i32 = 1;
     pub const INT: i32 = 2;
     pub const STRING: i32 = 3;
+    pub const TENSOR: i32 = 4;
     pub const FLOATS: i32 = 6;
     pub const INTS: i32 = 7;
     pub const STRINGS: i32 = 8;
@@ -54,6 +56,29 @@ pub struct Call {
     pub message: [u8; MAX_MESSAGE],
 }
 
+/// The fields that follow a [`Call`] whose `size` covers them.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Extras {
+    pub state: *mut c_void,
+    pub threads: usize,
+    pub pool: *mut c_void,
+    pub parallel_for: Option<unsafe extern "C" fn(*mut c_void, usize, Task, *mut c_void)>,
+}
+
+impl Extras {
+    /// What a shorter call stands for.
+    pub const NONE: Self =
+        Self { state: ptr::null_mut(), threads: 1, pool: ptr::null_mut(), parallel_for: None };
+}
+
+#[repr(C)]
+pub struct WholeCall {
+    pub call: Call,
+    pub extras: Extras,
+}
+
+pub type Task = unsafe extern "C" fn(*mut c_void, usize);
 pub type Function = unsafe extern "C" fn(*mut Call) -> i32;
 
 #[repr(C)]
@@ -67,6 +92,8 @@ pub struct Operator {
     pub infer_scratch: Option<Function>,
     pub infer_layouts: Option<Function>,
     pub compute_cuda: Option<Function>,
+    pub prepare: Option<Function>,
+    pub release: Option<Function>,
 }
 
 /// What a library exports for each operator.
@@ -75,6 +102,7 @@ pub type EntryPoint = unsafe extern "C" fn() -> *const Operator;
 impl Tensor {
     /// Describes a tensor, with no data.
     pub fn new(spec: &Spec) -> Result<Self> {
+        let spec = if spec.is_absent() { &Spec::absent() } else { spec };
         let rank = spec.shape.len();
         ensure!(rank <= MAX_RANK, "a custom operator takes up to {MAX_RANK} axes, not {rank}");
         ensure!(spec.layout.fits(rank), "{:?} does not order {rank} axes", spec.layout);
@@ -85,7 +113,7 @@ impl Tensor {
         ensure!(span.is_some(), "the shape {:?} is too large", spec.shape);
         let order = spec.layout.order(rank);
         Ok(Self {
-            data: std::ptr::null_mut(),
+            data: ptr::null_mut(),
             dtype: spec.dtype.code() as i32,
             rank: rank as i32,
             shape: signed(&spec.shape),
@@ -97,6 +125,9 @@ impl Tensor {
 
     /// Reads the type and shape, whatever the other side wrote, as a row-major tensor.
     pub fn plain_spec(&self) -> Result<Spec> {
+        if DType::ABSENT.code() == i64::from(self.dtype) {
+            return Ok(Spec::absent());
+        }
         let dtype = DType::from_code(self.dtype.into());
         let dtype = dtype.ok_or_else(|| error!("{} is not an element type", self.dtype))?;
         let sizes = usize::try_from(self.rank).ok().and_then(|rank| self.shape.get(..rank));
@@ -109,6 +140,9 @@ impl Tensor {
     /// Like [`plain_spec`](Self::plain_spec), with the layout.
     pub fn spec(&self) -> Result<Spec> {
         let spec = self.plain_spec()?;
+        if spec.is_absent() {
+            return Ok(spec);
+        }
         let order = &self.layout[..spec.shape.len()];
         let layout = Layout::new(&order.iter().map(|&axis| axis as usize).collect::<Vec<_>>());
         ensure!(layout.fits(order.len()), "the layout {order:?} does not list each axis once");

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::raw;
+use super::{Threads, raw};
 use crate::{Attrs, DType, Element, Layout, Result, ensure};
 
 /// A custom operator with its attributes.
@@ -18,7 +18,15 @@ pub trait Kernel: Sized {
 
     /// Checks the inputs, and sets each output's type and shape. They start as the first input's.
     /// The other methods see only what this one accepts.
-    fn infer_outputs(&self, inputs: &[Spec], outputs: &mut [Spec]) -> Result<()>;
+    fn infer_outputs(&self, _inputs: &[Spec], _outputs: &mut [Spec]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes the place of [`infer_outputs`](Self::infer_outputs) in an operator whose shapes depend
+    /// on contents. The inputs that the manifest says decide a shape can be read.
+    fn infer_from_contents(&self, inputs: &[Input], outputs: &mut [Spec]) -> Result<()> {
+        self.infer_outputs(&Vec::from_iter(inputs.iter().map(|input| input.spec.clone())), outputs)
+    }
 
     /// Writes every element of every output. It is not called if they are all empty.
     fn compute(&self, call: Call) -> Result<()>;
@@ -36,6 +44,15 @@ pub trait Kernel: Sized {
     }
 }
 
+/// A kernel that does some of its work once. Export it with `prepared` as the last argument of
+/// [`export_operator!`](crate::export_operator).
+pub trait Prepare: Kernel + Send + Sync {
+    /// Follows [`new`](Kernel::new), with the inputs that the manifest marks `prepared`. The others
+    /// are absent. If those inputs are constants, this kernel then does every run. With no such
+    /// input, it does the other methods' work too.
+    fn prepare(&mut self, attrs: &Attrs, inputs: &[Input]) -> Result<()>;
+}
+
 /// A tensor without its contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
@@ -48,6 +65,16 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// An optional tensor that the node leaves out. It has no elements.
+    pub fn absent() -> Self {
+        Self { dtype: DType::ABSENT, shape: vec![0], layout: Layout::plain() }
+    }
+
+    /// Whether the node leaves it out.
+    pub fn is_absent(&self) -> bool {
+        self.dtype == DType::ABSENT
+    }
+
     /// The number of elements.
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
@@ -64,19 +91,23 @@ impl Spec {
     }
 
     fn require<T: Element>(&self) -> Result<()> {
-        ensure!(self.dtype.is_stored_as::<T>(), "a tensor holds {}, not {}", self.dtype, T::DTYPE);
+        let fits = self.is_absent() || self.dtype.is_stored_as::<T>();
+        ensure!(fits, "a tensor holds {}, not {}", self.dtype, T::DTYPE);
         Ok(())
     }
 }
 
 /// What [`Kernel::compute`] works on.
 pub struct Call<'a, 'b> {
-    /// The inputs, in the manifest's order.
+    /// The inputs, in the manifest's order. An optional one keeps its place when it is absent, and a
+    /// variadic one takes all the last places.
     pub inputs: &'a [Input<'a>],
     /// The outputs, whose contents are arbitrary until written.
     pub outputs: &'a mut [Output<'b>],
     /// The memory that the kernel asked for, aligned to 64 bytes, with any contents.
     pub scratch: &'a mut [u8],
+    /// The host's threads.
+    pub threads: Threads<'a>,
 }
 
 /// A tensor that a kernel reads. It dereferences to its [`Spec`].
@@ -96,9 +127,10 @@ pub struct Output<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// The elements, in memory order.
+    /// The elements, in memory order. An absent tensor has none.
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
         self.require::<T>()?;
+        ensure!(self.bytes.len() == self.byte_size(), "an input's contents are not known yet");
         Ok(if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(self.bytes) })
     }
 }

@@ -1,6 +1,6 @@
 //! The traits that a backend implements.
 
-use super::{Blob, Group, Layouts, Pattern, Region, Run, Update};
+use super::{Blob, Fingerprint, Group, Layouts, Pattern, Region, Run, Update};
 use crate::abi::{self, Extension};
 use crate::{Result, bail};
 
@@ -51,6 +51,40 @@ pub trait Backend: Send + Sync + 'static {
         bail!("this backend compiles each size by itself")
     }
 
+    /// Whether [`rewrite`](Self::rewrite) is asked. This offers the extension `tenon.rewrite`.
+    fn gives_rewrites(&self) -> bool {
+        false
+    }
+
+    /// A text graph of ONNX's operators to put in the place of a node or a match, whether or not it
+    /// accepts that. The graph's inputs are the [group's](Group::inputs). It is used if this backend
+    /// takes all its nodes, and is not rewritten again.
+    fn rewrite(&self, _group: Group) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Whether [`cost`](Self::cost) is asked. This offers the extension `tenon.cost`.
+    fn gives_costs(&self) -> bool {
+        false
+    }
+
+    /// The time that it expects an accepted group to take, as a multiple of the time on `cpu`. The
+    /// backend with the lowest cost gets the group, and priority only breaks a tie.
+    fn cost(&self, _group: Group) -> Result<f32> {
+        Ok(1.)
+    }
+
+    /// With one, the host keeps what [`Executable::save`] gives, and calls [`load`](Self::load) in place
+    /// of `compile` when it meets the region again. This offers `tenon.save` and `tenon.load`.
+    fn fingerprint(&self) -> Option<Fingerprint> {
+        None
+    }
+
+    /// The executable that was saved for this region. If this fails, the region is compiled.
+    fn load(&self, _region: Region, _saved: &Blob) -> Result<Compiled> {
+        bail!("this backend does not load executables")
+    }
+
     /// Says why `compile` cannot work on this machine, and what would mend that.
     fn probe(&self) -> Result<()> {
         Ok(())
@@ -85,9 +119,26 @@ pub trait Executable: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// The bytes from which [`Backend::load`] makes it again.
+    fn save(&self) -> Result<Vec<u8>> {
+        bail!("this backend does not save executables")
+    }
+
     /// The extension with this name, if the executable has it.
     fn extension(&self, _name: &str) -> Option<Extension> {
         None
+    }
+}
+
+impl Fingerprint {
+    /// For saved bytes that hold code, or that `load` believes without checking them.
+    pub fn of_code(text: &str) -> Self {
+        Self { text: text.into(), is_code: true }
+    }
+
+    /// For saved bytes that can do no more harm than wrong results, whoever wrote them.
+    pub fn of_data(text: &str) -> Self {
+        Self { text: text.into(), is_code: false }
     }
 }
 

@@ -8,8 +8,9 @@ use super::{Backend, Compiled, Config, Executable, Group, Host, Profiler, Region
 use super::{FreeSizes, Template};
 use crate::abi::sizes::{self, GuardedProject, Sizes};
 use crate::abi::{self, Extension, ExtensionTable, Handle, InPlace, Outcome, Profile, guard};
+use crate::abi::{Blob, Cost, Fingerprint, Load, Rewrite, Save};
 use crate::abi::{ROption, RSlice, RStr, RString, RVec};
-use crate::{DType, Result};
+use crate::{DType, Result, error};
 
 /// Makes this library a backend plugin. The argument is a function or closure from a
 /// [`Config`] and a [`Host`] to a `Result` of a [`Backend`].
@@ -103,6 +104,24 @@ entry_points! {
         Ok(backend.infer_layout(Group::new(graph, group))?.0.into())
     }
 
+    fn rewrite(backend, graph: &abi::Graph, group: &abi::Group) -> ROption<RString> {
+        let group = Group::new(graph, group);
+        let text = group.require_dtypes(DType::ALL).map_or(Ok(None), |()| backend.rewrite(group))?;
+        Ok(text.map(RString::from).into())
+    }
+
+    fn cost(backend, graph: &abi::Graph, group: &abi::Group) -> f32 {
+        backend.cost(Group::new(graph, group))
+    }
+
+    fn fingerprint(backend) -> Fingerprint {
+        backend.fingerprint().ok_or_else(|| error!("it no longer has a fingerprint"))
+    }
+
+    fn load(backend, graph: &abi::Graph, saved: &Blob) -> abi::Executable {
+        Ok(backend.load(Region::new(graph), saved)?.0)
+    }
+
     fn emit(backend, graph: &abi::Graph) -> abi::Project {
         Ok(backend.emit(Region::new(graph))?.0)
     }
@@ -136,11 +155,20 @@ unsafe extern "C" fn backend_extension<B: Backend>(
 ) -> ROption<Extension> {
     // SAFETY: the host passes the `this` of the table that holds this function.
     let backend = unsafe { this.get::<B>() };
-    let find = || match name == Sizes::NAME && backend.takes_free_sizes() {
-        true => {
+    let find = || match name.as_str() {
+        Sizes::NAME if backend.takes_free_sizes() => {
             Some(Extension::new(const { &Sizes { template: template::<B>, emit: emit_free::<B> } }))
         }
-        false => backend.extension(&name),
+        Rewrite::NAME if backend.gives_rewrites() => {
+            Some(Extension::new(const { &Rewrite { rewrite: rewrite::<B> } }))
+        }
+        Cost::NAME if backend.gives_costs() => {
+            Some(Extension::new(const { &Cost { cost: cost::<B> } }))
+        }
+        Load::NAME if backend.fingerprint().is_some() => {
+            Some(Extension::new(const { &Load { fingerprint: fingerprint::<B>, load: load::<B> } }))
+        }
+        _ => backend.extension(&name),
     };
     guard(|| Ok(find().into())).unwrap_or(ROption::RNone)
 }
@@ -208,6 +236,9 @@ unsafe extern "C" fn executable_extension<E: Executable>(
     this: &Handle,
     name: RStr,
 ) -> ROption<Extension> {
+    if name == Save::NAME {
+        return ROption::RSome(Extension::new(const { &Save { save: save::<E> } }));
+    }
     if name == Profile::NAME {
         return ROption::RSome(Extension::new(const { &Profile { run: profile::<E> } }));
     }
@@ -224,4 +255,10 @@ unsafe extern "C" fn updates<E: Executable>(this: &Handle) -> Outcome<RVec<abi::
     // SAFETY: the host passes the `this` of the table that holds this function.
     let exported = unsafe { this.get::<Exported<E>>() };
     guard(|| Ok(exported.executable.updates().into()))
+}
+
+unsafe extern "C" fn save<E: Executable>(this: &Handle) -> Outcome<Blob> {
+    // SAFETY: the host passes the `this` of the table that holds this function.
+    let exported = unsafe { this.get::<Exported<E>>() };
+    guard(|| exported.executable.save().map(Blob::new))
 }

@@ -22,4 +22,10 @@ pub use pattern::Chain;
 pub use rules::{OpRule, PatternRule, Registration, Rule, Rules};
 pub use run::{Input, Output, Profiler, Run};
 
-pub use crate::abi::{Blob, KernelKind, Key, Level, Operand, Pattern, Symbol, Update};
+pub use crate::abi::{Blob, Fingerprint, KernelKind, Key, Level, Operand, Pattern, Symbol, Update};
+
+/// The text of the same interface for C and C++, which includes
+/// [that of operators](crate::kernel::ABI_HEADER).
+pub const C_HEADER: &str = include_str!("../../include/tenon_backend.h");
+/// The name that [`C_HEADER`] is included by.
+pub const C_HEADER_NAME: &str = "tenon_backend.h";

@@ -248,7 +248,8 @@ private:
     size_t call(TenonFunction function, std::vector<TenonTensor>& in, std::vector<TenonTensor>& out,
                 void* scratch = nullptr, cudaStream_t stream = nullptr) const {
         TenonCall call{sizeof call, attributes.data(), attributes.size(), in.data(), in.size(),
-                       out.data(),  out.size(),        scratch,           scratch_bytes, stream, {}};
+                       out.data(),  out.size(),        scratch,           scratch_bytes, stream,
+                       {},          nullptr,           1,                 nullptr,   nullptr};
         if (function(&call) == 0) return call.scratch_bytes;
         call.message[TENON_MAX_MESSAGE - 1] = 0;
         throw std::runtime_error(std::string(Derived::name) + ": " + call.message);

@@ -28,6 +28,7 @@ fn type_names(ty: AttrType) -> (String, String) {
         Scalar::Int32 | Scalar::Int64 => "int",
         Scalar::Float => "float",
         Scalar::String => "str",
+        Scalar::Tensor => "torch.Tensor",
     };
     match ty.is_list {
         true => (format!("Sequence[{name}]"), format!("{name}[]")),

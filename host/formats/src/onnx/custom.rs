@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, Name, Node};
-use tenon_ops::{Definition, define};
+use tenon_ops::{Declared, define};
 use tenon_plugin_api::{Result, bail, ensure};
 
 /// Where custom operators come from. Each is named `domain::name`.
@@ -13,7 +13,7 @@ pub trait Catalog {
     /// Whether it has the operator. This loads no code.
     fn declares(&self, op: &str) -> bool;
     /// Loads the operator.
-    fn load(&self, op: &str) -> Result<Arc<dyn Definition>>;
+    fn load(&self, op: &str) -> Result<Arc<dyn Declared>>;
     /// Tells a user where it has looked in vain.
     fn searched(&self) -> String;
 }
@@ -26,7 +26,7 @@ impl Catalog for NoPlugins {
         false
     }
 
-    fn load(&self, op: &str) -> Result<Arc<dyn Definition>> {
+    fn load(&self, op: &str) -> Result<Arc<dyn Declared>> {
         bail!("{op} needs a plugin")
     }
 
@@ -47,7 +47,7 @@ pub fn bind(graph: &mut Graph, catalog: &dyn Catalog) -> Result<()> {
 
 struct Binder<'a> {
     catalog: &'a dyn Catalog,
-    loaded: FxHashMap<Name, Arc<dyn Definition>>,
+    loaded: FxHashMap<Name, Arc<dyn Declared>>,
 }
 
 impl Binder<'_> {
@@ -65,10 +65,10 @@ impl Binder<'_> {
 
     fn node(&mut self, node: &mut Node) -> Result<()> {
         ensure!(node.bodies.is_empty(), "a custom operator has no body");
-        let definition = match self.loaded.entry(node.op.clone()) {
+        let declared = match self.loaded.entry(node.op.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(self.catalog.load(&node.op)?),
         };
-        define(node, definition.clone())
+        define(node, &**declared)
     }
 }

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_ir::{Attr, Body, Def, Graph, Node, Table, Tensor, Type, ValueId};
+use tenon_ir::{Attr, Body, Def, Graph, Node, Table, Tensor, Type, ValueId, text};
+use tenon_ops::definition;
 use tenon_plugin_api::{Result, ensure, error};
 
 use super::proto::{self, Attribute};
@@ -116,8 +117,14 @@ impl<'a> Encoder<'a> {
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
-        let mut attributes: Vec<_> =
-            node.attrs.iter().map(|(name, attr)| attribute(name, attr)).collect();
+        let encode = |(name, attr): (&str, &Attr)| match attr {
+            Attr::Text(text) if definition(node).is_some_and(|it| it.is_tensor(name)) => {
+                let tensor = Some(Box::new(tensor("", &text::parse_tensor(text)?)));
+                Ok(Attribute { tensor, ..named(name, Attribute::TENSOR) })
+            }
+            _ => Ok(attribute(name, attr)),
+        };
+        let mut attributes = node.attrs.iter().map(encode).collect::<Result<Vec<_>>>()?;
         let (mut operands, captures) = node.inputs.split_at(node.inputs.len() - node.captures());
         if let ("ConstantOfShape", [shape @ .., value]) = (&*node.op, operands)
             && !shape.is_empty()

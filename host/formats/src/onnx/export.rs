@@ -63,11 +63,15 @@ fn model(graph: &Graph) -> Result<proto::Model> {
     })
 }
 
-/// The default domain's version, and version 1 of each custom operator's domain.
+/// The default domain's version, and for each other domain the latest that an operator asks for.
 fn opsets(graph: &Graph, opset: u32) -> Vec<proto::Opset> {
     let mut versions = BTreeMap::from([("", opset.into())]);
-    let nodes = graph.with_bodies().flat_map(Graph::nodes);
-    versions.extend(nodes.filter_map(|node| Some((node.op.split_once("::")?.0, 1))));
+    for node in graph.with_bodies().flat_map(Graph::nodes) {
+        if let Some((domain, _)) = node.op.split_once("::") {
+            let version = versions.entry(domain).or_insert(1);
+            *version = tenon_ops::definition(node).map_or(1, |it| it.version()).max(*version);
+        }
+    }
     let opset = |(domain, version): (&str, _)| proto::Opset { domain: domain.into(), version };
     versions.into_iter().map(opset).collect()
 }

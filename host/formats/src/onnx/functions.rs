@@ -48,7 +48,7 @@ impl<'m> Functions<'m> {
         catalog: &dyn Catalog,
     ) -> Result<Survey<'m>> {
         let (mut unsupported, mut node_names) = (Unsupported::new(catalog), FxHashSet::default());
-        let mut called = FxHashSet::default();
+        let (mut called, mut needs_opset) = (FxHashSet::default(), graph.nodes.is_empty());
         // ONNX requires a function's operators to mean the same in its opset as in the model's.
         // Before its third version, the format had no list of opsets.
         let mut opset =
@@ -58,6 +58,7 @@ impl<'m> Functions<'m> {
             opset = opset.or_else(|| version(opsets, ""));
             for node in nodes {
                 node_names.insert(node.name.as_str());
+                needs_opset |= domain(&node.domain).is_empty();
                 pending.extend(node.bodies().map(|body| (&body.nodes, opsets)));
                 match self.callee(node) {
                     Some(function) if called.insert(std::ptr::from_ref(function)) => {
@@ -73,6 +74,8 @@ impl<'m> Functions<'m> {
                 }
             }
         }
+        // Converters of classical models leave the default domain out if no node is in it.
+        let opset = opset.or((!needs_opset).then_some(PLAIN_OPSET));
         let opset = opset.map(support::check_opset).transpose()?;
         unsupported.into_result()?;
         let opset = opset.ok_or_else(|| error!("imports no opset of ONNX's default domain"))?;
@@ -81,6 +84,9 @@ impl<'m> Functions<'m> {
 }
 
 /// A node binds to the highest version of its domain that is imported.
+/// The opset of a model that neither names one nor needs one.
+const PLAIN_OPSET: i64 = 17;
+
 fn version(opsets: &[Opset], name: &str) -> Option<i64> {
     opsets.iter().filter(|opset| domain(&opset.domain) == name).map(|opset| opset.version).max()
 }

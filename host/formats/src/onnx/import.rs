@@ -251,6 +251,12 @@ impl Importer<'_> {
                     let tensor = tensors::dense(tensor, &mut self.external)?;
                     node.inputs.push(self.levels.graph().add_constant("", tensor));
                 }
+                (_, Some(tensor)) if node.op.contains("::") => {
+                    types::dtype(tensor.data_type)?;
+                    let tensor = tensors::dense(tensor, &mut self.external)?;
+                    node.attrs
+                        .insert(name, tenon_ir::Attr::Text(tenon_ir::text::tensor_text(&tensor)));
+                }
                 _ => node.attrs.insert(name, attributes::plain(name, attribute)?),
             }
         }

@@ -53,8 +53,11 @@ fn append_node(
     mut operands: Vec<ValueId>,
 ) -> Result<Vec<ValueId>> {
     if node.definition.is_some() {
-        let outputs = add_outputs(general, normal, node);
-        general.push(Node { inputs: operands, outputs: outputs.clone(), ..node.clone() });
+        let (outputs, mut node) = (add_outputs(general, normal, node), node.clone());
+        for position in tenon_ops::Arrangement::take(&mut node.attrs)?.absent {
+            operands.insert(position.min(operands.len()), general.add_value("", Type::Unknown));
+        }
+        general.push(Node { inputs: operands, outputs: outputs.clone(), ..node });
         return Ok(outputs);
     }
     let op = decode(&node.op, &node.attrs)?;

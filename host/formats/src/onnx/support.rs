@@ -73,6 +73,9 @@ impl<'a> Unsupported<'a> {
         if nodes.keys().any(|(op, _)| LAYOUT_DOMAINS.iter().any(|domain| op.starts_with(domain))) {
             lines += "\nONNX Runtime saved this model in the blocked layout of one processor. Give Tenon \
                       the original, or save it again at the level `ORT_ENABLE_EXTENDED`";
+        } else if nodes.keys().any(|(op, _)| op == "ai.onnx.ml::ZipMap") {
+            lines += "\nZipMap only turns a tensor of scores into dictionaries. Export the model without \
+                      it: give skl2onnx `options={\"zipmap\": False}`, or onnxmltools `zipmap=False`";
         } else if nodes.keys().any(|(op, _)| is_custom(op)) {
             lines += &format!("\n{}", catalog.searched());
         }

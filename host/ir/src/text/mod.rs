@@ -23,11 +23,11 @@ mod scanner;
 #[cfg(test)]
 mod tests;
 
-pub use parser::parse;
+pub use parser::{parse, parse_tensor};
 pub use printer::abridged;
 pub use scanner::ParseError;
 
-use crate::Node;
+use crate::{Node, Tensor};
 
 /// The version of the text form, which its first line states.
 pub const VERSION: u32 = 1;
@@ -36,6 +36,12 @@ pub const VERSION: u32 = 1;
 pub fn is_text(bytes: &[u8]) -> bool {
     let start = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     parser::version_keyword(&mut scanner::Scanner::new(start))
+}
+
+/// A tensor as [`parse_tensor`] reads it. An attribute that is a tensor is held as such a text.
+pub fn tensor_text(tensor: &Tensor) -> String {
+    let elements = std::fmt::from_fn(|f| literal::write_tensor(f, tensor, false));
+    format!("{} = {elements}", tensor.ty())
 }
 
 /// How many of a body's `inputs` are captures when no `|` marks them.

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::scanner::{ParseError, Result, Scanner};
 use super::{VERSION, implied_captures, literal};
-use crate::{Attr, Body, DType, Def, Dim, Graph, Layout, MAX_NESTING, Name, Node, Origin};
+use crate::{Attr, Body, DType, Def, Dim, Graph, Layout, MAX_NESTING, Name, Node, Origin, Tensor};
 use crate::{Type, ValueId};
 
 /// The graph that `text` describes. A value whose type is left out has [`Type::Unknown`], and a
@@ -26,6 +26,17 @@ pub fn parse(text: &str) -> std::result::Result<Graph, ParseError> {
     let (graph, _) = Scope::new(None, 0).graph(s)?;
     s.skip_lines();
     if s.peek().is_some() { Err(s.expected("the end of the text")) } else { Ok(graph) }
+}
+
+/// Reads a tensor that is written as `f32[2] = [1, 2]`.
+pub fn parse_tensor(text: &str) -> std::result::Result<Tensor, ParseError> {
+    let s = &mut Scanner::new(text);
+    let Type::Static(ty) = value_type(s)? else {
+        return Err(s.expected("a type such as `f32[2]`"));
+    };
+    s.expect("=")?;
+    let tensor = literal::parse_tensor(s, &ty)?;
+    if s.peek().is_some() { Err(s.expected("the tensor's end")) } else { Ok(tensor) }
 }
 
 pub(super) fn version_keyword(s: &mut Scanner) -> bool {

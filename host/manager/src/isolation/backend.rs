@@ -8,19 +8,19 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
-use tenon_plugin_api::abi::sizes::Sizes;
 use tenon_plugin_api::abi::{
-    self, Extension, ExtensionTable, Graph, Group, Handle, KernelTime, Outcome, Profile, ROption,
-    RStr, RString, RVec, RunArgs, guard,
+    self, Blob, Extension, ExtensionTable, Graph, Group, Handle, KernelTime, Outcome, Profile,
+    ROption, RStr, RString, RVec, RunArgs, Save, guard,
 };
 use tenon_plugin_api::sdk::{Region, Value};
 use tenon_plugin_api::{Layout, Result, error};
 use tenon_transport::Message;
 
+use super::extensions::extension;
 use super::graph::{Parcel, Sent, excerpt};
 use super::process::PluginProcess;
 use super::protocol::{BackendRequest, Load, Pattern, Project, Request, Timed};
-use super::sizes::{SIZES, Template};
+use super::sizes::Template;
 use super::tensors::SharedTensors;
 use crate::Services;
 
@@ -31,10 +31,9 @@ pub fn isolated_backend(
     timeout: Duration,
     watch_memory: bool,
 ) -> Result<abi::Backend> {
-    let mut child = Child::start(&load, timeout)?;
-    let takes_free_sizes = child.process.ask(BackendRequest::TakesFreeSizes)?;
-    let (services, child, next_id) = (Arc::clone(services), Mutex::new(child), 0.into());
-    let remote = Remote { load, services, timeout, watch_memory, takes_free_sizes, child, next_id };
+    let child = Mutex::new(Child::start(&load, timeout)?);
+    let (services, next_id) = (Arc::clone(services), 0.into());
+    let remote = Remote { load, services, timeout, watch_memory, child, next_id };
     let this = Handle::new(Arc::new(Arc::new(remote)));
     Ok(abi::Backend { this, probe, patterns, check, infer_layout, emit, compile, extension })
 }
@@ -44,7 +43,6 @@ pub struct Remote {
     services: Arc<Services>,
     timeout: Duration,
     watch_memory: bool,
-    takes_free_sizes: bool,
     /// Calls take turns.
     child: Mutex<Child>,
     next_id: AtomicU64,
@@ -161,21 +159,14 @@ entry_points! {
     }
 
     fn compile(remote, region: &Graph) -> abi::Executable {
-        executable(remote, Recipe::Compile(region.clone()))
+        executable(remote, Recipe::Compile(region.clone(), None))
     }
-}
-
-/// An extension's table holds addresses, which mean nothing in another process. So only those with
-/// a proxy are offered.
-unsafe extern "C" fn extension(this: &Handle, name: RStr) -> ROption<Extension> {
-    // SAFETY: the host passes the `this` of the table that holds this function.
-    let remote = unsafe { this.get::<Arc<Remote>>() };
-    (name == Sizes::NAME && remote.takes_free_sizes).then(|| Extension::new(&SIZES)).into()
 }
 
 /// How the child makes an executable.
 pub enum Recipe {
-    Compile(Graph),
+    /// From its saved form, if that is given.
+    Compile(Graph, Option<Blob>),
     Bind(Arc<Template>, Vec<i64>),
 }
 
@@ -185,14 +176,14 @@ pub fn executable(remote: &Arc<Remote>, recipe: Recipe) -> Result<abi::Executabl
         region.inputs().chain(region.outputs()).map(Value::byte_size).collect()
     };
     let byte_sizes = match &recipe {
-        Recipe::Compile(graph) => byte_sizes(graph),
+        Recipe::Compile(graph, _) => byte_sizes(graph),
         Recipe::Bind(template, symbols) => template.region.at(symbols, |graph| byte_sizes(graph)),
     };
     let program =
         Program { object: Object::new(remote), recipe, byte_sizes, tensors: Mutex::default() };
     let tensors = program.make(&mut *remote.child()?)?;
     let this = Handle::new(Arc::new(Program { tensors: Mutex::new(Some(tensors)), ..program }));
-    Ok(abi::Executable { this, scratch_bytes: 0, create_context, run, extension: profiler })
+    Ok(abi::Executable { this, scratch_bytes: 0, create_context, run, extension: of_program })
 }
 
 /// A region that the child has compiled.
@@ -210,8 +201,12 @@ impl Program {
     fn make(&self, child: &mut Child) -> Result<SharedTensors> {
         let Object { remote, id } = &self.object;
         let scratch_bytes = match &self.recipe {
-            Recipe::Compile(graph) => {
-                child.show(graph, |region| BackendRequest::Compile { id: *id, region })?.body
+            Recipe::Compile(graph, saved) => {
+                let (region, mut blobs) = child.constants.pack(graph, false);
+                blobs.extend(saved.clone());
+                let request =
+                    BackendRequest::Compile { id: *id, region, is_saved: saved.is_some() };
+                child.process.exchange(request, &blobs)?.body
             }
             Recipe::Bind(template, symbols) => template.bind(child, *id, symbols)?,
         };
@@ -256,6 +251,12 @@ entry_points! {
     fn profile(program, args: &RunArgs) -> RVec<KernelTime> {
         program.run(args, true)
     }
+
+    fn save(program) -> Blob {
+        let Object { remote, id } = &program.object;
+        let mut reply = remote.child()?.process.exchange::<()>(BackendRequest::Save { id: *id }, &[])?;
+        reply.blobs.pop().ok_or_else(|| error!("its process sent no bytes"))
+    }
 }
 
 /// Runs take turns, so the child has the one context that they need.
@@ -263,6 +264,10 @@ extern "C" fn create_context(_this: &Handle) -> Outcome<Handle> {
     Outcome::ROk(Handle::new(Arc::new(())))
 }
 
-extern "C" fn profiler(_this: &Handle, name: RStr) -> ROption<Extension> {
-    (name == Profile::NAME).then(|| Extension::new(&Profile { run: profile })).into()
+extern "C" fn of_program(_this: &Handle, name: RStr) -> ROption<Extension> {
+    match name.as_str() {
+        Profile::NAME => ROption::RSome(Extension::new(&Profile { run: profile })),
+        Save::NAME => ROption::RSome(Extension::new(&Save { save })),
+        _ => ROption::RNone,
+    }
 }

@@ -5,10 +5,11 @@
 //! started again by the next call.
 //!
 //! To proxy an extension of the ABI, give each of its functions a `BackendRequest` in `protocol`,
-//! an entry point in `backend` that sends it, and an arm in `serve_backend` that makes the call.
-//! Then hand out the table of those entry points by name, as `backend` does for `Profile`.
+//! an entry point in `extensions` that sends it, and an arm in `serve_backend` that makes the call.
+//! Then hand out the table of those entry points by name in `extensions`.
 
 mod backend;
+mod extensions;
 mod graph;
 mod operator;
 mod process;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tenon_plugin_api::abi::sizes::FreeSizes;
 use tenon_plugin_api::abi::{self, KernelKind, KernelTime, Operand};
 use tenon_plugin_api::kernel::Spec;
-use tenon_plugin_api::{Attr, DType, Layout, Result, bail};
+use tenon_plugin_api::{DType, Layout, Result, bail};
 use tenon_transport::Message;
 
 use super::graph::{Attribute, Parcel};
@@ -43,13 +43,24 @@ pub enum BackendRequest {
     InferLayout(Parcel),
     /// A [`Project`].
     Emit(Parcel),
-    /// The size of the scratch memory.
+    /// The size of the scratch memory. The last blob is the saved executable, if there is one.
     Compile {
         id: u64,
         region: Parcel,
+        is_saved: bool,
     },
-    /// Whether it has `tenon.sizes`, which the next three need.
-    TakesFreeSizes,
+    /// Whether it has the extension with this name.
+    Offers(String),
+    /// The replacement for the graph's one group, if there is one.
+    Rewrite(Parcel),
+    /// A number.
+    Cost(Parcel),
+    /// Its text, and whether it is that of code.
+    Fingerprint,
+    /// One blob.
+    Save {
+        id: u64,
+    },
     /// A [`Project`] and its symbols.
     EmitFree {
         region: Parcel,
@@ -83,16 +94,35 @@ pub enum BackendRequest {
     },
 }
 
-/// A call of a custom operator. Each says what it is answered with, if that is more than `()`.
+/// What is asked about a custom operator. Each says what it is answered with, if that is more than `()`.
 #[derive(Deserialize, Serialize)]
 pub enum OperatorRequest {
-    /// A list of that many [`Tensor`].
-    InferOutputs(Operands, usize),
+    /// Whether it has `prepare`.
+    Prepares,
+    /// Makes a use of it. The contents of the inputs to prepare are the blobs.
+    Bind {
+        id: u64,
+        attributes: Vec<Attribute>,
+        prepare: Option<Vec<Tensor>>,
+    },
+    Call(u64, OperatorCall),
+    Release(u64),
+}
+
+/// A call of one use of an operator. A pair of lists is its inputs and its outputs.
+#[derive(Deserialize, Serialize)]
+pub enum OperatorCall {
+    /// A [`Tensor`] for each flag, which says whether it is wanted. The inputs' contents are the blobs.
+    InferOutputs(Vec<Tensor>, Vec<bool>),
     /// An order of axes for each tensor.
-    InferLayouts(Operands),
+    InferLayouts([Vec<Tensor>; 2]),
     /// The size of the scratch memory.
-    InferScratch(Operands),
-    Compute(Operands, Places),
+    InferScratch([Vec<Tensor>; 2]),
+    Compute {
+        tensors: [Vec<Tensor>; 2],
+        places: Places,
+        threads: usize,
+    },
 }
 
 impl From<BackendRequest> for Request {
@@ -115,35 +145,8 @@ pub fn answer(body: impl Serialize) -> Result<Answer> {
     Ok(Message { body: serde_json::to_value(body)?, blobs: Vec::new() })
 }
 
-/// What a custom operator's function is given.
-#[derive(Deserialize, Serialize)]
-pub struct Operands {
-    attributes: Vec<Attribute>,
-    inputs: Vec<Tensor>,
-    outputs: Vec<Tensor>,
-}
-
-impl Operands {
-    pub fn new<'a>(
-        attributes: &[Attr],
-        inputs: impl IntoIterator<Item = &'a Spec>,
-        outputs: impl IntoIterator<Item = &'a Spec>,
-    ) -> Self {
-        Self {
-            attributes: attributes.iter().cloned().map(Into::into).collect(),
-            inputs: inputs.into_iter().map(Tensor::new).collect(),
-            outputs: outputs.into_iter().map(Tensor::new).collect(),
-        }
-    }
-
-    pub fn into_parts(self) -> Result<(Vec<Attr>, Vec<Spec>, Vec<Spec>)> {
-        let attributes = self.attributes.into_iter().map(Into::into).collect();
-        Ok((attributes, Tensor::specs(self.inputs)?, Tensor::specs(self.outputs)?))
-    }
-}
-
 /// A [`Spec`].
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Tensor {
     dtype: i64,
     shape: Vec<usize>,
@@ -155,9 +158,14 @@ impl Tensor {
         Self { dtype: spec.dtype.code(), shape: spec.shape.clone(), layout: spec.layout.order(0) }
     }
 
+    pub fn list<'a>(specs: impl IntoIterator<Item = &'a Spec>) -> Vec<Self> {
+        specs.into_iter().map(Self::new).collect()
+    }
+
     pub fn specs(tensors: Vec<Self>) -> Result<Vec<Spec>> {
         let spec = |Self { dtype, shape, layout }| match DType::from_code(dtype) {
             Some(dtype) => Ok(Spec { dtype, shape, layout: Layout::new(&layout) }),
+            None if dtype == DType::ABSENT.code() => Ok(Spec::absent()),
             None => bail!("{dtype} is not an element type"),
         };
         tensors.into_iter().map(spec).collect()

@@ -9,9 +9,8 @@ use tenon_transport::Message;
 
 use super::protocol::{Answer, Request, SERVE_FLAG, VERSION, answer};
 use super::serve_backend::ServedBackend;
-use super::serve_operator::answer_for;
+use super::serve_operator::ServedOperator;
 use crate::error::CallError;
-use crate::operators::Native;
 
 /// Lets this program be the child that its isolated plugins run in. Call it first in `main`, and
 /// exit with the status if there is one. A child calls `start_log` with whether to be verbose.
@@ -48,20 +47,20 @@ fn serve(host_version: &str) -> Result<Infallible> {
 enum Served {
     Nothing,
     Backend(ServedBackend),
-    Operator(Native),
+    Operator(ServedOperator),
 }
 
 fn dispatch(served: &mut Served, request: Message<Request>) -> Result<Answer, CallError> {
     let Message { body, blobs } = request;
     *served = match (body, &mut *served) {
         (Request::LoadBackend(load), _) => Served::Backend(ServedBackend::load(load)?),
-        (Request::LoadOperator(entry), _) => Served::Operator(Native::open(&entry)?),
+        (Request::LoadOperator(entry), _) => Served::Operator(ServedOperator::load(&entry)?),
         (Request::Unload, _) => Served::Nothing,
         (Request::Backend(request), Served::Backend(backend)) => {
             return Ok(backend.answer(request, blobs)?);
         }
         (Request::Operator(request), Served::Operator(operator)) => {
-            return answer_for(operator, request);
+            return operator.answer(request, &blobs);
         }
         _ => return Err(error!("no plugin of that kind is loaded").into()),
     };

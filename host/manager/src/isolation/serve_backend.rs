@@ -12,7 +12,8 @@ use tenon_plugin_api::{DType, Error, Result, ensure, error};
 use super::graph::Received;
 use super::protocol::{Answer, BackendRequest, Load, Pattern, Project, Timed, answer};
 use super::tensors::MappedTensors;
-use crate::{Backend, Executable, Manifest, Placement, Services, Template, library};
+use crate::backend::Description;
+use crate::{Backend, Executable, Manifest, Services, Template, library};
 
 /// A backend, and all that the host has given it.
 pub struct ServedBackend {
@@ -27,17 +28,18 @@ impl ServedBackend {
     pub fn load(load: Load) -> Result<Self> {
         let services = Services::new(load.threads);
         let (name, library, config) = load.into_parts();
-        let create = match library {
-            Some(path) => library::open(&path).map_err(Error::new)?,
+        let backend = match library {
+            Some(path) => library::create(&path, &config, services.table(&name))?,
             None => {
-                inventory::iter::<BuiltIn>()
+                let built_in = inventory::iter::<BuiltIn>()
                     .find(|it| Manifest::salvage_name(it.manifest).as_ref() == Some(&name))
-                    .ok_or_else(|| error!("the program must call `serve_if_child` to isolate it"))?
-                    .create_backend
+                    .ok_or_else(|| {
+                        error!("the program must call `serve_if_child` to isolate it")
+                    })?;
+                abi::result((built_in.create_backend)(&config, services.table(&name)))?
             }
         };
-        let backend = abi::result(create(&config, services.table(&name)))?;
-        let backend = Backend::new(&name, backend, Placement::default());
+        let backend = Backend::new(backend, Description::named(&name));
         Ok(Self {
             programs: FxHashMap::default(),
             templates: FxHashMap::default(),
@@ -47,7 +49,7 @@ impl ServedBackend {
         })
     }
 
-    pub fn answer(&mut self, request: BackendRequest, blobs: Vec<Blob>) -> Result<Answer> {
+    pub fn answer(&mut self, request: BackendRequest, mut blobs: Vec<Blob>) -> Result<Answer> {
         let Self { programs, templates, constants, backend, services } = self;
         let unknown = |id| error!("region {id} has not been compiled");
         match request {
@@ -70,13 +72,32 @@ impl ServedBackend {
                 let (project, contents) = Project::new(project);
                 Ok(Answer { blobs: contents, ..answer(project)? })
             }
-            BackendRequest::Compile { id, region } => {
-                let graph = constants.unpack(region, blobs)?;
-                let executable = backend.compile(&graph).map_err(reason)?;
+            BackendRequest::Compile { id, region, is_saved } => {
+                let (saved, graph) = (blobs.pop_if(|_| is_saved), constants.unpack(region, blobs)?);
+                let executable = match saved {
+                    Some(saved) => backend.load(&graph, &saved),
+                    None => backend.compile_anew(&graph),
+                };
+                let executable = executable.map_err(reason)?;
                 let program = programs.entry(id).insert_entry(Program::new(executable, &graph));
                 answer(program.get().executable.scratch_bytes())
             }
-            BackendRequest::TakesFreeSizes => answer(backend.takes_free_sizes()),
+            BackendRequest::Offers(name) => answer(backend.offers(&name)),
+            BackendRequest::Rewrite(parcel) => {
+                let graph = constants.unpack(parcel, blobs)?;
+                answer(backend.rewrite(&graph, &graph.groups[0]).map_err(reason)?)
+            }
+            BackendRequest::Cost(parcel) => {
+                let graph = constants.unpack(parcel, blobs)?;
+                answer(backend.cost(&graph, &graph.groups[0]).map_err(reason)?)
+            }
+            BackendRequest::Fingerprint => {
+                answer(backend.fingerprint().map_err(reason)?.map(|it| (it.text, it.is_code)))
+            }
+            BackendRequest::Save { id } => {
+                let saved = programs.get(&id).ok_or_else(|| unknown(id))?.executable.save();
+                Ok(Answer { blobs: vec![saved.map_err(reason)?], ..answer(())? })
+            }
             BackendRequest::EmitFree { region, free } => {
                 let region =
                     FreeGraph::new(constants.unpack(region, blobs)?, FreeSizes::from_abi(&free)?);

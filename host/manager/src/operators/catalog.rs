@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenon_formats::onnx::Catalog;
-use tenon_ops::Definition;
+use tenon_ops::Declared;
 use tenon_plugin_api::bail;
 
 use super::{Entry, Functions, Native, Operator, OperatorSpec};
@@ -29,7 +29,7 @@ impl Plugin {
                 Some((timeout, watch)) => Arc::new(IsolatedOperator::start(entry, timeout, watch)?),
                 None => Arc::new(Native::open(&entry)?),
             };
-            Operator::new(self.name(), spec, &library, functions)
+            Operator::new(self.name(), spec, (&library, self.files()), functions)
         };
         load().map_err(|error| self.cannot_load(error.to_string()))
     }
@@ -55,7 +55,7 @@ impl Catalog for Registry {
         self.declarers(op).next().is_some()
     }
 
-    fn load(&self, op: &str) -> tenon_plugin_api::Result<Arc<dyn Definition>> {
+    fn load(&self, op: &str) -> tenon_plugin_api::Result<Arc<dyn Declared>> {
         match &self.declarers(op).take(2).collect::<Vec<_>>()[..] {
             [] => bail!("no plugin declares {op}"),
             [(plugin, spec)] => Ok(Arc::new(plugin.operator(spec)?)),

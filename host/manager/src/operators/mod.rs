@@ -5,11 +5,12 @@ mod decomposition;
 mod instance;
 mod native;
 mod operator;
+mod places;
 mod spec;
 
 pub use instance::Instance;
 pub(crate) use native::{Entry, Native};
-pub(crate) use operator::Functions;
 pub use operator::Operator;
+pub(crate) use operator::{Bound, Functions};
 pub(crate) use spec::operator_specs;
 pub use spec::{Example, OperatorSpec};

@@ -1,18 +1,18 @@
 //! Calls an operator's functions through the C interface, in this process.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr;
+use std::sync::Arc;
 
-use libloading::Library;
 use serde::{Deserialize, Serialize};
-use tenon_plugin_api::kernel::{Call, Declaration, Spec, raw};
-use tenon_plugin_api::{Attr, Layout, Result, bail, ensure, error};
+use tenon_plugin_api::kernel::{Call, Declaration, Input, Scalar, Spec, Threads, raw};
+use tenon_plugin_api::{Attr, Layout, Result, ensure, error};
 
-use super::Functions;
+use super::{Bound, Functions};
+use crate::c::{Attributes, open_library, outcome, read_table};
 use crate::error::CallError;
-use crate::library::is_cut_short;
 
 /// Where an operator's table is, and what the manifest expects of it.
 #[derive(Clone, Deserialize, Serialize)]
@@ -20,100 +20,59 @@ pub struct Entry {
     library: PathBuf,
     symbol: String,
     signature: String,
-    attribute_names: Vec<String>,
+    /// The name of each, and whether it is a tensor.
+    attributes: Vec<(String, bool)>,
 }
 
 impl Entry {
     pub fn new(library: &Path, declaration: &Declaration) -> Self {
+        let attributes = declaration.attributes.iter();
         Self {
             library: library.into(),
             symbol: declaration.symbol.clone(),
             signature: declaration.signature(),
-            attribute_names: declaration.attributes.iter().map(|(name, _)| name.clone()).collect(),
+            attributes: attributes
+                .map(|it| (it.0.clone(), it.1.scalar == Scalar::Tensor))
+                .collect(),
         }
     }
 }
 
 /// The table of one operator, whose library is never unloaded.
 pub struct Native {
-    infer_outputs: raw::Function,
-    compute: raw::Function,
-    infer_scratch: Option<raw::Function>,
-    infer_layouts: Option<raw::Function>,
-    attribute_names: Vec<CString>,
+    table: raw::Operator,
+    attributes: Vec<(String, bool)>,
 }
+
+// SAFETY: the table holds functions that any thread may call, and a text that nothing writes.
+unsafe impl Send for Native {}
+// SAFETY: as above.
+unsafe impl Sync for Native {}
 
 impl Native {
     pub fn open(entry: &Entry) -> Result<Self> {
-        let Entry { library: path, symbol, signature, attribute_names } = entry;
+        let Entry { library: path, symbol, signature, attributes } = entry;
         let file = path.display();
-        ensure!(!is_cut_short(path).unwrap_or(false), "{file} is cut short");
-        // SAFETY: a plugin is code that the user has chosen to run.
-        let library = unsafe { Library::new(path) }.map_err(|error| {
-            let cause = std::error::Error::source(&error).map(ToString::to_string);
-            error!("not a library that loads here: {}", cause.unwrap_or(error.to_string()))
-        })?;
         // SAFETY: the manifest says that this symbol is an entry point.
-        let entry = unsafe { library.get::<raw::EntryPoint>(symbol.as_str()) }.map(|entry| *entry);
-        std::mem::forget(library);
+        let entry = unsafe { open_library(path)?.get::<raw::EntryPoint>(symbol.as_str()) };
         let entry = entry.map_err(|_| error!("{file} does not export `{symbol}`"))?;
         // SAFETY: as above.
-        let table = unsafe { read_table(entry(), signature) };
+        let table = unsafe { checked_table(entry(), signature) };
         let table = table.map_err(|error| error.context(format_args!("`{symbol}` in {file}")))?;
-        let (Some(infer_outputs), Some(compute)) = (table.infer_outputs, table.compute) else {
-            bail!("`{symbol}` in {file} needs both `infer_outputs` and `compute`");
-        };
-        let raw::Operator { infer_scratch, infer_layouts, .. } = table;
-        let names = attribute_names.iter().map(|name| CString::new(name.as_str()));
-        let attribute_names = names.collect::<Result<_, _>>()?;
-        Ok(Self { infer_outputs, compute, infer_scratch, infer_layouts, attribute_names })
-    }
-
-    /// Calls a function on the inputs and then the outputs, and gives its `scratch_bytes`.
-    fn call(
-        &self,
-        function: raw::Function,
-        attributes: &[Attr],
-        (inputs, outputs): (&mut [raw::Tensor], &mut [raw::Tensor]),
-        scratch: &mut [u8],
-    ) -> Result<usize, CallError> {
-        let strings = attributes.iter().map(Strings::of).collect::<Result<Vec<_>>>()?;
-        let attributes = self.attribute_names.iter().zip(attributes).zip(&strings);
-        let attributes: Vec<_> =
-            attributes.map(|((name, value), strings)| encode(name, value, strings)).collect();
-        let mut call = raw::Call {
-            size: size_of::<raw::Call>(),
-            attributes: attributes.as_ptr(),
-            attribute_count: attributes.len(),
-            inputs: inputs.as_mut_ptr(),
-            input_count: inputs.len(),
-            outputs: outputs.as_mut_ptr(),
-            output_count: outputs.len(),
-            scratch: scratch.as_mut_ptr().cast(),
-            scratch_bytes: scratch.len(),
-            stream: ptr::null_mut(),
-            message: [0; raw::MAX_MESSAGE],
-        };
-        // SAFETY: everything that the call points to outlives it.
-        let status = unsafe { function(&raw mut call) };
-        match call.message.split(|&byte| byte == 0).next().unwrap_or_default() {
-            _ if status == 0 => Ok(call.scratch_bytes),
-            [] => Err(error!("failed with status {status}").into()),
-            message => Err(CallError::from_abi(String::from_utf8_lossy(message).into())),
-        }
+        ensure!(
+            table.infer_outputs.and(table.compute).is_some(),
+            "`{symbol}` in {file} needs both `infer_outputs` and `compute`"
+        );
+        Ok(Self { table, attributes: attributes.clone() })
     }
 }
 
 /// # Safety
 /// `table` must be null, or what an entry point of any version returned.
-unsafe fn read_table(table: *const raw::Operator, declared: &str) -> Result<raw::Operator> {
-    ensure!(!table.is_null(), "it returns no table");
-    // SAFETY: every version starts with these two fields.
-    let [abi, size] = unsafe { *table.cast::<[u32; 2]>() };
-    ensure!(abi == raw::ABI, "it was built for ABI {abi}, and this Tenon has {}", raw::ABI);
-    ensure!(size as usize >= size_of::<raw::Operator>(), "its table has only {size} bytes");
-    // SAFETY: the table is at least this large.
-    let table = unsafe { *table };
+unsafe fn checked_table(table: *const raw::Operator, declared: &str) -> Result<raw::Operator> {
+    // SAFETY: the caller's promise.
+    let table =
+        unsafe { read_table(table, raw::ABI, std::mem::offset_of!(raw::Operator, prepare))? };
     if !table.signature.is_null() {
         // SAFETY: a signature is a C string.
         let built = unsafe { CStr::from_ptr(table.signature) }.to_string_lossy();
@@ -123,89 +82,156 @@ unsafe fn read_table(table: *const raw::Operator, declared: &str) -> Result<raw:
 }
 
 impl Functions for Native {
-    fn infer_outputs(
-        &self,
-        attrs: &[Attr],
-        inputs: &[Spec],
-        count: usize,
-    ) -> Result<Vec<Spec>, CallError> {
-        let mut inputs = tensors(inputs)?;
-        let mut outputs = vec![inputs[0]; count];
-        self.call(self.infer_outputs, attrs, (&mut inputs, &mut outputs), &mut [])?;
-        Ok(outputs.iter().map(raw::Tensor::plain_spec).collect::<Result<_>>()?)
+    fn prepares(&self) -> bool {
+        self.table.prepare.is_some()
     }
 
-    fn infer_layouts(
+    fn bind(
+        self: Arc<Self>,
+        values: &Arc<[Attr]>,
+        prepare: Option<&[Input]>,
+    ) -> Result<Arc<dyn Bound>, CallError> {
+        let mut attributes = Attributes::default();
+        for ((name, is_tensor), value) in self.attributes.iter().zip(&**values) {
+            attributes.push(name, value, *is_tensor)?;
+        }
+        let mut bound = NativeUse { native: self, attributes, state: None };
+        if let Some(inputs) = prepare {
+            let tensors = (&mut tensors_of(inputs)?[..], &mut [][..]);
+            let call =
+                bound.call(bound.native.table.prepare, tensors, &mut [], Threads::default())?;
+            bound.state = Some(call.extras.state);
+        }
+        Ok(Arc::new(bound))
+    }
+}
+
+/// An operator with its attributes as C reads them.
+struct NativeUse {
+    native: Arc<Native>,
+    attributes: Attributes,
+    /// What `prepare` has made, if it was called.
+    state: Option<*mut c_void>,
+}
+
+// SAFETY: the attributes are never written, and the interface lets any threads share a state.
+unsafe impl Send for NativeUse {}
+// SAFETY: as above.
+unsafe impl Sync for NativeUse {}
+
+impl NativeUse {
+    /// Calls a function, if the table has it, on the inputs and then the outputs.
+    fn call(
         &self,
-        attrs: &[Attr],
-        inputs: &[Spec],
-        outputs: &[Spec],
-    ) -> Result<Vec<Layout>, CallError> {
-        let Some(function) = self.infer_layouts else {
+        function: Option<raw::Function>,
+        (inputs, outputs): (&mut [raw::Tensor], &mut [raw::Tensor]),
+        scratch: &mut [u8],
+        threads: Threads,
+    ) -> Result<raw::WholeCall, CallError> {
+        let call = raw::Call {
+            size: size_of::<raw::WholeCall>(),
+            attributes: self.attributes.as_ptr(),
+            attribute_count: self.attributes.len(),
+            inputs: inputs.as_mut_ptr(),
+            input_count: inputs.len(),
+            outputs: outputs.as_mut_ptr(),
+            output_count: outputs.len(),
+            scratch: scratch.as_mut_ptr().cast(),
+            scratch_bytes: scratch.len(),
+            stream: ptr::null_mut(),
+            message: [0; raw::MAX_MESSAGE],
+        };
+        let extras = raw::Extras {
+            state: self.state.unwrap_or_default(),
+            threads: threads.count(),
+            pool: (&raw const threads).cast_mut().cast(),
+            parallel_for: Some(parallel_for),
+        };
+        let mut whole = raw::WholeCall { call, extras };
+        // SAFETY: everything that the call points to outlives it.
+        let status = function.map_or(0, |function| unsafe { function((&raw mut whole).cast()) });
+        outcome(status, &whole.call.message).map(|()| whole)
+    }
+}
+
+unsafe extern "C" fn parallel_for(
+    pool: *mut c_void,
+    count: usize,
+    task: raw::Task,
+    data: *mut c_void,
+) {
+    let data = data.expose_provenance();
+    // SAFETY: the pool is that of the call, and whoever hands over a task lets any thread call it.
+    // A task in C does not panic.
+    _ = unsafe {
+        (*pool.cast::<Threads>())
+            .parallel_for(count, |index| task(ptr::with_exposed_provenance_mut(data), index))
+    };
+}
+
+impl Drop for NativeUse {
+    fn drop(&mut self) {
+        let release = self.native.table.release.filter(|_| self.state.is_some());
+        if let Err(error) = self.call(release, (&mut [], &mut []), &mut [], Threads::default()) {
+            tracing::warn!("an operator's `release` failed: {error}");
+        }
+    }
+}
+
+impl Bound for NativeUse {
+    fn infer_outputs(&self, inputs: &[Input], wanted: &[bool]) -> Result<Vec<Spec>, CallError> {
+        let (mut inputs, absent) = (tensors_of(inputs)?, raw::Tensor::new(&Spec::absent())?);
+        let first = raw::Tensor { data: ptr::null_mut(), ..inputs[0] };
+        let mut outputs = Vec::from_iter(wanted.iter().map(|&it| if it { first } else { absent }));
+        let tensors = (&mut inputs[..], &mut outputs[..]);
+        self.call(self.native.table.infer_outputs, tensors, &mut [], Threads::default())?;
+        let spec =
+            |(it, &is_wanted): (&raw::Tensor, _)| if is_wanted { it } else { &absent }.plain_spec();
+        Ok(outputs.iter().zip(wanted).map(spec).collect::<Result<_>>()?)
+    }
+
+    fn infer_layouts(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<Vec<Layout>, CallError> {
+        let function @ Some(_) = self.native.table.infer_layouts else {
             return Ok(vec![Layout::plain(); inputs.len() + outputs.len()]);
         };
-        let (mut inputs, mut outputs) = (tensors(inputs)?, tensors(outputs)?);
-        self.call(function, attrs, (&mut inputs, &mut outputs), &mut [])?;
+        let (mut inputs, mut outputs) = (described(inputs)?, described(outputs)?);
+        self.call(function, (&mut inputs, &mut outputs), &mut [], Threads::default())?;
         inputs.iter().chain(&outputs).map(|tensor| Ok(tensor.spec()?.layout)).collect()
     }
 
-    fn scratch_bytes(
-        &self,
-        attrs: &[Attr],
-        inputs: &[Spec],
-        outputs: &[Spec],
-    ) -> Result<usize, CallError> {
-        let Some(function) = self.infer_scratch else { return Ok(0) };
-        self.call(function, attrs, (&mut tensors(inputs)?, &mut tensors(outputs)?), &mut [])
+    fn scratch_bytes(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<usize, CallError> {
+        let tensors = (&mut described(inputs)?[..], &mut described(outputs)?[..]);
+        let done =
+            self.call(self.native.table.infer_scratch, tensors, &mut [], Threads::default())?;
+        Ok(done.call.scratch_bytes)
     }
 
-    fn compute(&self, attrs: &[Attr], call: Call) -> Result<(), CallError> {
+    fn compute(&self, Call { inputs, outputs, scratch, threads }: Call) -> Result<(), CallError> {
         let tensor = |spec: &Spec, data: *mut u8, len: usize| {
             ensure!(len == spec.byte_size(), "{len} bytes are not a tensor of {spec:?}");
-            Ok(raw::Tensor { data: data.cast(), ..raw::Tensor::new(spec)? })
+            let data = if spec.is_absent() { ptr::null_mut() } else { data.cast() };
+            Ok(raw::Tensor { data, ..raw::Tensor::new(spec)? })
         };
-        let inputs = call.inputs.iter();
+        let inputs = inputs.iter();
         let inputs = inputs.map(|it| tensor(it.spec, it.bytes.as_ptr().cast_mut(), it.bytes.len()));
-        let outputs = call.outputs.iter_mut();
+        let outputs = outputs.iter_mut();
         let outputs = outputs.map(|it| tensor(it.spec, it.bytes.as_mut_ptr(), it.bytes.len()));
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-        self.call(self.compute, attrs, (&mut inputs, &mut outputs), call.scratch).map(drop)
+        self.call(self.native.table.compute, (&mut inputs, &mut outputs), scratch, threads)
+            .map(drop)
     }
 }
 
-fn tensors(specs: &[Spec]) -> Result<Vec<raw::Tensor>> {
+fn described(specs: &[Spec]) -> Result<Vec<raw::Tensor>> {
     specs.iter().map(raw::Tensor::new).collect()
 }
 
-/// An attribute's texts as C reads them.
-struct Strings {
-    _owned: Vec<CString>,
-    pointers: Vec<*const c_char>,
-}
-
-impl Strings {
-    fn of(value: &Attr) -> Result<Self> {
-        let texts = match value {
-            Attr::Text(text) => std::slice::from_ref(text),
-            Attr::Texts(texts) => texts,
-            _ => &[],
-        };
-        let owned = texts.iter().map(|text| CString::new(text.as_str()));
-        let owned = owned.collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { pointers: owned.iter().map(|text| text.as_ptr()).collect(), _owned: owned })
-    }
-}
-
-fn encode(name: &CStr, value: &Attr, Strings { pointers, .. }: &Strings) -> raw::Attribute {
-    use raw::Attribute as A;
-    let (kind, count, items): (_, _, *const c_void) = match value {
-        Attr::Float(item) => (A::FLOAT, 1, ptr::from_ref(item).cast()),
-        Attr::Int(item) => (A::INT, 1, ptr::from_ref(item).cast()),
-        Attr::Text(_) => (A::STRING, 1, pointers.as_ptr().cast()),
-        Attr::Floats(items) => (A::FLOATS, items.len(), items.as_ptr().cast()),
-        Attr::Ints(items) => (A::INTS, items.len(), items.as_ptr().cast()),
-        Attr::Texts(_) => (A::STRINGS, pointers.len(), pointers.as_ptr().cast()),
+/// Those with no bytes have no data.
+fn tensors_of(inputs: &[Input]) -> Result<Vec<raw::Tensor>> {
+    let tensor = |Input { spec, bytes }: &Input| {
+        let data = if bytes.is_empty() { ptr::null() } else { bytes.as_ptr() };
+        Ok(raw::Tensor { data: data.cast_mut().cast(), ..raw::Tensor::new(spec)? })
     };
-    A { name: name.as_ptr(), kind, count, items }
+    inputs.iter().map(tensor).collect()
 }

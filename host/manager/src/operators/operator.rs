@@ -1,44 +1,41 @@
 //! A custom operator whose library is loaded.
 
-use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tenon_ir::Node;
-use tenon_ops::{AnyOp, CustomRule, Definition};
-use tenon_plugin_api::kernel::{Call, Spec};
+use tenon_ops::{Declared, Definition};
+use tenon_plugin_api::kernel::{Call, Input, Spec};
 use tenon_plugin_api::{Attr, Attrs, Layout, Result};
 
 use super::decomposition::Decomposition;
 use super::{Instance, OperatorSpec};
+use crate::Files;
 use crate::error::CallError;
 
-/// An operator's functions, wherever they run. Attributes are in the manifest's order. Answers
-/// need not be checked against the manifest: [`Instance`] does that.
+/// An operator's functions, wherever they run.
 pub trait Functions: Send + Sync {
-    /// The types of `count` outputs.
-    fn infer_outputs(
-        &self,
-        attrs: &[Attr],
-        inputs: &[Spec],
-        count: usize,
-    ) -> Result<Vec<Spec>, CallError>;
+    /// Whether it has `prepare`.
+    fn prepares(&self) -> bool;
+    /// The functions with these attributes, which are in the manifest's order. Given inputs, it
+    /// also calls `prepare` on them.
+    fn bind(
+        self: Arc<Self>,
+        attributes: &Arc<[Attr]>,
+        prepare: Option<&[Input]>,
+    ) -> Result<Arc<dyn Bound>, CallError>;
+}
+
+/// An operator's functions with its attributes and its state. The lists of tensors have a place
+/// for each absent one. Answers need not be checked against the manifest: [`Instance`] does that.
+pub trait Bound: Send + Sync {
+    /// The type of each output that is wanted. An input whose contents are unknown has no bytes.
+    fn infer_outputs(&self, inputs: &[Input], wanted: &[bool]) -> Result<Vec<Spec>, CallError>;
     /// The layouts of the inputs and then the outputs.
-    fn infer_layouts(
-        &self,
-        attrs: &[Attr],
-        inputs: &[Spec],
-        outputs: &[Spec],
-    ) -> Result<Vec<Layout>, CallError>;
+    fn infer_layouts(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<Vec<Layout>, CallError>;
     /// How much scratch memory `compute` needs.
-    fn scratch_bytes(
-        &self,
-        attrs: &[Attr],
-        inputs: &[Spec],
-        outputs: &[Spec],
-    ) -> Result<usize, CallError>;
+    fn scratch_bytes(&self, inputs: &[Spec], outputs: &[Spec]) -> Result<usize, CallError>;
     /// Runs the kernel.
-    fn compute(&self, attrs: &[Attr], call: Call) -> Result<(), CallError>;
+    fn compute(&self, call: Call) -> Result<(), CallError>;
 }
 
 /// What the nodes of one custom operator share. Cloning is cheap.
@@ -49,9 +46,10 @@ pub(super) struct Parts {
     pub plugin: String,
     pub spec: OperatorSpec,
     pub library: PathBuf,
+    pub files: Files,
     pub functions: Arc<dyn Functions>,
     pub decomposition: Option<Decomposition>,
-    identity: String,
+    pub identity: String,
 }
 
 impl Operator {
@@ -59,7 +57,7 @@ impl Operator {
     pub(super) fn new(
         plugin: &str,
         spec: &OperatorSpec,
-        library: &Path,
+        (library, files): (&Path, Files),
         functions: Arc<dyn Functions>,
     ) -> Result<Self> {
         let decomposition = spec.decomposition.as_deref().map(|text| {
@@ -71,6 +69,7 @@ impl Operator {
             plugin: plugin.into(),
             spec: spec.clone(),
             library: library.into(),
+            files,
             functions,
             decomposition: decomposition.transpose()?,
             identity: format!("{}:{}", library.display(), spec.declaration.symbol),
@@ -78,8 +77,8 @@ impl Operator {
     }
 
     /// The operator of a node, if that is a custom one.
-    pub fn of(node: &Node) -> Option<&Self> {
-        (tenon_ops::definition(node)? as &dyn Any).downcast_ref()
+    pub fn of(node: &tenon_ir::Node) -> Option<&Self> {
+        Some(Instance::of(node)?.operator())
     }
 
     /// The name of its plugin.
@@ -92,28 +91,25 @@ impl Operator {
         &self.0.spec
     }
 
+    /// Its library.
+    pub fn library(&self) -> &Path {
+        &self.0.library
+    }
+
+    /// The further files of its plugin.
+    pub fn files(&self) -> &Files {
+        &self.0.files
+    }
+
     /// The operator with these attributes, and the defaults of the others.
     pub fn with(&self, attrs: &Attrs) -> Result<Instance> {
-        let attrs = self.spec().complete(attrs)?;
-        let values = self.spec().declaration.attributes.iter().map(|(name, _)| attrs.require(name));
-        Ok(Instance { operator: self.0.clone(), values: values.collect::<Result<_>>()? })
+        Ok(Instance::new(self.clone(), self.spec().values(attrs)?))
     }
 }
 
-impl Definition for Operator {
-    fn complete(&self, attrs: &Attrs) -> Result<Attrs> {
-        self.spec().complete(attrs)
-    }
-
-    fn instantiate(&self, attrs: &Attrs) -> Result<Box<dyn AnyOp>> {
-        Ok(Box::new(self.with(attrs)?))
-    }
-
-    fn identity(&self) -> &str {
-        &self.0.identity
-    }
-
-    fn quant_rule(&self) -> Option<CustomRule> {
-        self.spec().quantization
+impl Declared for Operator {
+    fn define(&self, attrs: &Attrs) -> Result<(Attrs, Arc<dyn Definition>)> {
+        let instance = self.with(attrs)?;
+        Ok((self.spec().complete(attrs), Arc::new(instance)))
     }
 }

@@ -1,13 +1,20 @@
 //! A manifest's `[[operators]]` tables. `docs/custom-operators.md` gives their format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZero;
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
 use tenon_formats::suggest;
+use tenon_ir::text::parse_tensor;
 use tenon_ops::CustomRule;
-use tenon_plugin_api::kernel::{AttrType, Declaration, Port, Scalar};
+use tenon_plugin_api::attrs::AttrValue;
+use tenon_plugin_api::kernel::{
+    AttrType, Declaration, Input, Port, PortTraits, Scalar, TensorAttr,
+};
 use tenon_plugin_api::{Attr, Attrs, DType, Error, Result, bail, ensure, error};
+
+use super::Instance;
 
 /// The longest identifier, and the most inputs, outputs and attributes of one operator.
 const MAX_NAME_LEN: usize = 128;
@@ -26,6 +33,12 @@ pub struct OperatorSpec {
     pub defaults: Attrs,
     /// The same computation in ONNX's operators, as a text graph.
     pub decomposition: Option<String>,
+    /// Whether a backend that takes the decomposition comes before the kernel.
+    pub prefer_decomposition: bool,
+    /// Whether its shapes depend on the contents of all its inputs, so that it runs by itself.
+    pub data_dependent: bool,
+    /// The version of its domain that an exported model imports.
+    pub version: NonZero<u32>,
     /// How it is rewritten when its operands are quantised.
     pub quantization: Option<CustomRule>,
     /// Uses that it must accept, for `tenon plugin check` to try.
@@ -58,6 +71,11 @@ struct OperatorTable {
     #[serde(default)]
     attributes: Vec<AttributeTable>,
     decomposition: Option<String>,
+    #[serde(default)]
+    prefer_decomposition: bool,
+    #[serde(default)]
+    data_dependent: bool,
+    version: Option<NonZero<u32>>,
     quantization: Option<String>,
     #[serde(default)]
     examples: Vec<ExampleTable>,
@@ -77,6 +95,14 @@ struct PortTable {
     name: String,
     #[serde(rename = "type")]
     ty: String,
+    #[serde(default)]
+    optional: bool,
+    #[serde(default)]
+    variadic: bool,
+    #[serde(default)]
+    decides_shape: bool,
+    #[serde(default)]
+    prepared: bool,
 }
 
 #[derive(Deserialize)]
@@ -103,21 +129,47 @@ impl OperatorSpec {
         symbol.to_ascii_lowercase()
     }
 
-    /// A node's attributes with the defaults filled in, or what is wrong with them.
-    pub fn complete(&self, given: &Attrs) -> Result<Attrs> {
+    /// The value of each attribute as a call carries it, or what is wrong with those that a node gives.
+    pub fn values(&self, given: &Attrs) -> Result<Vec<Attr>> {
         let declared = &self.declaration.attributes;
         let names = || declared.iter().map(|(name, _)| name.as_str());
         if let Some((name, _)) = given.iter().find(|(name, _)| names().all(|it| it != *name)) {
             bail!("attribute `{name}` is not understood: {}", suggest(name, names()));
         }
-        let mut attrs = Attrs::new();
-        for (name, ty) in declared {
+        let value = |(name, ty): &(String, AttrType)| {
             let value = given.get::<Attr>(name)?.or(self.defaults.get(name)?);
             let value = value.ok_or_else(|| error!("attribute `{name}` ({ty}) is missing"))?;
-            let checked = ty.check(&value);
-            attrs.insert(name, checked.map_err(|why| error!("attribute `{name}` ({ty}): {why}"))?);
+            carried(*ty, &value).map_err(|why| error!("attribute `{name}` ({ty}): {why}"))
+        };
+        declared.iter().map(value).collect()
+    }
+
+    /// A node's valid attributes with the defaults filled in. A default that is an empty list or a
+    /// tensor stays out, because other runtimes tell that from an attribute which is not given.
+    pub fn complete(&self, given: &Attrs) -> Attrs {
+        let mut attrs = Attrs::new();
+        for (name, ty) in &self.declaration.attributes {
+            let is_tensor = ty.scalar == Scalar::Tensor;
+            let default = self.defaults.get::<Attr>(name).ok().flatten();
+            let default = default.filter(|it| !is_tensor && *it != Attr::Ints(Vec::new()));
+            if let Some(value) = given.get::<Attr>(name).ok().flatten().or(default) {
+                attrs.insert(name, ty.check(&value).unwrap_or(value));
+            }
         }
-        Ok(attrs)
+        attrs
+    }
+}
+
+/// An attribute as a call carries it. Nodes and manifests hold a tensor as text.
+fn carried(ty: AttrType, value: &Attr) -> Result<Attr> {
+    match (ty.scalar, value) {
+        (Scalar::Tensor, Attr::Text(text)) => {
+            let tensor = parse_tensor(text)?;
+            let spec = &Instance::spec(tensor.ty(), &Default::default());
+            Ok(TensorAttr::new(&Input { spec, bytes: tensor.bytes() }).to_attr())
+        }
+        (Scalar::Tensor, _) => bail!("expected a tensor"),
+        _ => ty.check(value),
     }
 }
 
@@ -145,7 +197,9 @@ impl OperatorTable {
             }
             attributes.push((name.clone(), ty));
         }
-        let (inputs, outputs) = (self.ports(&self.inputs)?, self.ports(&self.outputs)?);
+        let (mut inputs, outputs) = (self.ports(&self.inputs)?, self.ports(&self.outputs)?);
+        self.check_traits()?;
+        inputs.iter_mut().for_each(|port| port.traits.decides_shape |= self.data_dependent);
         let (domain, name) = (domain.clone(), name.clone());
         let declaration = Declaration { domain, name, symbol, inputs, outputs, attributes };
         let examples = self.examples.iter().map(|example| example.check(&declaration));
@@ -155,6 +209,9 @@ impl OperatorTable {
             description: self.description.clone(),
             defaults,
             decomposition: self.decomposition.clone(),
+            prefer_decomposition: self.prefer_decomposition,
+            data_dependent: self.data_dependent,
+            version: self.version.unwrap_or(NonZero::<u32>::MIN),
             quantization: self.quantization.as_deref().map(quant_rule).transpose()?,
         })
     }
@@ -179,13 +236,50 @@ impl OperatorTable {
         Ok(())
     }
 
+    fn check_traits(&self) -> Result<()> {
+        let Self { inputs, outputs, .. } = self;
+        for ports in [inputs, outputs] {
+            ensure!(
+                !ports[0].optional,
+                "`{}` comes first, so it cannot be optional",
+                ports[0].name
+            );
+            if let Some(port) = ports.iter().rev().skip(1).find(|port| port.variadic) {
+                bail!("`{}` is variadic, so it must come last", port.name);
+            }
+        }
+        if let Some(port) = outputs.iter().find(|port| port.decides_shape || port.prepared) {
+            bail!("`{}` is an output, so it neither decides a shape nor is prepared", port.name);
+        }
+        if let Some(port) = inputs.iter().find(|port| port.variadic && port.prepared) {
+            bail!("`{}` is variadic, so it cannot be prepared", port.name);
+        }
+        let is_fixed = !self.data_dependent && inputs.iter().chain(outputs).all(|it| !it.variadic);
+        ensure!(
+            is_fixed || self.decomposition.is_none(),
+            "a variadic or `data_dependent` operator cannot have a decomposition"
+        );
+        ensure!(
+            !self.prefer_decomposition || self.decomposition.is_some(),
+            "it prefers a decomposition, and has none"
+        );
+        Ok(())
+    }
+
     fn ports(&self, tables: &[PortTable]) -> Result<Vec<Port>> {
         ensure!(!tables.is_empty(), "it needs an input and an output");
-        let port = |PortTable { name, ty }: &PortTable| {
+        let port = |table @ PortTable { name, ty, .. }: &PortTable| {
             let names = self.types.get(ty).map_or(std::slice::from_ref(ty), Vec::as_slice);
             ensure!(!names.is_empty(), "`{ty}` allows no type");
             let dtypes = names.iter().map(|name| dtype(name)).collect::<Result<BTreeSet<_>>>()?;
-            Ok(Port { name: name.clone(), variable: ty.clone(), dtypes: Vec::from_iter(dtypes) })
+            let PortTable { optional, variadic, decides_shape, prepared, .. } = *table;
+            let traits = PortTraits { optional, variadic, decides_shape, prepared };
+            Ok(Port {
+                name: name.clone(),
+                variable: ty.clone(),
+                dtypes: Vec::from_iter(dtypes),
+                traits,
+            })
         };
         tables.iter().map(port).collect()
     }
@@ -197,7 +291,10 @@ impl ExampleTable {
         Declaration { inputs, attributes: declared, .. }: &Declaration,
     ) -> Result<Example> {
         let (given, wanted) = (self.shapes.len(), inputs.len());
-        ensure!(given == wanted, "an example has {given} shapes for {wanted} inputs");
+        let fits = given == wanted
+            || inputs.get(given..).is_some_and(|rest| rest.iter().all(|port| port.traits.optional))
+            || given > wanted && inputs[wanted - 1].traits.variadic;
+        ensure!(fits, "an example has {given} shapes for {wanted} inputs");
         let mut attributes = Attrs::new();
         for (name, value) in &self.attributes {
             let Some(&(_, ty)) = declared.iter().find(|(it, _)| it == name) else {
@@ -249,7 +346,7 @@ fn attribute(ty: AttrType, value: &toml::Value) -> Option<Attr> {
             Attr::Ints(items.map(toml::Value::as_integer).collect::<Option<_>>()?)
         }
         Scalar::Float => Attr::Floats(items.map(float).collect::<Option<_>>()?),
-        Scalar::String => {
+        Scalar::String | Scalar::Tensor => {
             Attr::Texts(items.map(|item| item.as_str().map(String::from)).collect::<Option<_>>()?)
         }
     };
@@ -259,7 +356,7 @@ fn attribute(ty: AttrType, value: &toml::Value) -> Option<Attr> {
         Attr::Texts(mut items) if !ty.is_list => Attr::Text(items.remove(0)),
         list => list,
     };
-    ty.check(&value).ok()
+    carried(ty, &value).ok().map(|_| value)
 }
 
 /// Reads all the tables, no two of which may share a name or a symbol.
@@ -296,7 +393,7 @@ mod tests {
         assert_eq!(spec.declaration.symbol, "com_acme_scale2_d");
         let signature = "(x: T f32|f64, k: list(int32)) -> (y: T f32|f64)";
         assert_eq!(spec.declaration.signature(), signature);
-        assert_eq!(spec.complete(&Attrs::new()), Ok(Attrs::new().with("k", vec![2])));
+        assert_eq!(spec.complete(&Attrs::new()), Attrs::new().with("k", vec![2]));
     }
 
     #[test]
@@ -313,6 +410,9 @@ mod tests {
             ("[2]", "2", "the default of `k` must be list(int32), and is 2"),
             ("[2]", "[3000000000]", "must be list(int32), and is [3000000000]"),
             ("[2] }]", "[2] }]\nexamples = [{ shapes = [] }]", "an example has 0 shapes for 1"),
+            ("'x', ", "'x', optional = true, ", "`x` comes first, so it cannot be optional"),
+            ("'y', ", "'y', prepared = true, ", "`y` is an output, so it neither"),
+            ("list(int32)', default = [2]", "tensor', default = 'f32[2] = [1]'", "must be tensor"),
             ("default", "defualt", "unknown key `defualt`: did you mean `default`?"),
             ("[2] }]\n", &twice, "two operators are called `com.acme::Scale2D`"),
         ] {

@@ -3,31 +3,134 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use tenon_ir::{Attrs, Node, Size, TensorType};
-use tenon_plugin_api::Result;
+use tenon_ir::{Attrs, Node, Size, Tensor, TensorType, ValueId, text};
+use tenon_plugin_api::attrs::AttrValue;
+use tenon_plugin_api::{Result, error};
 
+use super::evaluate::compute;
 use super::shape::Shape;
-use super::{AnyOp, decode};
+use super::{AnyOp, Lowering, decode};
 
-/// What a plugin says that an operator means.
+/// An operator that a plugin has.
+pub trait Declared: Send + Sync {
+    /// The attributes with their defaults filled in, and what a node with them means.
+    fn define(&self, attrs: &Attrs) -> Result<(Attrs, Arc<dyn Definition>)>;
+}
+
+/// What one custom node means.
 pub trait Definition: Any + Send + Sync {
-    /// The attributes with their defaults filled in, or what is wrong with them.
-    fn complete(&self, attrs: &Attrs) -> Result<Attrs>;
-    /// The operator with these attributes.
-    fn instantiate(&self, attrs: &Attrs) -> Result<Box<dyn AnyOp>>;
-    /// Tells it from any other definition in this process, of the same name or not.
+    /// Its operator, with its attributes.
+    fn instantiate(&self) -> Box<dyn AnyOp>;
+    /// Tells its operator from any other in this process, of the same name or not.
     fn identity(&self) -> &str;
+    /// How its operands and results stand to the declared ones.
+    fn arrangement(&self) -> &Arrangement;
+    /// The same with other operands and results.
+    fn arranged(&self, arrangement: Arrangement) -> Result<Arc<dyn Definition>>;
+    /// Whether the contents of the input at this position decide a shape.
+    fn decides_shape(&self, position: usize) -> bool;
+    /// Whether those contents are data that differs from run to run, so that no plan may hold them.
+    fn is_data_dependent(&self) -> bool;
+    /// Whether an attribute is [the text of a tensor](text::tensor_text).
+    fn is_tensor(&self, attribute: &str) -> bool;
+    /// The version of its domain that an exported model imports.
+    fn version(&self) -> i64;
     /// How it is rewritten when its operands are quantised.
-    fn quant_rule(&self) -> Option<crate::CustomRule> {
-        None
+    fn quant_rule(&self) -> Option<crate::CustomRule>;
+}
+
+/// What the general form says of a custom node through absent and constant operands. The normal form
+/// holds it in attributes, whose names no operator can declare.
+#[derive(Clone, Debug, Default)]
+pub struct Arrangement {
+    /// The positions of the inputs that it leaves out before others.
+    pub absent: Vec<usize>,
+    /// How many results it has, unless that is the declared number.
+    pub results: Option<usize>,
+    /// The inputs that decide a shape, by position.
+    pub contents: Vec<(usize, Tensor)>,
+}
+
+impl Arrangement {
+    const ABSENT: &str = "tenon.absent";
+    const RESULTS: &str = "tenon.results";
+    const CONTENTS: &str = "tenon.contents.";
+
+    /// Takes it out of a node's attributes.
+    pub fn take(attrs: &mut Attrs) -> Result<Self> {
+        let mut contents = Vec::new();
+        for name in Vec::from_iter(attrs.iter().map(|(name, _)| String::from(name))) {
+            if let Some(Ok(position)) = name.strip_prefix(Self::CONTENTS).map(str::parse) {
+                contents.push((position, text::parse_tensor(&attrs.require::<String>(&name)?)?));
+                attrs.remove(&name);
+            }
+        }
+        let (absent, results) = (attrs.get(Self::ABSENT)?, attrs.get(Self::RESULTS)?);
+        _ = [Self::ABSENT, Self::RESULTS].map(|name| attrs.remove(name));
+        Ok(Self { absent: absent.unwrap_or_default(), results, contents })
+    }
+
+    fn add_to(&self, attrs: &mut Attrs) {
+        if !self.absent.is_empty() {
+            attrs.insert(Self::ABSENT, self.absent.to_attr());
+        }
+        self.results.iter().for_each(|count| attrs.insert(Self::RESULTS, count.to_attr()));
+        for (position, tensor) in &self.contents {
+            let name = format!("{}{position}", Self::CONTENTS);
+            attrs.insert(&name, text::tensor_text(tensor).to_attr());
+        }
     }
 }
 
 /// Gives a node its definition, and checks and completes its attributes.
-pub fn define(node: &mut Node, definition: Arc<dyn Definition>) -> Result<()> {
-    node.attrs = definition.complete(&node.attrs)?;
+pub fn define(node: &mut Node, declared: &dyn Declared) -> Result<()> {
+    let (arrangement, definition) =
+        (Arrangement::take(&mut node.attrs)?, declared.define(&node.attrs)?);
+    node.attrs = definition.0;
+    arrange(node, &*definition.1, arrangement)
+}
+
+/// Gives a node another arrangement of a definition.
+pub fn arrange(
+    node: &mut Node,
+    definition: &dyn Definition,
+    arrangement: Arrangement,
+) -> Result<()> {
+    let definition = definition.arranged(arrangement)?;
+    Arrangement::take(&mut node.attrs)?;
+    definition.arrangement().add_to(&mut node.attrs);
     node.definition = Some(Arc::new(definition));
     Ok(())
+}
+
+/// Appends a custom node, which is the same in both forms but for its [`Arrangement`]. One whose shapes
+/// depend on data is computed at once.
+pub(super) fn lower(cx: &mut Lowering, node: &Node) -> Result<Vec<ValueId>> {
+    let definition = definition(node).ok_or_else(|| error!("the operator is not supported"))?;
+    let mut listed =
+        (0..cx.listed_inputs()).map(|it| cx.optional(it)).collect::<Result<Vec<_>>>()?;
+    while listed.pop_if(|last| last.is_none()).is_some() {}
+    let mut arrangement = Arrangement { results: Some(cx.outputs), ..Arrangement::default() };
+    for (position, &operand) in listed.iter().enumerate() {
+        match operand {
+            None => arrangement.absent.push(position),
+            Some(value) if definition.decides_shape(position) => {
+                arrangement.contents.push((position, cx.known(value)?));
+            }
+            Some(_) => {}
+        }
+    }
+    let mut node = node.clone();
+    if !definition.is_data_dependent() {
+        for (_, contents) in &mut arrangement.contents {
+            *contents = contents.detached()?;
+        }
+        arrange(&mut node, definition, arrangement)?;
+        return cx.apply_like(&node, &Vec::from_iter(listed.into_iter().flatten()));
+    }
+    let operands = Vec::from_iter(arrangement.contents.iter().map(|(_, tensor)| tensor.clone()));
+    let op = definition.arranged(arrangement)?.instantiate();
+    Ok(compute(&*op, &operands)?.into_iter().map(|result| cx.constant(result)).collect())
 }
 
 /// The definition of a custom node.
@@ -52,7 +155,7 @@ pub(super) fn operator_at(node: &Node, symbols: &[i64]) -> Result<Box<dyn AnyOp>
 
 fn instantiate(node: &Node, attrs: &Attrs) -> Result<Box<dyn AnyOp>> {
     match definition(node) {
-        Some(definition) => definition.instantiate(attrs),
+        Some(definition) => Ok(definition.instantiate()),
         None => decode(&node.op, attrs),
     }
 }

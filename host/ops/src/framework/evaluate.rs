@@ -5,7 +5,7 @@ use tenon_plugin_api::abi::Key;
 use tenon_plugin_api::ops::{Reshape, Transpose};
 use tenon_plugin_api::{Operator, Result, ensure, error};
 
-use super::{Item, Lowering, Values, View, ViewMut, definition, operator};
+use super::{AnyOp, Item, Lowering, Values, View, ViewMut, definition, operator};
 
 /// The results of one node in normal form. Their keys derive from the operands', so evaluating it
 /// again finds the weights that were packed the first time.
@@ -17,8 +17,8 @@ pub fn evaluate_node(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     }
 }
 
-fn run_kernel(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let op = operator(node)?;
+/// The results of an operator's plain kernel.
+pub(super) fn compute(op: &dyn AnyOp, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let types = op.output_types(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
     let aligned = inputs.iter().map(Tensor::aligned).collect::<Result<Vec<_>>>()?;
     let mut outputs = types.iter().cloned().map(Tensor::zeros).collect::<Result<Vec<_>>>()?;
@@ -27,7 +27,11 @@ fn run_kernel(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         bytes: output.bytes_mut().expect("a new tensor is not shared"),
     });
     op.compute(&aligned.iter().map(View::new).collect::<Vec<_>>(), &mut views.collect::<Vec<_>>())?;
-    let recipe = recipe(node, inputs);
+    Ok(outputs)
+}
+
+fn run_kernel(node: &Node, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (outputs, recipe) = (compute(&*operator(node)?, inputs)?, recipe(node, inputs));
     let keyed =
         |(index, output): (usize, Tensor)| output.with_key(Tensor::derive_key((recipe, index)));
     Ok(outputs.into_iter().enumerate().map(keyed).collect())

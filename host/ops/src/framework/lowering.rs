@@ -7,7 +7,7 @@ use tenon_plugin_api::attrs::AttrValue;
 use tenon_plugin_api::{Operator, Result, bail, ensure, error};
 
 use super::early::{EARLY_OPSETS_END, adapt};
-use super::{Builder, Item, Values, elements, onnx_operator, shape};
+use super::{Builder, Item, Values, custom, elements, onnx_operator, shape};
 
 /// The results of a lowering, in the order of the ONNX node's outputs.
 pub struct Lowered(pub(super) Vec<Item>);
@@ -81,20 +81,15 @@ impl<'a> Lowering<'a> {
         let results = match onnx_operator(&node.op).filter(|_| node.definition.is_none()) {
             Some(op) if opset < EARLY_OPSETS_END => cx.lower_early(op.name),
             Some(op) => (op.lower)(&mut cx),
-            None => cx.keep_custom(node),
+            None => {
+                cx.unread = Attrs::new();
+                custom::lower(&mut cx, node).map(Into::into)
+            }
         };
         match results.and_then(|results| cx.finish(results)) {
             Err(_) if cx.blocked => Ok(None),
             result => result.map(Some).map_err(|error| error.context(&node.origin)),
         }
-    }
-
-    /// A custom operator is the same in both forms.
-    fn keep_custom(&mut self, node: &Node) -> Result<Lowered> {
-        ensure!(node.definition.is_some(), "the operator is not supported");
-        self.unread = Attrs::new();
-        let inputs = self.inputs()?;
-        self.apply_like(node, &inputs).map(Into::into)
     }
 
     fn lower_early(&mut self, op: &str) -> Result<Lowered> {

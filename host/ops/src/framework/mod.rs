@@ -31,7 +31,9 @@ mod walk;
 
 pub use builder::Builder;
 pub use checks::check_constants;
-pub use custom::{Definition, define, definition, hinted_operator, operator};
+pub use custom::{
+    Arrangement, Declared, Definition, arrange, define, definition, hinted_operator, operator,
+};
 pub use evaluate::{
     evaluate_graph, evaluate_node, evaluate_onnx_node, lower_on_constants, permute, recipe,
 };

@@ -7,15 +7,14 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use tenon_formats::{FileError, in_file, write_atomically};
-use tenon_manager::{Home, Manifest, Plugin, library_file};
-use tenon_plugin_api::kernel::{ABI_HEADER, ABI_HEADER_NAME};
+use tenon_manager::{Home, Manifest, Plugin, is_library, library_file};
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::scaffold::HEADER;
+use super::scaffold::headers;
 
 /// Builds the plugin in a folder, and gives the path of its library. With a `Cargo.toml`, Cargo
 /// builds it. Otherwise the C and C++ files in `src` are compiled, against headers in `include`
-/// that are first generated again.
+/// that are first generated again, and are linked with the libraries that the manifest lists.
 pub fn build_plugin(folder: &Path) -> Result<PathBuf, FileError> {
     in_file(folder, || {
         let plugin = Plugin::at(&folder.join(Manifest::FILE), &Home::from_env()?);
@@ -49,7 +48,7 @@ fn with_compiler(folder: &Path, manifest: &Manifest, file: &str) -> Result<PathB
     let entries = fs::read_dir(&source).map_err(|why| error!("no Cargo.toml, and `src`: {why}"))?;
     let paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     [&include, &target].into_iter().try_for_each(fs::create_dir_all)?;
-    for (name, text) in [(HEADER, &*manifest.c_header()), (ABI_HEADER_NAME, ABI_HEADER)] {
+    for (name, text) in headers(manifest) {
         write_atomically(&include.join(name), |file| Ok(file.write_all(text.as_bytes())?))?;
     }
     let (mut objects, mut linker) = (Vec::new(), tool("CC", "cc"));
@@ -70,7 +69,20 @@ fn with_compiler(folder: &Path, manifest: &Manifest, file: &str) -> Result<PathB
     ensure!(!objects.is_empty(), "it has no Cargo.toml, and no C or C++ file in `src`");
     let library = target.join(file);
     linker.arg("-shared").args(objects).arg("-o").arg(&library);
-    run(linker.args(words("LDFLAGS")).arg("-lm"))?;
+    for listed in manifest.plugin.files.iter().map(Path::new).filter(|path| is_library(path)) {
+        ensure!(
+            folder.join(listed).is_file(),
+            "`plugin.files` lists {}: build that first",
+            listed.display()
+        );
+        let (inner, name) = (listed.with_file_name(""), listed.file_name().unwrap_or_default());
+        linker.arg("-L").arg(folder.join(&inner)).arg(format!("-l:{}", name.display()));
+        linker.arg(format!("-Wl,-rpath,$ORIGIN/{}", inner.display()));
+    }
+    linker
+        .args(words("LDFLAGS"))
+        .args(manifest.build.libraries.iter().map(|name| format!("-l{name}")));
+    run(linker.arg("-lm"))?;
     Ok(library)
 }
 

@@ -180,6 +180,7 @@ fn parse_default(ty: AttrType, text: &str) -> Option<Value> {
                 text.parse::<f64>().or(text.trim_end_matches('f').parse()).ok()?.into()
             }
             Scalar::String => text.trim_matches(['"', '\'']).into(),
+            Scalar::Tensor => return None,
         })
     };
     if !ty.is_list {

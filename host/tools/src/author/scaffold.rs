@@ -8,15 +8,22 @@ use tenon_formats::disk::DraftFolder;
 use tenon_formats::{FileError, in_file};
 use tenon_manager::{Kind, Manifest, OperatorSpec};
 use tenon_plugin_api::kernel::{ABI_HEADER, ABI_HEADER_NAME};
-use tenon_plugin_api::{Result, ensure, error};
+use tenon_plugin_api::sdk::{C_HEADER, C_HEADER_NAME};
+use tenon_plugin_api::{Result, ensure};
 
 use super::{msc, vendor};
 
 /// The tutorial's backend, which is every new backend's start.
 const BACKEND: &str = include_str!("../../../../plugins/example-backend/src/lib.rs");
 
-/// The name of the header that is generated from the manifest.
-pub const HEADER: &str = "operators.h";
+/// The name and the text of each header that a plugin in C includes.
+pub fn headers(manifest: &Manifest) -> [(&'static str, String); 2] {
+    let own = match manifest.plugin.kind {
+        Kind::Backend => (C_HEADER_NAME, C_HEADER.into()),
+        Kind::Operators => ("operators.h", manifest.c_header()),
+    };
+    [own, (ABI_HEADER_NAME, ABI_HEADER.into())]
+}
 
 macro_rules! template {
     ($name:literal) => {
@@ -29,9 +36,9 @@ macro_rules! template {
 pub enum Language {
     /// Built by Cargo.
     Rust,
-    /// For operators only.
+    /// Built by `CC`.
     C,
-    /// For operators only.
+    /// Built by `CXX`.
     Cpp,
 }
 
@@ -49,13 +56,13 @@ impl Scaffold {
     pub fn new(name: &str, kind: Kind, language: Language) -> Result<Self> {
         let (manifest, source) = match (kind, language) {
             (Kind::Backend, Language::Rust) => (template!("backend.toml"), BACKEND),
-            (Kind::Backend, _) => return Err(error!("a backend is written in Rust")),
+            (Kind::Backend, _) => (template!("backend.toml"), template!("backend.c")),
             (Kind::Operators, Language::Rust) => (template!("scale.toml"), template!("scale.rs")),
             (Kind::Operators, _) => (template!("scale.toml"), template!("scale.c")),
         };
         let names = names(name);
-        let source = if kind == Kind::Backend { source.into() } else { render(source, &names)? };
-        Self::assemble(name, render(manifest, &names)?, source, language)
+        let source = if source == BACKEND { source.into() } else { render(source, &names)? };
+        Self::assemble(name, render(manifest, &names)?, source, language, Some(kind))
     }
 
     /// The operators that a description for TVM's MSC declares. Their functions only fail, until
@@ -77,14 +84,22 @@ impl Scaffold {
             let source = render(source, &context! { operators })?;
             Ok(Self {
                 left_to_do: ported.to_do,
-                ..Self::assemble(name, manifest, source, language)?
+                ..Self::assemble(name, manifest, source, language, None)?
             })
         })
     }
 
-    fn assemble(name: &str, manifest: String, source: String, language: Language) -> Result<Self> {
-        let header = Manifest::parse(&manifest, &format!("the plugin {name:?}"))?.c_header();
-        let file = |path: &str, template| Ok((path.into(), render(template, &names(name))?));
+    /// `example` says which example the source is, if it is one.
+    fn assemble(
+        name: &str,
+        manifest: String,
+        source: String,
+        language: Language,
+        example: Option<Kind>,
+    ) -> Result<Self> {
+        let headers = headers(&Manifest::parse(&manifest, &format!("the plugin {name:?}"))?);
+        let values = context! { example => example.map(|kind| format!("{kind:?}")), ..names(name) };
+        let file = |path: &str, template| Ok((path.into(), render(template, &values)?));
         let mut files = vec![(Manifest::FILE.into(), manifest)];
         if language == Language::Rust {
             let rendered: [Result<_>; 2] = [
@@ -96,9 +111,9 @@ impl Scaffold {
             files.extend(vendor::api_files()?);
         } else {
             let suffix = if language == Language::C { "c" } else { "cpp" };
-            files.push((format!("src/operators.{suffix}"), source));
-            files.push((format!("include/{HEADER}"), header));
-            files.push((format!("include/{ABI_HEADER_NAME}"), ABI_HEADER.into()));
+            let stem = if example == Some(Kind::Backend) { "backend" } else { "operators" };
+            files.push((format!("src/{stem}.{suffix}"), source));
+            files.extend(headers.map(|(name, text)| (format!("include/{name}"), text)));
         }
         files.push((".gitignore".into(), "/target\n/*.so\n".into()));
         Ok(Self { files, left_to_do: Vec::new() })

@@ -32,7 +32,15 @@ fn stand_alone(member: &str) -> Result<String> {
     for section in ["package", "dependencies", "dev-dependencies"] {
         let table = member[section].as_table_mut().ok_or_else(|| error!("no [{section}]"))?;
         for (key, value) in table.iter_mut().filter(|(_, it)| it.get("workspace").is_some()) {
-            *value = workspace[section.trim_start_matches("dev-")][key].clone();
+            let inherited = workspace[section.trim_start_matches("dev-")][key].clone();
+            *value = match value.get("optional") {
+                Some(_) => Table::from_iter([
+                    ("version".into(), inherited),
+                    ("optional".into(), true.into()),
+                ])
+                .into(),
+                None => inherited,
+            };
         }
     }
     member["lints"] = workspace["lints"].clone();

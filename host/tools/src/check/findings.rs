@@ -39,6 +39,17 @@ impl Conformance {
         self.findings.len() >= MAX_FINDINGS
     }
 
+    /// Adds what was found in some other circumstance.
+    pub(super) fn add(&mut self, other: Self, circumstance: &str) {
+        (self.claimed, self.declined) =
+            (self.claimed + other.claimed, self.declined + other.declined);
+        for Finding { problem, graph } in other.findings {
+            self.blame(format!("{circumstance}: {problem}"), graph.as_ref());
+        }
+        let gaps = other.gaps.into_iter().filter(|gap| !self.gaps.contains(gap));
+        self.gaps.extend(Vec::from_iter(gaps.map(|gap| format!("{circumstance}: {gap}"))));
+    }
+
     pub(super) fn blame(&mut self, problem: impl ToString, graph: Option<&Graph>) {
         self.findings.push(Finding { problem: problem.to_string(), graph: graph.cloned() });
     }

@@ -1,103 +1,194 @@
-//! Longer graphs, grown from the nodes of single cases: one for each pattern, and random ones.
+//! Longer graphs, grown from a case with the nodes of other cases.
 
 use fastrand::Rng;
-use tenon_ir::{Graph, Node, Origin, TensorType, ValueId};
+use tenon_ir::{DType, Graph, Node, Origin, ValueId};
 use tenon_ops::Builder;
 use tenon_plugin_api::abi::{Operand, Pattern};
 
 use super::data::sample;
-
-/// The first node of a case, with the graph that gives its operands' types.
-pub type Donor<'a> = (&'a Graph, &'a Node);
+use super::draw::Dice;
 
 /// What a new node's operand is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Stock {
     Value(ValueId),
     Input,
     Constant,
 }
 
-/// Appends a node like the donor's, with the first shapes for its new operands that it accepts.
-fn graft(graph: &mut Graph, donor: Donor, stocks: &[Stock], random: &mut Rng) -> Option<ValueId> {
-    let (from, node) = donor;
+/// Appends a node like the first of `donor`. A new operand has the first shape that the node accepts:
+/// one that broadcasts to the operand that is there, a square as wide as that, or the donor's own.
+fn graft(graph: &mut Graph, donor: &Graph, stocks: &[Stock], dice: &mut Dice) -> Option<ValueId> {
+    let (node, random) = (&donor.nodes()[0], &mut Rng::with_seed(graph.value_ids().len() as u64));
     let given =
         stocks.iter().find_map(|it| if let Stock::Value(id) = it { Some(*id) } else { None });
-    let like = given.map(|value| graph.ty(value).clone());
-    // A new operand has the shape of the one that is there, or one number for each channel or for
-    // each column, or one in all; or else the donor's.
-    let fitted = like.iter().flat_map(|TensorType { shape, .. }| {
-        let channels = shape.iter().skip(1).enumerate().map(|(at, &n)| if at == 0 { n } else { 1 });
-        let columns = shape.last().copied().into_iter().collect();
-        [shape.clone(), channels.collect(), columns, Vec::new()].map(Some)
-    });
-    let mut shapes: Vec<_> = fitted.collect();
-    random.shuffle(&mut shapes);
-    shapes.into_iter().chain([None]).find_map(|shape| {
+    let like = given.map(|value| graph.shape(value).to_vec());
+    let fitted =
+        like.iter().flat_map(|shape| [dice.broadcast(shape), vec![*shape.last().unwrap_or(&1); 2]]);
+    let mut shapes = Vec::from_iter(fitted.map(Some).chain([None]));
+    if node.inputs.len() > 2 {
+        // Such an operand has a meaning of its own, as a bound or a scale does.
+        shapes.insert(0, None);
+        shapes.extend(like.iter().flat_map(|it| [it.last(), it.get(1)]).map(|it| Some(vec![*it?])));
+    }
+    shapes.into_iter().find_map(|shape| {
         let mut trial = graph.clone();
         let mut operand = |(index, &own): (usize, &ValueId)| {
             let stock = stocks.get(index).copied().unwrap_or(Stock::Constant);
-            let name = format!("{}{}", from[own].name, trial.value_ids().len());
-            let ty = shape.clone().map_or(from.ty(own).clone(), |it| from.ty(own).with_shape(it));
-            Some(match (stock, from.constant(own)) {
+            let name = format!("{}{}", donor[own].name, trial.value_ids().len());
+            let ty = shape.clone().map_or(donor.ty(own).clone(), |it| donor.ty(own).with_shape(it));
+            Some(match (stock, donor.constant(own)) {
                 (Stock::Value(value), _) => value,
-                (_, Some(constant)) => trial.add_constant(name, constant.clone()),
-                (Stock::Input, _) => trial.add_input(name, ty),
-                (Stock::Constant, _) => {
-                    let value = tenon_ir::Value { ty: ty.into(), ..from[own].clone() };
-                    trial.add_constant(name, sample(&value, random).ok()?)
+                (Stock::Input, _) if shape.is_some() || index == 0 => trial.add_input(name, ty),
+                (_, Some(constant)) if shape.is_none() => {
+                    trial.add_constant(name, constant.clone())
                 }
+                _ => trial.add_constant(&*name, sample(&name, &ty, random).ok()?),
             })
         };
         let operands =
             node.inputs.iter().enumerate().map(&mut operand).collect::<Option<Vec<_>>>()?;
-        let name = format!("n{}", trial.nodes().len());
-        let mut builder = Builder::new(&mut trial, Origin::new(node.op.clone(), &*name));
-        let result = builder.apply_like(node, &operands).ok()?[0];
-        trial[result].name = name.into();
+        let result = append(&mut trial, node, &operands)?;
         *graph = trial;
         Some(result)
     })
 }
 
-/// A graph that a pattern matches, with a random choice wherever the pattern leaves one.
-pub fn instance(pattern: &Pattern, donors: &[Donor], random: &mut Rng) -> Option<Graph> {
-    let (mut graph, mut results) = (Graph::normal(), Vec::new());
-    for wanted in &pattern.nodes {
+fn append(graph: &mut Graph, node: &Node, operands: &[ValueId]) -> Option<ValueId> {
+    let name = format!("n{}", graph.nodes().len());
+    let mut builder = Builder::new(graph, Origin::new(node.op.clone(), &*name));
+    let result = builder.apply_like(node, operands).ok()?[0];
+    graph[result].name = name.into();
+    Some(result)
+}
+
+/// The graph with its outputs taken away, and the first of them.
+fn opened(mut graph: Graph) -> (Graph, ValueId) {
+    graph.output_names.clear();
+    let first = std::mem::take(&mut graph.outputs)[0];
+    (graph, first)
+}
+
+fn new_operand(dice: &mut Dice) -> Stock {
+    if dice.flag() { Stock::Input } else { Stock::Constant }
+}
+
+/// A graph that a pattern matches, from a case of its first node.
+pub fn instance(
+    first: Graph,
+    pattern: &Pattern,
+    donors: &[Graph],
+    dice: &mut Dice,
+) -> Option<Graph> {
+    let (mut graph, result) = opened(first);
+    let mut results = vec![result];
+    for wanted in &pattern.nodes[1..] {
         let stock = |operand: &Operand| match operand.as_node() {
             Some(index) => Stock::Value(results[index]),
             None if *operand == Operand::CONSTANT => Stock::Constant,
-            None => [Stock::Input, Stock::Constant][random.usize(..2)],
+            None => Stock::Input,
         };
         let mut stocks: Vec<_> = wanted.inputs.iter().map(stock).collect();
-        if !stocks.iter().any(|stock| matches!(stock, Stock::Value(_)))
-            && wanted.inputs.first() != Some(&Operand::CONSTANT)
-        {
-            stocks.splice(..stocks.len().min(1), [Stock::Input]);
+        let op = dice.one_of(&wanted.ops)?;
+        let suited = Vec::from_iter(donors.iter().filter(|donor| **op == *donor.nodes()[0].op));
+        let donor = *dice.one_of(&suited)?;
+        let (node, other, is_swapped) = (&donor.nodes()[0], new_operand(dice), dice.flag());
+        if node.inputs.len() == 2 && stocks.len() < 2 {
+            stocks.resize(2, Stock::Input);
         }
-        let suits = |(_, node): &&Donor| wanted.ops.iter().any(|op| **op == *node.op);
-        let mut choices: Vec<_> = donors.iter().filter(suits).collect();
-        random.shuffle(&mut choices);
-        results.push(choices.into_iter().find_map(|&it| graft(&mut graph, it, &stocks, random))?);
+        stocks.iter_mut().skip(1).filter(|it| **it == Stock::Input).for_each(|it| *it = other);
+        if is_swapped && stocks.len() == 2 && tenon_ops::operator(node).ok()?.is_commutative() {
+            stocks.reverse();
+        }
+        results.push(graft(&mut graph, donor, &stocks, dice)?);
     }
     graph.add_output("y", *results.last()?);
     Some(graph)
 }
 
-/// A few nodes in which values have several users, and inner ones are outputs too.
-pub fn tangle(donors: &[Donor], random: &mut Rng) -> Option<Graph> {
-    let mut graph = Graph::normal();
-    let first = graft(&mut graph, *random.choice(donors)?, &[Stock::Input], random)?;
-    let mut values = vec![graph.inputs[0], first];
-    for _ in 0..4 {
-        let mut earlier = || Stock::Value(values[random.usize(..values.len())]);
-        let (stocks, donor) = ([earlier(), earlier()], *random.choice(donors)?);
-        let result = graft(&mut graph, donor, &stocks, random);
-        values.extend(result.or_else(|| graft(&mut graph, donor, &stocks[..1], random)));
+/// A case and a few nodes after it. Values may have several users, and inner ones be outputs too.
+pub fn chain(first: Graph, donors: &[Graph], dice: &mut Dice) -> Option<Graph> {
+    let (mut graph, result) = opened(first);
+    let mut values = vec![result];
+    for _ in 0..=dice.pick(4) {
+        let (donor, last) = (dice.one_of(donors)?, Stock::Value(*values.last()?));
+        let earlier = Stock::Value(*dice.one_of(&[&values[..], &graph.inputs].concat())?);
+        let new = new_operand(dice);
+        let stocks = [[last, new], [new, last], [last, earlier], [earlier, new]][dice.pick(4)];
+        let stocks =
+            if donor.nodes()[0].inputs.len() == 2 { stocks } else { [last, Stock::Constant] };
+        values.extend(graft(&mut graph, donor, &stocks, dice));
     }
     let uses = graph.use_counts();
-    for &value in values[1..].iter().filter(|&&value| uses[value] == 0 || random.u8(..3) == 0) {
+    for &value in values.iter().filter(|&&value| uses[value] == 0 || dice.flag()) {
         graph.add_output(graph[value].name.clone(), value);
     }
+    (values.len() > 1).then_some(graph)
+}
+
+/// A case and a second node in its region that uses its weights too, or others of their shape. That
+/// node is `second`'s, which has the same line, or a donor's.
+pub fn twins(first: Graph, second: &Graph, donors: &[Graph], dice: &mut Dice) -> Option<Graph> {
+    let (mut graph, result) = opened(first);
+    let node = graph.nodes().last()?.clone();
+    let is_weight =
+        |&&value: &&ValueId| graph.constant(value).is_some_and(|it| it.dtype() == DType::F32);
+    let weight = *node.inputs.iter().find(is_weight)?;
+    let twin = match dice.pick(3) {
+        2 => graft(
+            &mut graph,
+            dice.one_of(donors)?,
+            &[Stock::Value(result), Stock::Value(weight)],
+            dice,
+        )?,
+        way => {
+            let mut operands = node.inputs.clone();
+            if way == 1 {
+                let other = sample("w", graph.ty(weight), &mut Rng::with_seed(9)).ok()?;
+                let other = graph.add_constant(graph[weight].name.clone(), other);
+                operands.iter_mut().filter(|it| **it == weight).for_each(|it| *it = other);
+            }
+            // Only nodes that feed each other are sure to share a region.
+            let slot = operands.iter().position(|&it| graph.constant(it).is_none())?;
+            (graph.ty(operands[slot]) == graph.ty(result)).then_some(())?;
+            operands[slot] = result;
+            append(&mut graph, second.nodes().last()?, &operands)?
+        }
+    };
+    graph.add_output("y", twin);
     Some(graph)
+}
+
+/// Graphs with one node or one output less.
+pub fn pruned(graph: &Graph) -> Vec<Graph> {
+    let mut smaller = Vec::new();
+    let with_outputs = |outputs: Vec<ValueId>| {
+        let (mut graph, _) = opened(graph.clone());
+        outputs.into_iter().for_each(|it| graph.add_output(graph[it].name.clone(), it));
+        graph.remove_dead_nodes();
+        graph
+    };
+    if let [_, .., last] = graph.nodes() {
+        let earlier = graph.nodes().iter().filter(|node| node.outputs != last.outputs);
+        smaller.extend(earlier.map(|node| with_outputs(node.outputs.clone())));
+        let mut cut = graph.clone();
+        let nodes = cut.take_nodes(0);
+        if nodes[0].outputs.iter().all(|output| !cut.outputs.contains(output)) {
+            for &output in &nodes[0].outputs {
+                cut[output].def = tenon_ir::Def::Input;
+                cut.inputs.push(output);
+            }
+            nodes.into_iter().skip(1).for_each(|node| _ = cut.push(node));
+            smaller.push(cut);
+        }
+        if let [_, .., output] = graph.outputs[..] {
+            smaller.push(with_outputs(vec![output]));
+        }
+    }
+    for graph in &mut smaller {
+        let uses = graph.use_counts();
+        graph.inputs.retain(|&input| uses[input] > 0);
+        graph.remove_unused_values();
+    }
+    smaller
 }

@@ -4,17 +4,26 @@
 mod backend;
 mod cases;
 mod data;
+mod draw;
 mod findings;
+mod forms;
 mod graft;
 mod in_place;
+mod models;
 mod operator;
 mod sizes;
+mod trial;
 mod uses;
 
 use std::time::Duration;
 
 pub use findings::{Conformance, Finding};
 use tenon_manager::{Isolate, Kind, Need, Plugin, Result, Services};
+
+use self::backend::Effort;
+
+/// About how many cases are tried under each other value of an option.
+const CASES_PER_CHOICE: f32 = 600.;
 
 /// How a plugin is checked.
 #[derive(Clone, Debug, Default)]
@@ -33,13 +42,52 @@ pub fn check_plugin(plugin: &Plugin, options: &CheckOptions) -> Result<Conforman
     let plugin = plugin.clone().isolated(Isolate { timeout: options.timeout, watch_memory: true });
     let mut found = Conformance::default();
     match plugin.manifest()?.plugin.kind {
-        Kind::Backend => {
-            let backend = plugin.backend(&options.options, &Services::new(2), Need::Run)?;
-            backend::check(&backend, options.sample, &mut found);
-        }
+        Kind::Backend => check_backend(&plugin, options, &mut found)?,
         Kind::Operators => {
             plugin.operators()?.iter().for_each(|it| operator::check(it, &mut found))
         }
     }
     Ok(found)
+}
+
+fn check_backend(plugin: &Plugin, options: &CheckOptions, found: &mut Conformance) -> Result<()> {
+    let (manifest, services) = (plugin.manifest()?, Services::new(2));
+    let backend = plugin.backend(&options.options, &services, Need::Run)?;
+    let effort = Effort {
+        share: options.sample.map_or(1., |_| 0.),
+        most: options.sample.unwrap_or(usize::MAX),
+    };
+    backend::check(&backend, &manifest.check.cases, effort, found);
+    for model in manifest.check.models.iter().filter(|_| options.sample.is_none()) {
+        models::check(&backend, &plugin.files().folder.join(model), found);
+    }
+    if found.claimed == 0 && found.passed() {
+        found.blame(
+            "it claims none of the cases, so nothing was checked: add some under `[check]`",
+            None,
+        );
+    }
+
+    let effort =
+        Effort { share: effort.share.min(CASES_PER_CHOICE / found.claimed as f32), ..effort };
+    for (key, spec) in manifest.options.iter().filter(|_| options.sample.is_none()) {
+        let setting = format!("{}.{key}=", plugin.name());
+        let is_set = options.options.iter().any(|it| it.to_lowercase().starts_with(&setting));
+        for choice in spec.choices.iter().filter(|&it| !is_set && *it != spec.default) {
+            if !found.passed() {
+                return Ok(());
+            }
+            let (setting, mut own) = (format!("{setting}{choice}"), Conformance::default());
+            match plugin.backend(
+                &[&options.options[..], std::slice::from_ref(&setting)].concat(),
+                &services,
+                Need::Run,
+            ) {
+                Ok(backend) => backend::check(&backend, &manifest.check.cases, effort, &mut own),
+                Err(error) => own.gaps.push(error.to_string()),
+            }
+            found.add(own, &format!("with {setting}"));
+        }
+    }
+    Ok(())
 }

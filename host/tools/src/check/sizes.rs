@@ -7,12 +7,12 @@ use tenon_ir::{Graph, Tensor, Type};
 use tenon_manager::Backend;
 use tenon_ops::evaluate_graph;
 use tenon_partition::Policy;
-use tenon_passes::quant::is_quantized;
 use tenon_passes::specialize;
 use tenon_plugin_api::Result;
 use tenon_runtime::{Session, SessionOptions};
 
-use super::data::{agree, inputs_of};
+use super::data::{inputs_of, judge};
+use crate::verify::reduced_precision;
 
 /// What is added to the sizes in each run. The second makes the template, and the others bind it to
 /// sizes on both sides of its hints.
@@ -40,8 +40,7 @@ pub fn check(backend: &Backend, general: &Graph) -> Result<()> {
         let run = || {
             let outputs = session.run(&Vec::from_iter(names.zip(inputs.clone())))?;
             let outputs: Vec<_> = outputs.into_iter().map(|(_, tensor)| tensor).collect();
-            let rounded = graph.nodes().iter().any(is_quantized);
-            agree(&outputs, &evaluate_graph(&graph, &inputs)?, "on `reference`", rounded)
+            judge(&graph, &inputs, &outputs, reduced_precision(backend))
         };
         let shapes = Vec::from_iter(inputs.iter().map(Tensor::shape));
         run().map_err(|error| error.context(format_args!("with free sizes, at {shapes:?}")))?;

@@ -1,8 +1,10 @@
 //! The shapes, types and attributes that a custom operator is offered.
 
+use std::ops::RangeInclusive;
+
 use tenon_ir::{Attr, Attrs, DType, TensorType};
 use tenon_manager::OperatorSpec;
-use tenon_plugin_api::kernel::{AttrType, Declaration, Scalar};
+use tenon_plugin_api::kernel::{AttrType, Declaration, Port, Scalar};
 
 /// Shapes for the first input. Their sizes differ, so that an axis taken for another shows.
 const SHAPES: [&[usize]; 9] = [
@@ -25,14 +27,23 @@ pub fn guesses(Declaration { inputs, .. }: &Declaration) -> Vec<Vec<Vec<usize>>>
         let others: [&[usize]; 6] =
             [first, &[*channels], &[*columns], &[], &[*columns, 5], &[5, *channels, 3, 3]];
         for other in others {
-            let rest = inputs.iter().skip(1).map(|_| other.to_vec());
-            let guess: Vec<_> = [first.to_vec()].into_iter().chain(rest).collect();
-            if !guesses.contains(&guess) {
-                guesses.push(guess);
+            for count in counts(inputs) {
+                let mut guess = vec![other.to_vec(); count];
+                guess[0] = first.into();
+                if !guesses.contains(&guess) {
+                    guesses.push(guess);
+                }
             }
         }
     }
     guesses
+}
+
+/// How many operands a node may have: with and without the last optional ones, and more for a
+/// variadic one.
+fn counts(inputs: &[Port]) -> RangeInclusive<usize> {
+    let least = inputs.iter().rposition(|port| !port.traits.optional).map_or(1, |last| last + 1);
+    least..=inputs.len() + if inputs[inputs.len() - 1].traits.variadic { 2 } else { 0 }
 }
 
 /// The inputs' types under these shapes, with each element type that the manifest allows.
@@ -43,7 +54,7 @@ pub fn typings(
     let count = inputs.iter().map(|port| port.dtypes.len()).max().unwrap_or(0);
     let pick = |dtypes: &[DType], turn: usize| dtypes[turn % dtypes.len()];
     let typing = |turn| {
-        let ports = inputs.iter().zip(shapes);
+        let ports = (0..).map(|position| Port::at(inputs, position)).zip(shapes);
         ports.map(|(port, shape)| TensorType::new(pick(&port.dtypes, turn), &**shape)).collect()
     };
     (0..count).map(typing).collect()
@@ -76,6 +87,7 @@ fn values(AttrType { scalar, is_list }: AttrType) -> Vec<Attr> {
         (Scalar::Float, false) => vec![Attr::Float(0.75)],
         (Scalar::Float, true) => vec![Attr::Floats(vec![0.75, -1.5]), Attr::Floats(vec![0.75])],
         (Scalar::String, false) => vec![Attr::Text(String::new())],
+        (Scalar::Tensor, _) => vec![Attr::Text("f32[2] = [0.75, -1.5]".into())],
         (Scalar::String, true) => vec![Attr::Texts(Vec::new())],
     }
 }

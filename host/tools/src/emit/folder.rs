@@ -1,10 +1,13 @@
 //! Writes a source project into a folder, and builds it there.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
 use tenon_formats::Metadata;
+use tenon_ir::Graph;
+use tenon_manager::{Backend, Files, Operator};
 use tenon_plugin_api::abi::{Blob, File, Project};
 use tenon_plugin_api::{Result, ensure, error};
 
@@ -18,6 +21,37 @@ pub fn with_metadata(mut project: Project, metadata: &Metadata) -> Result<Projec
     }
     let contents = Blob::new(serde_json::to_string_pretty(metadata)? + "\n");
     project.files.push(File { path: METADATA.into(), contents });
+    Ok(project)
+}
+
+/// Adds the further files of the backend's plugin, and of each operator plugin whose library the project
+/// holds.
+pub(super) fn with_plugin_files(
+    mut project: Project,
+    model: &Graph,
+    backend: &Backend,
+) -> Result<Project> {
+    let is_held = |operator: &&Operator| {
+        project
+            .files
+            .iter()
+            .any(|file| operator.library().file_name() == Some((*file.path).as_ref()))
+    };
+    let operators =
+        model.with_bodies().flat_map(Graph::nodes).filter_map(Operator::of).filter(is_held);
+    let lists = operators.map(Operator::files).chain([backend.files()]);
+    for (name, path) in BTreeSet::from_iter(lists.flat_map(Files::iter)) {
+        let contents =
+            fs::read(&path).map_err(|why| error!("cannot read {}: {why}", path.display()))?;
+        match project.files.iter().find(|file| file.path == name) {
+            Some(file) => ensure!(
+                *file.contents == contents,
+                "the project has another {name} than {}",
+                path.display()
+            ),
+            None => project.files.push(File { path: name.into(), contents: Blob::new(contents) }),
+        }
+    }
     Ok(project)
 }
 

@@ -62,5 +62,5 @@ pub fn emit(
     warnings.sort();
     warnings.dedup();
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    Ok(project)
+    Ok(folder::with_plugin_files(project, model, backend)?)
 }

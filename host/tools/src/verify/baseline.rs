@@ -11,8 +11,8 @@ use tenon_runtime::{Engine, Planner, Program, Result, SessionOptions};
 use super::allowance::Allowance;
 use super::noise::{Noise, Trial, decomposition, quantizes};
 use super::tolerance::Tolerance;
-use super::values::Values;
 use super::verdict::Culprit;
+use crate::values::Values;
 
 /// The model on `reference` with no rewrite made, and the inputs of its runs.
 pub struct Baseline<'a> {

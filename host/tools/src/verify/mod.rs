@@ -11,16 +11,17 @@ mod outputs;
 mod piece;
 mod rewrites;
 mod tolerance;
-mod values;
 mod verdict;
 
 use tenon_ir::{Graph, Tensor};
-use tenon_runtime::{Result, Session, SessionOptions, order_inputs};
+use tenon_partition::Policy;
+use tenon_runtime::{Error, Result, Session, SessionOptions, order_inputs};
 
 pub use self::allowance::Mismatch;
 use self::baseline::Baseline;
 use self::nodes::Reach;
 use self::outputs::Expected;
+pub(crate) use self::tolerance::reduced_precision;
 use self::tolerance::{Given, Tolerance};
 pub use self::verdict::{Culprit, Judgement, OutputVerdict, Verdict};
 
@@ -90,6 +91,16 @@ pub fn verify(
         let session = Session::new(model.clone(), SessionOptions { passes, ..Default::default() })?;
         Ok(is_explained(&tensors(session.run(inputs)?)))
     })?;
+    if culprit.is_none() && options.policy.backends.iter().any(|it| it.gives_rewrites()) {
+        culprit = rewrites::first_wrong(&options.passes, |passes| {
+            let policy = Policy { strict: false, tuning: None, ..options.policy.clone() };
+            match Session::new(model.clone(), SessionOptions { policy, passes })?.run(inputs) {
+                // A rule may need a rewrite that is held back, and nothing wrong has run then.
+                Err(Error::Partition(tenon_partition::Error::RuleDeclined { .. })) => Ok(true),
+                outputs => Ok(is_explained(&tensors(outputs?))),
+            }
+        })?;
+    }
     let exact = tolerance.map_or(Given::Nothing, Given::Exactly);
     if culprit.is_none() && tolerance.is_some() {
         culprit = nodes::first_wrong(model, &ordered, exact, &options, Reach::Neighbours)?;

@@ -11,8 +11,8 @@ use tenon_runtime::{Engine, Planner, Program, Progress, Result, SessionOptions};
 use super::allowance::Mismatch;
 use super::piece;
 use super::tolerance::{Given, Tolerance};
-use super::values::Values;
 use super::verdict::Culprit;
+use crate::values::Values;
 
 /// Which nodes are compiled together to be checked.
 #[derive(Clone, Copy, PartialEq)]

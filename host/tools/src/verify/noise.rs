@@ -14,7 +14,7 @@ use tenon_plugin_api::ops::Cast;
 use tenon_plugin_api::{Operator, Result};
 
 use super::tolerance::{MARGIN, Tolerance};
-use super::values::Values;
+use crate::values::Values;
 
 /// A constant with at most this many elements, such as a bias, moves like any operand. Weights stay,
 /// because moving what they multiply already moves every term.

@@ -10,7 +10,7 @@ use tenon_runtime::{Error, Planner, Result};
 use super::allowance::{Allowance, Mismatch};
 use super::noise::{Noise, quantizes};
 use super::tolerance::Tolerance;
-use super::values::Values;
+use crate::values::Values;
 
 /// How these nodes of a region are wrong, if they are. `values` holds their operands and results.
 pub fn judge(

@@ -25,7 +25,7 @@ impl Instrument for Limit {
     }
 }
 
-/// The rewrite to blame if `is_right`, which holds with no rewrite made, fails under `passes`.
+/// The rewrite to blame if `is_right` fails under `passes`, and holds with no rewrite made.
 pub fn first_wrong(
     passes: &PassContext,
     mut is_right: impl FnMut(PassContext) -> Result<bool>,
@@ -39,7 +39,7 @@ pub fn first_wrong(
     };
     let (false, all) = try_first(usize::MAX)? else { return Ok(None) };
     let mut made = std::mem::take(&mut *all.made.lock().unwrap_or_else(PoisonError::into_inner));
-    if made.is_empty() {
+    if made.is_empty() || !try_first(0)?.0 {
         return Ok(None);
     }
     let (mut right, mut wrong) = (0, made.len());

@@ -1,7 +1,7 @@
 //! How much rounding is granted, by the type that is computed in and by the user's wish.
 
 use tenon_ir::DType;
-use tenon_manager::Backend;
+use tenon_manager::{Backend, Precision};
 
 use crate::Difference;
 
@@ -73,14 +73,12 @@ impl Tolerance {
     }
 }
 
-/// The type that a backend's option `precision` names, unless that is f32. Reading the option
-/// covers `--precision`, `--option` and what a bundle remembers alike.
-fn reduced_precision(backend: &Backend) -> Option<DType> {
-    let mut options = backend.build().split(' ');
-    match options.find_map(|option| option.strip_prefix("precision="))? {
-        "bf16" => Some(DType::BF16),
+/// The type that a backend computes f32 in, unless that is f32.
+pub fn reduced_precision(backend: &Backend) -> Option<DType> {
+    match backend.precision() {
+        Precision::F32 => None,
         // TF32 has as many digits as f16.
-        "f16" | "tf32" => Some(DType::F16),
-        _ => None,
+        Precision::F16 | Precision::Tf32 => Some(DType::F16),
+        Precision::Bf16 => Some(DType::BF16),
     }
 }

@@ -42,7 +42,7 @@ impl Definition<'_> {
             true => format!("Path({})", literal(&*library.to_string_lossy())),
             false => format!("Path(__file__).with_name({})", literal(&self.used.file_name())),
         };
-        let port = |Port { name, variable, dtypes }: &Port| {
+        let port = |Port { name, variable, dtypes, .. }: &Port| {
             let dtypes: Vec<_> = dtypes.iter().map(|&dtype| type_name(dtype)).collect();
             format!("({}, {}, {})", literal(name), literal(variable), literal(&dtypes))
         };
