@@ -176,7 +176,6 @@ def test_zipmap_is_refused_with_advice():
         tenon.InferenceSession(model)
 
 
-@pytest.mark.xfail(strict=True, reason="the importer refuses the output of strings first")
 def test_string_labels_are_refused_with_advice():
     model = convert(CLASSIFIERS["logistic"], labels(2).astype(str))
     with pytest.raises(tenon.TenonError, match="integer labels"):

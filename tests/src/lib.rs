@@ -20,7 +20,7 @@ pub use interpreter::Interpreter;
 pub use models::{in_target, model, nodes_on, operator_cases, tally, zoo_model};
 pub use mutation::mutate;
 pub use oracle::onnx_runtime_outputs;
-pub use plugins::{custom_text, example_manifest, mix_manifest, with_mix};
+pub use plugins::{custom_text, example_manifest, mix_manifest, with_mix, with_project};
 pub use processor::processor_has;
 pub use region::RegionBuilder;
 pub use sandbox::{Sandbox, bundled_registry, failure, note, printed, tenon, with_cargo};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tenon_plugin_api::kernel::{ABI_HEADER, ABI_HEADER_NAME};
 
-use crate::Sandbox;
+use crate::{Sandbox, printed, repository};
 
 /// A manifest for the example's library under another name, followed by `more`.
 pub fn example_manifest(name: &str, more: &str) -> String {
@@ -58,5 +58,18 @@ pub fn with_mix(infer_outputs: &str, infer_layouts: &str, compute: &str, more: &
     sandbox.write("mix.cpp", source.concat());
     let mut compiler = sandbox.command(Path::new("c++"));
     compiler.args(["-shared", "-fPIC", "mix.cpp", "-o", "plugins/libmix.so"]).assert().success();
+    sandbox
+}
+
+/// A sandbox whose plugin folder holds a project in C++ from the repository, built.
+pub fn with_project(project: &str) -> Sandbox {
+    let sandbox = Sandbox::default();
+    let copy =
+        format!("mkdir plugins; cp -r '{}' plugins/it", repository().join(project).display());
+    printed(
+        &mut sandbox.shell(&format!(
+            "{copy} && CXXFLAGS='-O1 -Wextra -Werror' tenon plugin build plugins/it"
+        )),
+    );
     sandbox
 }

@@ -30,6 +30,9 @@ pub enum Command {
         /// Try only this many of the cases that a backend claims
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         sample: Option<u32>,
+        /// Try a backend only on the cases that have one of these operators
+        #[arg(long, value_name = "OP", value_delimiter = ',')]
+        only: Vec<String>,
     },
     /// Put a built plugin into one file
     Pack {
@@ -103,11 +106,13 @@ impl Command {
         match self {
             Self::New(args) => args.run(out)?,
             Self::Build { folder } => writeln!(out, "built {}", build_plugin(&folder)?.display())?,
-            Self::Check { plugin, option, sample } => {
+            Self::Check { plugin, option, sample, only } => {
                 let plugin = locate(registry, &plugin)?;
                 let sample = sample.map(|count| count as usize);
-                let found =
-                    check_plugin(&plugin, &CheckOptions { options: option, sample, timeout })?;
+                let found = check_plugin(
+                    &plugin,
+                    &CheckOptions { options: option, sample, only, timeout },
+                )?;
                 write!(out, "{found}")?;
                 if !found.passed() {
                     return Err(format!("plugin `{}` fails the check", plugin.name()).into());

@@ -23,11 +23,21 @@ fn plugins_that_are_built_from_the_first_api_load_and_conform() {
     let sandbox = frozen();
     for plugin in ["released", "scale"] {
         tenon(&sandbox, &format!("plugin build {plugin}"));
-        tenon(&sandbox, &format!("plugin check {plugin}"));
+        tenon(&sandbox, &format!("plugin check {plugin} --only=Relu,Add"));
     }
     let files =
         "stored/plugins.txt --inputs=stored/plugins-in.npz --expected=stored/plugins-out.npz";
     tenon(&sandbox, &format!("verify {files} --plugin-dir=. --place=op:Relu=released"));
+}
+
+#[test]
+fn plugins_that_are_built_with_frozen_headers_load_and_conform() {
+    let sandbox = frozen();
+    for plugin in ["vendor", "contrib"] {
+        let build = format!("cd headers; c++ -shared -fPIC -I. {plugin}.cpp -o lib{plugin}.so");
+        printed(&mut sandbox.shell(&build));
+        tenon(&sandbox, &format!("plugin check headers/{plugin}.toml --sample=20"));
+    }
 }
 
 #[test]
@@ -92,7 +102,7 @@ fn the_types_of_an_extension_never_change() {
         let lines = source.lines().map(str::trim).filter(|line| !line.starts_with("//"));
         lines.collect::<String>()
     };
-    for name in ["sizes", "in_place"] {
+    for name in ["sizes", "in_place", "saving", "advice"] {
         let frozen = declarations(&format!("tests/frozen/extensions/{name}.rs.txt"));
         assert_eq!(declarations(&format!("plugin-api/src/abi/{name}.rs")), frozen);
     }

@@ -10,7 +10,7 @@ use tenon_passes::quant::is_quantized;
 use tenon_plugin_api::Result;
 use tenon_plugin_api::abi::Pattern;
 
-use super::cases::{Case, Line, lines};
+use super::cases::{Case, Line};
 use super::draw::{Change, Draw, Style};
 use super::findings::Conformance;
 use super::forms::Form;
@@ -35,14 +35,15 @@ pub struct Effort {
     pub most: usize,
 }
 
-pub fn check(backend: &Backend, authors: &[String], effort: Effort, found: &mut Conformance) {
+pub fn check(backend: &Backend, mut lines: Vec<Line>, effort: Effort, found: &mut Conformance) {
     let patterns = match backend.patterns() {
         Ok(patterns) => patterns,
         Err(error) => return found.blame(error, None),
     };
-    let (mut lines, mut random, most) = (lines(authors), Rng::with_seed(1), effort.most);
+    let (mut random, most) = (Rng::with_seed(1), effort.most);
     if most < usize::MAX {
-        random.shuffle(&mut lines[authors.len()..]);
+        random.shuffle(&mut lines);
+        lines.sort_by_key(|line| !line.is_authors);
     }
     let mut explorer = Explorer { backend, found, effort, random, met: BTreeSet::new() };
     // Longer graphs get a share of a sample.
@@ -116,7 +117,12 @@ impl Explorer<'_> {
             }
             let shaken =
                 |random: &mut Rng, style| draw.styled(style).changed(Change::Shake, random);
-            for attempt in 0..3 + if index == 0 { SEARCHES } else { 0 } {
+            let attempts = match draw.dtype {
+                _ if index == 0 => 3 + SEARCHES,
+                DType::F16 | DType::BF16 | DType::I8 | DType::U8 => 3,
+                _ => 1,
+            };
+            for attempt in 0..attempts {
                 let style = match attempt % 3 {
                     0 => Style::Small,
                     1 => Style::All(64),
@@ -222,7 +228,12 @@ impl Explorer<'_> {
         if !search.tried.insert(draw.clone()) {
             return false;
         }
-        let outcome = trial::run(self.backend, &case.graph);
+        // Most searches are in vain, and offering a node's parts as well takes long.
+        let is_searching = search.claimed.is_empty() && search.tried.len() > 2;
+        let outcome = match is_searching && trial::is_declined_whole(self.backend, &case.graph) {
+            true => Ok(None),
+            false => trial::run(self.backend, &case.graph),
+        };
         *if matches!(outcome, Ok(None)) {
             &mut self.found.declined
         } else {

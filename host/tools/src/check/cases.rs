@@ -54,6 +54,11 @@ impl Line {
         self.text.contains(": T[") || self.text.contains(": T*[")
     }
 
+    /// Whether it has a node of this operator.
+    pub fn has(&self, op: &str) -> bool {
+        [' ', ':'].iter().any(|before| self.text.contains(&format!("{before}{op}(")))
+    }
+
     /// One of its cases. Most choices do not fit each other, which is an error.
     pub fn build(&self, dice: &mut Dice) -> Result<Case> {
         let line = with_broadcasts(&with_sizes(&with_picks(&self.text, dice), dice), dice)?;

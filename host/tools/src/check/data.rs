@@ -26,7 +26,9 @@ pub fn sample(name: &str, ty: &TensorType, random: &mut Rng) -> Result<Tensor> {
         _ => (-3, 3),
     };
     tensor_of(ty, || match ty.dtype.is_float() {
-        true => f32::from_bits((low as f32 + random.f32() * (high - low) as f32).to_bits() & !0xffff),
+        true => {
+            f32::from_bits((low as f32 + random.f32() * (high - low) as f32).to_bits() & !0xffff)
+        }
         false => random.i32(low..=high) as f32,
     })
 }
@@ -131,7 +133,13 @@ pub fn judge(
     for (index, (got, expected)) in got.iter().zip(&expected).enumerate() {
         let computed_in = precision.filter(|_| got.dtype() == DType::F32).unwrap_or(got.dtype());
         let (difference, own) = (compare(got, expected), Difference::tolerance(computed_in));
-        if difference.is_within(Some(own)) || is_rounded && is_a_step_away(got, expected) {
+        // A result far below its operands' size is what a cancellation has left.
+        let slack = if got.dtype().is_float() {
+            own / 100.
+        } else {
+            f64::from(u8::from(is_rounded && got.dtype().is_integer()))
+        };
+        if difference.is_within(Some(own)) || is_near(got, expected, slack) {
             continue;
         }
         let trial = |seed| nudged_results(graph, inputs, precision, seed);
@@ -190,9 +198,9 @@ fn nudged_results(
     evaluate_graph(&graph, &inputs)
 }
 
-fn is_a_step_away(got: &Tensor, expected: &Tensor) -> bool {
+fn is_near(got: &Tensor, expected: &Tensor, slack: f64) -> bool {
     let mut pairs = elements::<f64>(got).into_iter().zip(elements::<f64>(expected));
-    got.ty() == expected.ty() && got.dtype().is_integer() && pairs.all(|(a, b)| (a - b).abs() <= 1.)
+    got.ty() == expected.ty() && slack > 0. && pairs.all(|(a, b)| (a - b).abs() <= slack)
 }
 
 /// Fails unless results agree with those that `oracle` gave.

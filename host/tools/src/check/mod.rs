@@ -32,6 +32,8 @@ pub struct CheckOptions {
     pub options: Vec<String>,
     /// Stop once a backend has claimed this many of the cases, taken in a seeded random order.
     pub sample: Option<usize>,
+    /// If it is not empty, only the cases with one of these operators are tried.
+    pub only: Vec<String>,
     /// How long one call may take, in place of the manifest's `timeout`.
     pub timeout: Option<Duration>,
 }
@@ -57,7 +59,9 @@ fn check_backend(plugin: &Plugin, options: &CheckOptions, found: &mut Conformanc
         share: options.sample.map_or(1., |_| 0.),
         most: options.sample.unwrap_or(usize::MAX),
     };
-    backend::check(&backend, &manifest.check.cases, effort, found);
+    let mut lines = cases::lines(&manifest.check.cases);
+    lines.retain(|line| options.only.is_empty() || options.only.iter().any(|op| line.has(op)));
+    backend::check(&backend, lines.clone(), effort, found);
     for model in manifest.check.models.iter().filter(|_| options.sample.is_none()) {
         models::check(&backend, &plugin.files().folder.join(model), found);
     }
@@ -83,7 +87,7 @@ fn check_backend(plugin: &Plugin, options: &CheckOptions, found: &mut Conformanc
                 &services,
                 Need::Run,
             ) {
-                Ok(backend) => backend::check(&backend, &manifest.check.cases, effort, &mut own),
+                Ok(backend) => backend::check(&backend, lines.clone(), effort, &mut own),
                 Err(error) => own.gaps.push(error.to_string()),
             }
             found.add(own, &format!("with {setting}"));

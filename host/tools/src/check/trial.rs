@@ -4,7 +4,7 @@ use tenon_ir::Graph;
 use tenon_manager::Backend;
 use tenon_partition::Policy;
 use tenon_passes::PassContext;
-use tenon_plugin_api::{Error, Result, error};
+use tenon_plugin_api::{Error, Result, abi, error};
 use tenon_runtime::{Session, SessionOptions};
 
 use super::data::{Round, judge};
@@ -20,6 +20,13 @@ const MOST_SHRINKS: usize = 300;
 pub struct Passed {
     pub session: Session,
     pub patterns: Vec<String>,
+}
+
+/// Whether a graph is one node, which the backend does not take as it is.
+pub fn is_declined_whole(backend: &Backend, graph: &Graph) -> bool {
+    let is_refused =
+        |view: abi::Graph| matches!(backend.check(&view, &view.groups[0]), Ok(Some(_)));
+    graph.nodes().len() == 1 && tenon_partition::to_abi(graph).is_ok_and(is_refused)
 }
 
 /// Gives nothing if the backend declines a node.

@@ -142,7 +142,7 @@ impl Executable for Relu {
         let bits: Vec<_> = input.iter().map(|_| AtomicU32::new(0)).collect();
         let task = |index: usize| {
             self.plan.enter("task").ok();
-            bits[index].store(input[index].max(0.0).to_bits(), Ordering::Relaxed);
+            bits[index].store(input[index].clamp(0.0, f32::INFINITY).to_bits(), Ordering::Relaxed);
         };
         let work = || self.host.parallel_for(input.len().min(self.most), task);
         run.profiler.time("relu", "relu", KernelKind::COMPUTE, work)?;

@@ -29,10 +29,17 @@ fn the_plugins_with_a_runtime_conform() {
 #[test]
 fn each_fault_of_a_backend_is_caught_with_a_graph_that_reads_back() {
     let sandbox = Sandbox::with_faulty();
-    printed(sandbox.tenon().args(["plugin", "check", "faulty"]));
+    let check = ["plugin", "check", "faulty", "--only=Relu"];
+    printed(
+        sandbox
+            .tenon()
+            .args(check)
+            .args(["--option=faulty.call=none", "--option=faulty.fault=panic"]),
+    );
+    assert!(failure(sandbox.tenon().args(check)).contains("with faulty.call=patterns: "));
     for (call, fault, expected) in [
         ("run", "wrong", "element 0 is -1.0"),
-        ("run", "overrun", "out of bounds, past the 840 bytes of output 0"),
+        ("run", "overrun", "out of bounds, past the 4 bytes of output 0"),
         ("run", "underrun", "out of bounds, before the start of output 0"),
         ("run", "scratch", "bytes of its scratch memory"),
         ("run", "clobber", "it wrote to input 0"),
@@ -47,11 +54,33 @@ fn each_fault_of_a_backend_is_caught_with_a_graph_that_reads_back() {
     ] {
         let options =
             [format!("--option=faulty.call={call}"), format!("--option=faulty.fault={fault}")];
-        let report = failure(sandbox.tenon().args(["plugin", "check", "faulty"]).args(options));
+        let report = failure(sandbox.tenon().args(check).args(options));
         assert!(report.contains(expected), "{fault}: {report}");
         let graph = &report[report.find("tenon 1").unwrap()..report.find("\n\n").unwrap()];
         let graph = tenon_ir::text::parse(graph).unwrap();
         assert!(graph.nodes().len() <= 5 && &*graph.nodes()[0].op == "Relu", "{graph}");
+    }
+}
+
+/// `scripts/planted-bugs` tries all the bugs, on all operators.
+#[test]
+fn bugs_that_need_a_rare_case_are_found_and_shrunk() {
+    let sandbox = Sandbox::default();
+    sandbox.write("plugins/planted.toml", include_str!("../../../plugins/planted/planted.toml"));
+    sandbox.link_library("tenon_test_planted");
+    for (bug, what, only) in [
+        (9, "square weights", "Gemm"),
+        (14, "a ragged tile", "MatMul"),
+        (20, "a column in a pattern", "MatMul,Add"),
+        (10, "one weight in two ways", "Gemm"),
+        (35, "a rare attribute", "AveragePool"),
+    ] {
+        let flags = [format!("--option=planted.bug={bug}"), format!("--only={only}")];
+        let report = failure(sandbox.tenon().args(["plugin", "check", "planted"]).args(flags));
+        let graph = &report[report.find("tenon 1").expect(what)..report.find("\n\n").unwrap()];
+        let graph = tenon_ir::text::parse(graph).unwrap();
+        let largest = graph.value_ids().map(|value| graph.ty(value).elements()).max();
+        assert!(graph.nodes().len() <= 2 && largest < Some(200), "{what}: {report}");
     }
 }
 

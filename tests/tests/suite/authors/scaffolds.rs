@@ -39,7 +39,13 @@ fn plugin(sandbox: &Sandbox, arguments: &str) -> Command {
 /// Goes through the commands, and gives the model's output with the installed plugin.
 fn walk(sandbox: &Sandbox, options: &str, model: &str, backends: &str) -> Vec<f32> {
     let new = format!("new acme {options}");
-    for step in [&new, "build acme", "check acme", "pack acme -o acme.pack", "install acme.pack"] {
+    for step in [
+        &new,
+        "build acme",
+        "check acme --only=Relu,Add",
+        "pack acme -o acme.pack",
+        "install acme.pack",
+    ] {
         printed(&mut plugin(sandbox, step));
     }
     sandbox.write("m.txt", model);
@@ -54,11 +60,13 @@ fn walk(sandbox: &Sandbox, options: &str, model: &str, backends: &str) -> Vec<f3
 }
 
 #[test]
-fn an_operator_in_c_or_cpp_works_as_it_is() {
+fn plugins_in_c_or_cpp_work_as_they_are() {
     for language in ["c", "C++"] {
         let options = format!("--kind operators --language {language}");
         let y = walk(&Sandbox::default(), &options, SCALE, "--backends=reference");
         assert_eq!(y, [-3., 6., -9., 12.]);
+        let options = format!("--kind backend --language {language}");
+        assert_eq!(walk(&Sandbox::default(), &options, RELU, "--backends=acme"), [0., 2., 0., 4.]);
     }
 }
 
@@ -67,6 +75,9 @@ fn an_operator_in_c_or_cpp_works_as_it_is() {
 fn plugins_in_rust_work_as_they_are() {
     let sandbox = Sandbox::default();
     assert_eq!(walk(&sandbox, "--kind backend", RELU, "--backends=acme"), [0., 2., 0., 4.]);
+    let mut test = sandbox.command(Path::new(env!("CARGO")));
+    with_cargo(&mut test).args(["test", "--release", "shares"]).current_dir(sandbox.path("acme"));
+    assert!(printed(&mut test).contains("it_shares_a_model_with_cpu ... ok"));
 
     let sandbox = Sandbox::default();
     let y = walk(&sandbox, "--kind operators", SCALE, "--backends=reference");
@@ -115,7 +126,6 @@ fn new_refuses_what_it_cannot_make_and_overwrites_nothing() {
     for (arguments, expected) in [
         ("new taken --kind operators", "is not empty"),
         ("new 9lives --kind operators", "is not a name"),
-        ("new acme --kind backend --language c", "a backend is written in Rust"),
         ("new --from-msc evil.json", "is not a name"),
     ] {
         let error = failure(&mut plugin(&sandbox, arguments));

@@ -83,15 +83,13 @@ fn runtime(backend: &str) -> PathBuf {
 fn on_reference_and_beside_dnnl() {
     let case = Case::new();
     case.check_run("model.onnx", "--backends reference");
-    let ops = ["ChannelNorm", "RankFilter", "Polynomial", "GeGlu"];
-    let kernels = ops.map(|op| format!(" --place op:{op}=reference")).concat();
-    let regions = case.regions(&format!("--backends dnnl{kernels}"));
-    let expected = [("dnnl", 0), ("reference", 2), ("dnnl", 0), ("reference", 2), ("dnnl", 0)];
+    let regions = case.regions("--backends dnnl --strict");
+    let expected = [("dnnl", 0), ("example-ops", 2), ("dnnl", 0), ("example-ops", 2), ("dnnl", 0)];
     assert_eq!(regions, expected.map(|(backend, count)| (backend.to_string(), count)));
-    case.check_run("model.onnx", &format!("--backends dnnl{kernels}"));
-    // Left alone, it takes the decompositions that it can.
-    assert!(case.regions("--backends dnnl").iter().map(|region| region.1).sum::<usize>() < 4);
     case.check_run("model.onnx", "--backends dnnl");
+    let flags = "--backends dnnl --place op:ChannelNorm=dnnl --place op:GeGlu=dnnl";
+    assert_eq!(case.regions(flags).iter().map(|region| region.1).sum::<usize>(), 2);
+    case.check_run("model.onnx", flags);
 }
 
 #[test]
@@ -137,8 +135,10 @@ fn tensorrt_11_source_compiles_and_its_plugins_compute() {
 #[ignore = "needs TensorRT-RTX: run scripts/test"]
 fn rtx_builds_decompositions_and_splits_around_the_rest() {
     let case = Case::new();
-    let expected = [("tensorrt".into(), 0), ("reference".into(), 1), ("tensorrt".into(), 0)];
-    assert_eq!(case.regions("--backends tensorrt"), expected);
+    let rules =
+        ["ChannelNorm", "Polynomial", "GeGlu"].map(|op| format!(" --place op:{op}=tensorrt"));
+    let expected = [("tensorrt".into(), 0), ("example-ops".into(), 1), ("tensorrt".into(), 0)];
+    assert_eq!(case.regions(&format!("--backends tensorrt{}", rules.concat())), expected);
     let body = "a = Conv(x, w); b, d = @ChannelNorm(a, scale)
         c = @Polynomial(b, coefficients=[0.5, 2.], powers=[0, 3]); e = @GeGlu(c)
         y = Conv(e, w); return y, d";

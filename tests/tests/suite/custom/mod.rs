@@ -1,6 +1,7 @@
 //! Operator plugins: on the host, in generated code, and when they are wrong.
 
 mod backends;
+mod flags;
 mod host;
 mod loading;
 mod manual;

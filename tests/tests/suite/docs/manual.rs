@@ -42,7 +42,7 @@ fn shows(shown: &str, output: &str) -> bool {
 /// A folder with the files that the manual takes for granted.
 fn with_examples() -> Sandbox {
     let sandbox = Sandbox::default();
-    for name in ["scripts", "tests"] {
+    for name in ["examples", "scripts", "tests"] {
         symlink(repository().join(name), sandbox.path(name)).unwrap();
     }
     let graph = tenon_formats::open_model(repository().join("tests/models/tiny.txt")).unwrap();
@@ -136,11 +136,13 @@ fn the_code_for_authors_and_contributors_is_the_real_code() {
             "docs/authoring.md",
             &["plugins/example-backend/src/lib.rs", "plugins/cpu/src/lib.rs"][..],
         ),
+        ("docs/c-backends.md", &["examples/blas/src/backend.cpp"]),
         ("docs/contributing.md", &["host/ops/src/elementwise/select.rs"]),
     ] {
         let (page, source) =
             (read(page), String::from_iter(sources.iter().map(|it| squeezed(&read(it)))));
-        let code: Vec<_> = blocks(&page).filter(|(language, _)| *language == "rust").collect();
+        let code: Vec<_> =
+            blocks(&page).filter(|(language, _)| ["rust", "cpp"].contains(language)).collect();
         assert!(!code.is_empty());
         code.iter().for_each(|(_, code)| assert!(source.contains(&squeezed(code)), "{code}"));
     }
