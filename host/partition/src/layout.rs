@@ -53,10 +53,14 @@ fn custom_wishes(graph: &Graph, id: NodeId) -> Result<Vec<abi::ValueLayout>> {
     let node = &graph[id];
     let Some(instance) = Instance::of(node) else { return Ok(Vec::new()) };
     let values = [&node.inputs[..], &node.outputs].concat();
-    let spec = |&value: &ValueId| Instance::spec(graph.ty(value), &graph[value].layout);
+    let spec = |&value: &ValueId| Instance::spec(graph.hint(value), &graph[value].layout);
     let specs: Vec<_> = values.iter().map(spec).collect();
     let (inputs, outputs) = specs.split_at(node.inputs.len());
     let layouts = instance.layouts(inputs, outputs).map_err(|error| error.context(&node.origin))?;
+    // A kernel takes row-major tensors of any size, but another layout perhaps only at this one.
+    if !layouts.iter().all(Layout::is_plain) {
+        values.iter().for_each(|&value| graph.pin(value));
+    }
     let mut wishes = FxHashMap::default();
     // A value has one layout in a node. If it is given twice and wanted in two, all is row-major.
     let agree = (values.iter().zip(layouts))

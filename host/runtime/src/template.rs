@@ -89,7 +89,10 @@ impl Template {
                     body.remove_unused_values();
                     Some(region)
                 }
-                None => align_constants(body).map(|()| None)?,
+                None => {
+                    drop_custom_attributes(body);
+                    align_constants(body).map(|()| None)?
+                }
             });
         }
         outline.remove_unused_values();
@@ -189,6 +192,16 @@ impl Template {
 
     fn latest(&self) -> MutexGuard<'_, Option<Arc<Binding>>> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A custom node's definition holds its attributes too. They can be as large as a forest, and every
+/// binding would copy them.
+fn drop_custom_attributes(graph: &mut Graph) {
+    for id in graph.node_ids() {
+        if graph[id].definition.is_some() {
+            graph[id].attrs = Default::default();
+        }
     }
 }
 

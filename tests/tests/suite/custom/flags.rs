@@ -118,3 +118,20 @@ fn a_kernel_runs_unless_its_manifest_prefers_the_decomposition() {
         assert!(report.starts_with(expected), "{report}");
     }
 }
+
+#[test]
+fn one_plan_serves_a_kernel_at_every_size() {
+    let sandbox = with_mix("", "", "", "");
+    sandbox.write("m.txt", custom_text("x: f32[rows, 2]", "y = @Mix(x, x); return y"));
+    let report = printed(sandbox.tenon().args(["explain", "m.txt", "--size=rows=3"]));
+    assert!(report.contains("`y` f32[rows, 2]"), "{report}");
+
+    let mut choices = tenon::Choices::default();
+    choices.plugin_dirs = vec![sandbox.path("plugins")];
+    let session = tenon::Session::load(sandbox.path("m.txt"), &choices).unwrap();
+    for rows in [3, 5, 1, 40] {
+        let x = Tensor::new([rows, 2], &vec![rows as f32; 2 * rows]).unwrap();
+        let y = session.run(&[("x", x)]).unwrap()[0].1.to_vec::<f32>().unwrap();
+        assert_eq!(y, vec![2. * rows as f32; 2 * rows]);
+    }
+}
