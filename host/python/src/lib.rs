@@ -35,7 +35,7 @@ fn backends(
     plugin_dirs: Vec<PathBuf>,
     must_run: bool,
 ) -> PyResult<Vec<(String, bool)>> {
-    let registry = Registry::discover(&plugin_dirs).map_err(|error| errors::raise(error))?;
+    let registry = Registry::discover(&plugin_dirs).map_err(errors::raise)?;
     let describe = |plugin: &Plugin| {
         let manifest = plugin.manifest().ok().filter(|it| it.plugin.kind == Kind::Backend)?;
         let leads = manifest.is_default_backend() && manifest.backend.device != Device::Cpu;

@@ -144,7 +144,12 @@ impl Importer<'_> {
     }
 
     fn output(&mut self, output: &proto::ValueInfo, scope: &Scope) -> Result<()> {
-        let ty = self.declared("output", output)?;
+        let ty = self.declared("output", output).map_err(|error| {
+            match types::holds_strings(output) {
+                true => error!("{error}; a classifier can be trained on integer labels"),
+                false => error,
+            }
+        })?;
         let value =
             self.operand(&output.name, scope, false).map_err(|error| error.context("output"))?;
         let graph = self.levels.graph();

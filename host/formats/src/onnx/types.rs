@@ -30,9 +30,11 @@ pub(super) fn unsupported(code: i32) -> tenon_plugin_api::Error {
         28 => "float6e3m2",
         _ => return error!("element type {code} is not supported"),
     };
-    let advice =
-        if name == "string" { "; a classifier can be trained on integer labels" } else { "" };
-    error!("element type {name} is not supported{advice}")
+    error!("element type {name} is not supported")
+}
+
+pub(super) fn holds_strings(info: &proto::ValueInfo) -> bool {
+    matches!(&info.ty, Some(proto::Type { tensor: Some(tensor), .. }) if tensor.data_type == 8)
 }
 
 /// The declared type of a tensor, which is unknown if there is none. Anything else is an error.

@@ -23,6 +23,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// What the host asks of a child.
 #[derive(Deserialize, Serialize)]
+#[allow(clippy::large_enum_variant, reason = "each is only sent")]
 pub enum Request {
     LoadBackend(Load),
     LoadOperator(Entry),

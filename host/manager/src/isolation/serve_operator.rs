@@ -44,7 +44,10 @@ impl ServedOperator {
                 self.uses.insert(id, self.native.clone().bind(&attributes, inputs.as_deref())?);
                 answer(())
             }
-            OperatorRequest::Release(id) => answer(drop(self.uses.remove(&id))),
+            OperatorRequest::Release(id) => {
+                self.uses.remove(&id);
+                answer(())
+            }
             OperatorRequest::Call(id, call) => return self.call(id, call, &contents),
         };
         Ok(answer?)

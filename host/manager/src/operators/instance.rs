@@ -34,9 +34,11 @@ struct Shared {
     values: Arc<[Attr]>,
     /// The functions, with their state if that needs no operand.
     bound: OnceLock<Arc<dyn Bound>>,
-    /// The functions that were last prepared from constants, and the keys of those.
-    latest: Mutex<Option<(Vec<Option<Key>>, Arc<dyn Bound>)>>,
+    latest: Mutex<Option<Prepared>>,
 }
+
+/// The keys of the constants that were last prepared from, and the functions with that state.
+type Prepared = (Vec<Option<Key>>, Arc<dyn Bound>);
 
 impl Instance {
     pub(super) fn new(operator: Operator, values: Vec<Attr>) -> Self {

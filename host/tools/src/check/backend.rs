@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use tenon_ir::{DType, Graph};
 use tenon_manager::Backend;
+use tenon_ops::Kind;
 use tenon_passes::quant::is_quantized;
 use tenon_plugin_api::Result;
 use tenon_plugin_api::abi::Pattern;
@@ -23,8 +24,11 @@ const SEARCHES: usize = 24;
 /// How many longer graphs are made of each kind. The lines that a backend claims share them.
 const CHAINS: usize = 600;
 const TWINS: usize = 400;
+const WEBS: usize = 400;
+/// How often all the picks of a small case are made anew.
+const SHAKES: usize = 24;
 /// How many nodes of one operator are kept to grow graphs with.
-const DONORS: usize = 4;
+const DONORS: usize = 8;
 
 /// How thorough a check is.
 #[derive(Clone, Copy)]
@@ -136,6 +140,20 @@ impl Explorer<'_> {
             }
             if is_first && !search.claimed.is_empty() {
                 self.vary(form, search);
+            } else if search.claimed.len() > before
+                && [DType::F16, DType::I32, DType::I64].contains(&draw.dtype)
+            {
+                self.shake(form, &search.claimed[before].clone(), 3, search);
+            }
+        }
+    }
+
+    /// Offers a draw with other picks, at most so many times.
+    fn shake(&mut self, form: Form, draw: &Draw, most: usize, search: &mut Search) {
+        for _ in 0..(2 * (draw.combinations().min(most) - 1)).min(most) {
+            if self.random.f32() < self.effort.share {
+                let next = draw.changed(Change::Shake, &mut self.random);
+                self.offer(form, &next, search);
             }
         }
     }
@@ -148,7 +166,13 @@ impl Explorer<'_> {
                 self.offer(form, &first.styled(style), search);
             }
         }
+        self.shake(form, &first, SHAKES, search);
         for change in first.changes(&mut self.random) {
+            // Another change could hide what a pick does.
+            if matches!(change, Change::Pick(..)) && self.random.f32() < self.effort.share {
+                let next = first.changed(change, &mut self.random);
+                self.offer(form, &next, search);
+            }
             for _ in 0..if self.random.f32() < self.effort.share { 4 } else { 0 } {
                 let next = self.parent(&search.claimed).changed(change, &mut self.random);
                 if self.offer(form, &next, search) {
@@ -167,7 +191,7 @@ impl Explorer<'_> {
         let (mut starts, mut donors) = (Vec::new(), Vec::new());
         for line in lines.iter().filter(|_| !patterns.is_empty()) {
             let plain = Draw::new(DType::F32, Style::Small);
-            let shaken = (0..8).map(|_| plain.changed(Change::Shake, &mut self.random));
+            let shaken = (0..12).map(|_| plain.changed(Change::Shake, &mut self.random));
             let cases = Vec::from_iter(graphs(line, [plain.clone()].into_iter().chain(shaken)));
             starts.extend(cases.first().map(|graph| (graph.nodes()[0].op.clone(), line)));
             cases.into_iter().for_each(|graph| add_donor(&mut donors, graph));
@@ -204,7 +228,15 @@ impl Explorer<'_> {
             smooth.iter().map(|it| (Form::Chain(it.0, &donors), &it.1, CHAINS / smooth.len()));
         let twins =
             weighted.iter().map(|it| (Form::Twins(it.0, &pairs), &it.1, TWINS / weighted.len()));
-        for (form, draws, count) in chains.chain(twins) {
+        let is_elementwise = |graph: &Graph| {
+            tenon_ops::operator(&graph.nodes()[0]).is_ok_and(|op| op.kind() == Kind::Elementwise)
+        };
+        let simple = Vec::from_iter(donors.iter().filter(|donor| is_elementwise(donor)).cloned());
+        let starts = Vec::from_iter(smooth.iter().filter(|(line, draws)| {
+            graphs(line, draws.first().cloned().into_iter()).any(|it| is_elementwise(&it))
+        }));
+        let webs = starts.iter().map(|it| (Form::Web(it.0, &simple), &it.1, WEBS / starts.len()));
+        for (form, draws, count) in chains.chain(twins).chain(webs) {
             let (mut search, count) =
                 (Search::default(), (count as f32 * self.effort.share).ceil().max(1.));
             for _ in 0..8 * count as usize {
@@ -251,7 +283,8 @@ impl Explorer<'_> {
                 }
                 let is_placed = !matches!(form, Form::Match(..)) || !passed.patterns.is_empty();
                 self.met.extend(passed.patterns);
-                search.claimed.extend(is_placed.then_some(draw));
+                // An empty case would be the smallest parent of all later ones.
+                search.claimed.extend((is_placed && draw.volume() > 0).then_some(draw));
                 return is_placed;
             }
             Err(why) => {
@@ -291,7 +324,7 @@ fn add_donor(donors: &mut Vec<Graph>, graph: Graph) {
             .inputs
             .iter()
             .filter_map(|&it| graph.constant(it).filter(|it| it.shape().is_empty()));
-        (node.attrs.clone(), Vec::from_iter(scalars.cloned().filter(|_| node.inputs.len() > 2)))
+        (node.attrs.clone(), Vec::from_iter(scalars.filter(|_| node.inputs.len() > 2).cloned()))
     };
     let node = &graph.nodes()[0];
     let kin =

@@ -14,6 +14,13 @@ use crate::{Difference, compare};
 const NUDGES: u64 = 3;
 const MARGIN: f64 = 8.;
 
+/// A case with a larger tensor is about its sizes, and gets only ordinary numbers.
+const MOST_FOR_ALL_ROUNDS: usize = 1 << 12;
+/// The operators whose results are beyond dispute on large integers, and on infinities.
+const EXACT_ON_INTEGERS: &str = "Abs Neg Add Sub Div Mod Min Max Equal Less Greater Where ReduceMax ReduceMin \
+                                 ArgMax ArgMin Reshape Transpose Concat Slice Pad Expand Gather";
+const EXACT_ON_INFINITIES: &str = "Relu Min Max ReduceMax ReduceMin MaxPool MatMul";
+
 /// Random contents. The name's first letter chooses the range: `p` is positive, `i` is an index of 0 or
 /// 1, and `q` is any byte. Others are small. Floats are exact in every narrower type.
 pub fn sample(name: &str, ty: &TensorType, random: &mut Rng) -> Result<Tensor> {
@@ -53,6 +60,10 @@ pub enum Round {
     /// Far from zero, so that a careless variance cancels.
     Distant,
     WithNan,
+    /// Infinities and zeros.
+    Infinite,
+    /// Integers that no f32 holds.
+    Wide,
 }
 
 impl Round {
@@ -65,6 +76,14 @@ impl Round {
                     || ["MaxPool", "ReduceMax", "ReduceMin"].contains(&&*node.op))
         };
         let mut rounds = vec![Self::Ordinary, Self::Fine];
+        let is_only =
+            |ops: &str| matches!(graph.nodes(), [node] if ops.split(' ').any(|op| *op == *node.op));
+        if graph.value_ids().any(|value| graph.ty(value).elements() > MOST_FOR_ALL_ROUNDS) {
+            return rounds;
+        }
+        let has_integers =
+            graph.inputs.iter().any(|&input| can_be_wide(&graph[input].name, graph.ty(input)));
+        rounds.extend((has_integers && is_only(EXACT_ON_INTEGERS)).then_some(Self::Wide));
         if graph.inputs.iter().any(|&input| is_free(&graph[input].name, graph.ty(input))) {
             rounds.push(Self::Halves);
             // In a longer graph, such numbers would grow or vanish from node to node.
@@ -73,6 +92,7 @@ impl Round {
                 [Self::Large, Self::Small, Self::Distant].into_iter().filter(|_| is_single),
             );
             rounds.extend(graph.nodes().iter().all(passes_nan).then_some(Self::WithNan));
+            rounds.extend((is_single && is_only(EXACT_ON_INFINITIES)).then_some(Self::Infinite));
         }
         rounds
     }
@@ -80,11 +100,26 @@ impl Round {
     pub fn inputs(self, graph: &Graph, precision: Option<DType>) -> Result<Vec<Tensor>> {
         let random = &mut Rng::with_seed(self as u64 + 2);
         let mut inputs = inputs_of(graph, random)?;
+        for (&id, tensor) in graph.inputs.iter().zip(&mut inputs).filter(|_| self == Self::Wide) {
+            if can_be_wide(&graph[id].name, tensor.ty()) {
+                let numbers = (0..tensor.ty().elements()).map(|_| random.i32(-1 << 29..1 << 29));
+                *tensor = match tensor.dtype() {
+                    DType::I32 => Tensor::new(tensor.shape(), &Vec::from_iter(numbers))?,
+                    _ => Tensor::new(
+                        tensor.shape(),
+                        &Vec::from_iter(numbers.map(|it| i64::from(it) * 4099)),
+                    )?,
+                };
+            }
+        }
         let free = graph.inputs.iter().zip(&mut inputs);
         for (_, tensor) in free.filter(|(id, it)| is_free(&graph[**id].name, it.ty())) {
             *tensor = changed(tensor, |x| match self {
                 Self::Fine if precision.is_none() => x * (1. + random.f32() / 128.),
-                Self::Ordinary | Self::Fine => x,
+                Self::Ordinary | Self::Fine | Self::Wide => x,
+                Self::Infinite => {
+                    [f32::INFINITY, 0., x, x, -f32::INFINITY][random.usize(..8).min(4)]
+                }
                 Self::Halves => (2. * x).round() / 2.,
                 Self::Large => x * 40.,
                 Self::Small => x / 100.,
@@ -105,6 +140,8 @@ impl Round {
             "on numbers up to 0.03: ",
             "on numbers near 2,000: ",
             "on numbers with NaN: ",
+            "on infinities and zeros: ",
+            "on large integers: ",
         ][self as usize]
     }
 }
@@ -112,6 +149,11 @@ impl Round {
 /// Whether an input may hold any f32.
 fn is_free(name: &str, ty: &TensorType) -> bool {
     ty.dtype == DType::F32 && !name.starts_with(['p', 'i'])
+}
+
+/// Whether an input holds integers that are no indices.
+fn can_be_wide(name: &str, ty: &TensorType) -> bool {
+    [DType::I32, DType::I64].contains(&ty.dtype) && !name.starts_with(['p', 'i']) && name != "at"
 }
 
 fn changed(tensor: &Tensor, change: impl FnMut(f32) -> f32) -> Result<Tensor> {

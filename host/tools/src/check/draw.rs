@@ -101,17 +101,16 @@ impl Draw {
         Self { style, sizes: BTreeMap::new(), ..self.clone() }
     }
 
-    /// Steps to every value of each pick, and to sizes of 1, equal ones, aligned ones and ragged ones.
+    /// Steps to every value of each pick, and to sizes of 0 and 1, equal ones, aligned ones and ragged ones.
     pub fn changes(&self, random: &mut Rng) -> Vec<Change> {
         let mut changes = Vec::new();
         for (index, &(_, count)) in self.picks.iter().enumerate() {
             let values = random.choose_multiple(0..count, MOST_VALUES);
             changes.extend(values.into_iter().map(|value| Change::Pick(index, value)));
         }
-        changes.extend(std::iter::repeat_n(Change::Shake, self.picks.len()));
         for &letter in self.sizes.keys() {
             let aligned = ALIGNED[random.usize(..ALIGNED.len())];
-            let sizes = [1, aligned].into_iter().chain(RAGGED);
+            let sizes = [0, 1, aligned].into_iter().chain(RAGGED);
             changes.extend(sizes.map(|size| Change::Size(letter, size)));
             changes.push(Change::Times(letter, 3));
             changes
@@ -119,6 +118,11 @@ impl Draw {
         }
         random.shuffle(&mut changes);
         changes
+    }
+
+    /// How many ways its picks have together.
+    pub fn combinations(&self) -> usize {
+        self.picks.iter().fold(1, |product, pick| product.saturating_mul(pick.1))
     }
 
     pub fn changed(&self, change: Change, random: &mut Rng) -> Self {
@@ -131,7 +135,7 @@ impl Draw {
                 draw.picks.iter_mut().skip(index).take(1).for_each(|it| it.0 = value)
             }
             // How many picks there are may depend on the earlier ones.
-            Change::Shake => draw.picks = (0..64).map(|_| (random.usize(..1 << 20), 1)).collect(),
+            Change::Shake => draw.picks = (0..128).map(|_| (random.usize(..1 << 20), 1)).collect(),
         }
         draw
     }
@@ -141,7 +145,8 @@ impl Draw {
         let mut changes = Vec::new();
         for (&letter, &size) in &self.sizes {
             let halved = size.next_power_of_two() / 2;
-            let smaller = [1, 2, 3, size / 2, halved + 1, halved, size - 1].into_iter();
+            let smaller =
+                [1, 2, 3, size / 2, halved + 1, halved, size.saturating_sub(1)].into_iter();
             changes.extend(
                 smaller.filter(|new| (1..size).contains(new)).map(|new| Change::Size(letter, new)),
             );

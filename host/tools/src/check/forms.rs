@@ -6,7 +6,7 @@ use tenon_plugin_api::{Result, ensure, error};
 
 use super::cases::{Case, Line, is_small};
 use super::draw::{Dice, Draw};
-use super::graft::{chain, instance, twins};
+use super::graft::{chain, instance, twins, web};
 
 /// Each list of graphs is of cases whose first nodes may be grafted on.
 #[derive(Clone, Copy)]
@@ -19,6 +19,8 @@ pub enum Form<'a> {
     Chain(&'a Line, &'a [Graph]),
     /// A line whose weights are used twice.
     Twins(&'a Line, &'a [Graph]),
+    /// A line with many light nodes after it, whose values have long and tangled lives.
+    Web(&'a Line, &'a [Graph]),
 }
 
 impl Form<'_> {
@@ -29,13 +31,17 @@ impl Form<'_> {
             Self::Match(_, lines, _) => {
                 *dice.one_of(lines).ok_or_else(|| error!("no line starts it"))?
             }
-            Self::Single(line) | Self::Chain(line, _) | Self::Twins(line, _) => line,
+            Self::Single(line)
+            | Self::Chain(line, _)
+            | Self::Twins(line, _)
+            | Self::Web(line, _) => line,
         };
         let Case { graph, general } = line.build(dice)?;
         let grown = match self {
             Self::Single(_) => return Ok((Case { graph, general }, dice.made.clone())),
             Self::Match(pattern, _, donors) => instance(graph, pattern, donors, dice),
             Self::Chain(_, donors) => chain(graph, donors, dice),
+            Self::Web(_, donors) => web(graph, donors, dice),
             Self::Twins(_, donors) => twins(graph, &line.build(dice)?.graph, donors, dice),
         };
         let graph = grown.ok_or_else(|| error!("its nodes do not fit each other"))?;

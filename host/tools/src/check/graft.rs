@@ -3,7 +3,9 @@
 use fastrand::Rng;
 use tenon_ir::{DType, Graph, Node, Origin, ValueId};
 use tenon_ops::Builder;
+use tenon_plugin_api::Operator;
 use tenon_plugin_api::abi::{Operand, Pattern};
+use tenon_plugin_api::ops::{Concat, Reshape};
 
 use super::data::sample;
 use super::draw::Dice;
@@ -119,8 +121,50 @@ pub fn chain(first: Graph, donors: &[Graph], dice: &mut Dice) -> Option<Graph> {
             if donor.nodes()[0].inputs.len() == 2 { stocks } else { [last, Stock::Constant] };
         values.extend(graft(&mut graph, donor, &stocks, dice));
     }
+    closed(graph, &values, || dice.flag())
+}
+
+/// A case and up to ten nodes that read any earlier values: the donors', reshapes and joins. They tempt a
+/// backend to reuse a buffer too early.
+pub fn web(first: Graph, donors: &[Graph], dice: &mut Dice) -> Option<Graph> {
+    let (mut graph, result) = opened(first);
+    let (mut values, has_views, has_joins) = (vec![result], dice.flag(), dice.flag());
+    for _ in 0..3 + dice.pick(8) {
+        let any = *dice.one_of(&values)?;
+        let a = if dice.flag() { any } else { *values.last()? };
+        let alike =
+            Vec::from_iter(values.iter().copied().filter(|&it| graph.ty(it) == graph.ty(a)));
+        let (b, c) = (*dice.one_of(&alike)?, *dice.one_of(&alike)?);
+        let shape = vec![1, graph.ty(a).elements()];
+        values.extend(match dice.pick(5) {
+            0 if has_views => append(&mut graph, &node_of(Reshape { shape }), &[a]),
+            1 if has_joins => append(&mut graph, &node_of(Concat { axis: 0 }), &[a, b, c]),
+            _ => {
+                let donor = dice.one_of(donors)?;
+                let other = if donor.nodes()[0].inputs.len() == 2 {
+                    Stock::Value(b)
+                } else {
+                    Stock::Constant
+                };
+                graft(&mut graph, donor, &[Stock::Value(a), other], dice)
+            }
+        });
+    }
+    closed(graph, &values, || dice.pick(6) == 5)
+}
+
+fn node_of<O: Operator>(op: O) -> Node {
+    Node { attrs: op.to_attrs(), ..Node::new(O::NAME, [], []) }
+}
+
+/// Makes outputs of the values that nothing uses, and of some others.
+fn closed(
+    mut graph: Graph,
+    values: &[ValueId],
+    mut is_shown: impl FnMut() -> bool,
+) -> Option<Graph> {
     let uses = graph.use_counts();
-    for &value in values.iter().filter(|&&value| uses[value] == 0 || dice.flag()) {
+    for &value in values.iter().filter(|&&value| uses[value] == 0 || is_shown()) {
         graph.add_output(graph[value].name.clone(), value);
     }
     (values.len() > 1).then_some(graph)

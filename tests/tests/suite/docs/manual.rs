@@ -113,7 +113,8 @@ fn every_link_leads_somewhere() {
         words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
     };
     for (path, page) in pages() {
-        let links = page.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
+        let prose = String::from_iter(page.split("```").step_by(2));
+        let links = prose.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
         for link in links.filter(|link| !link.contains("://")) {
             let (file, section) = link.split_once('#').unwrap_or((link, ""));
             assert!(!file.starts_with("../"), "{path:?}: {link} is not in the archive");
