@@ -25,4 +25,5 @@ pub use tenon_formats::{FileError, Metadata, Notes, read_npz, write_npz};
 pub use tenon_ir::{DType, Dim, Element, Tensor, TensorType, Type};
 pub use tenon_manager::Device;
 pub use tenon_partition::Rule;
-pub use tenon_runtime::{BoundOutput, Choices, Error, Result, SLOW_PATH};
+pub use tenon_plugin_api::abi::DLDevice;
+pub use tenon_runtime::{BoundOutput, Choices, DeviceMemory, Error, Result, SLOW_PATH};

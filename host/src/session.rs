@@ -6,7 +6,7 @@ use tenon_formats::{Access, FileError, Metadata, Model};
 use tenon_ir::{Tensor, Type};
 use tenon_manager::{Device, Need, Registry, Services};
 use tenon_passes::PassContext;
-use tenon_runtime::{BoundOutput, Choices, Result, SessionOptions};
+use tenon_runtime::{BoundOutput, Choices, DeviceMemory, Result, SessionOptions};
 
 /// A model with its backends. The first run with some input shapes plans for them; later ones
 /// reuse the plan, and allocate no tensor memory. Several threads may run one session at once.
@@ -114,6 +114,23 @@ impl Session {
         should_stop: &dyn Fn() -> bool,
     ) -> Result<Vec<(String, Tensor)>> {
         self.inner.run_into(inputs, outputs, should_stop)
+    }
+
+    /// Like [`run_into_until`](Self::run_into_until), but the other outputs may be left on the devices
+    /// that made them. Any run takes such tensors as inputs.
+    pub fn run_on_devices(
+        &self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        outputs: &mut [BoundOutput],
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Vec<(String, Tensor)>> {
+        self.inner.run_on_devices(inputs, outputs, should_stop)
+    }
+
+    /// The memory of each device that one of its backends works in.
+    pub fn device_memories(&self) -> Result<Vec<DeviceMemory>> {
+        let tables = self.inner.backends().iter().filter_map(|it| it.device_table().transpose());
+        tables.map(|table| Ok(DeviceMemory::new(table?))).collect()
     }
 
     /// The warning that a run has logged because more than a tenth of its work was on `reference`. It

@@ -89,8 +89,8 @@ typedef struct {
     void *context;
     const void *const *inputs; /* Aligned for their elements. NULL if it is updated in place. */
     void *const *outputs;
-    void *scratch; /* Aligned to 64 bytes, with any contents. */
-    void *stream;  /* The device's stream, or NULL. */
+    void *scratch; /* In main memory, aligned to 64 bytes, with any contents. */
+    void *stream;  /* If the backend has a device, the stream to queue the work on. */
 } TenonRun;
 
 /* What a node of a pattern wants of an operand. */
@@ -109,6 +109,22 @@ typedef struct {
     const char *const *names; /* What stands for each symbol. */
     const char *floor_div;    /* The function that divides and rounds down, or NULL for `//`. */
 } TenonNotation;
+
+/* A device as DLPack numbers it: type 1 is main memory, 2 is CUDA and 12 is any other. This struct never
+ * changes. */
+typedef struct {
+    int32_t type, id;
+} TenonDevice;
+
+enum { TENON_TO_DEVICE = 1, TENON_FROM_DEVICE = 2, TENON_WITHIN_DEVICE = 3 };
+
+/* A copy of at least one byte, between places that do not overlap. This struct never changes. */
+typedef struct {
+    void *to;
+    const void *from;
+    size_t bytes;
+    int32_t direction;
+} TenonTransfer;
 
 enum { TENON_WARNING = 1, TENON_INFO = 2, TENON_DEBUG = 3 };
 enum { TENON_COMPUTES = 0, TENON_COPIES = 1 };
@@ -218,6 +234,21 @@ typedef struct {
     int32_t (*release_template)(TenonBackendCall *call, void *made);
     /* Like `emit`, for a region with free sizes. Its code must refuse sizes that fail a guard. */
     int32_t (*emit_free)(TenonBackendCall *call, const TenonRegion *region);
+
+    /* May change `device` from main memory, and must work without the runtime. The backend then needs
+     * all the functions below. Its runs get tensors there, aligned to 256 bytes, and may return once their
+     * work is queued. Backends that give the same device use each other's memory and streams. */
+    int32_t (*locate)(TenonBackendCall *call, TenonDevice *device);
+    /* Memory that is aligned to 256 bytes. The host adds offsets to its address. */
+    int32_t (*allocate)(TenonBackendCall *call, size_t bytes, void **address);
+    int32_t (*free_memory)(TenonBackendCall *call, void *address);
+    /* A queue whose work is done in order. It is not NULL. */
+    int32_t (*create_stream)(TenonBackendCall *call, void **stream);
+    int32_t (*release_stream)(TenonBackendCall *call, void *stream);
+    /* Queues a copy. Its main memory stays untouched until the stream has been waited for. */
+    int32_t (*copy)(TenonBackendCall *call, const TenonTransfer *transfer, void *stream);
+    /* Returns once all that was queued is done, and fails if any of it has. */
+    int32_t (*wait)(TenonBackendCall *call, void *stream);
 } TenonBackend;
 
 #define TENON_BACKEND_FUNCTIONS(F)                                                              \
@@ -227,7 +258,10 @@ typedef struct {
     F(TenonBackend, compile) F(TenonBackend, release) F(TenonBackend, create_context)           \
     F(TenonBackend, release_context) F(TenonBackend, run) F(TenonBackend, fingerprint)          \
     F(TenonBackend, save) F(TenonBackend, load) F(TenonBackend, make_template)                  \
-    F(TenonBackend, bind) F(TenonBackend, release_template) F(TenonBackend, emit_free)
+    F(TenonBackend, bind) F(TenonBackend, release_template) F(TenonBackend, emit_free)          \
+    F(TenonBackend, locate) F(TenonBackend, allocate) F(TenonBackend, free_memory)              \
+    F(TenonBackend, create_stream) F(TenonBackend, release_stream) F(TenonBackend, copy)        \
+    F(TenonBackend, wait)
 
 /* Makes this library a backend, as in TENON_EXPORT_BACKEND(.check = check, .compile = compile). In
  * C++, an exception from any of the functions becomes an error with its message. */

@@ -5,13 +5,14 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tenon_plugin_api::abi::{Blob, Key};
+use tenon_plugin_api::abi::{Blob, DLDevice, Key};
 use tenon_plugin_api::memory::Buffer;
 use tenon_plugin_api::{DType, Element, Result, ensure};
 
 use crate::narrow::Narrow;
 use crate::pool::Loan;
-use crate::{TensorPool, TensorType};
+use crate::resident::Resident;
+use crate::{DeviceBytes, FetchFailure, TensorPool, TensorType};
 
 /// Tensors up to this many bytes are keyed by their contents, and larger ones by their history.
 const SMALL: usize = 1024;
@@ -26,10 +27,11 @@ pub struct Tensor {
 
 enum Storage {
     Owned(Buffer),
-    Pooled(Loan),
+    Pooled(Loan<Buffer>),
     Shared(Box<dyn AsRef<[u8]> + Send + Sync>),
     Writable(Box<dyn Writable>),
     Narrow(Box<Narrow<Tensor>>),
+    Resident(Box<Resident>),
 }
 
 trait Writable: AsRef<[u8]> + AsMut<[u8]> + Send + Sync {}
@@ -144,7 +146,47 @@ impl Tensor {
         &self.ty.shape
     }
 
-    /// The elements' bytes.
+    /// A tensor in a device's memory. With `failure`, [`bytes`](Self::bytes) does not panic.
+    #[doc(hidden)]
+    pub fn on_device(
+        ty: TensorType,
+        memory: Arc<dyn DeviceBytes>,
+        failure: Option<FetchFailure>,
+    ) -> Self {
+        let storage = Storage::Resident(Box::new(Resident::new(ty.clone(), memory, failure)));
+        Self { ty, storage: Arc::new(storage), history: unique_key() }
+    }
+
+    /// The memory of such a tensor.
+    #[doc(hidden)]
+    pub fn device_bytes(&self) -> Option<&Arc<dyn DeviceBytes>> {
+        let Storage::Resident(resident) = &*self.storage else { return None };
+        Some(&resident.memory)
+    }
+
+    /// The same tensor, but one on a device forgets what was fetched of it.
+    #[doc(hidden)]
+    pub fn refreshed(&self, failure: Option<&FetchFailure>) -> Self {
+        match self.device_bytes() {
+            Some(memory) => Self::on_device(self.ty.clone(), memory.clone(), failure.cloned()),
+            None => self.clone(),
+        }
+    }
+
+    /// The memory that its elements are in, and their address there.
+    pub fn location(&self) -> (DLDevice, usize) {
+        let in_main_memory = || (DLDevice::CPU, self.bytes().as_ptr().expose_provenance());
+        self.device_bytes().map_or_else(in_main_memory, |memory| memory.location())
+    }
+
+    /// This tensor if it is in main memory, or else a copy there.
+    pub fn to_main_memory(&self) -> Result<Self> {
+        let Storage::Resident(resident) = &*self.storage else { return Ok(self.clone()) };
+        Ok(Self { ty: self.ty.clone(), ..resident.fetch()? })
+    }
+
+    /// The elements' bytes. Those of a tensor on a device are fetched once, with a panic if that fails,
+    /// where [`to_main_memory`](Self::to_main_memory) gives an error.
     pub fn bytes(&self) -> &[u8] {
         Storage::as_ref(&self.storage)
     }
@@ -155,7 +197,7 @@ impl Tensor {
             Storage::Owned(buffer) => buffer,
             Storage::Pooled(loan) => loan.bytes_mut(),
             Storage::Writable(owner) => (**owner).as_mut(),
-            Storage::Shared(_) | Storage::Narrow(_) => return None,
+            Storage::Shared(_) | Storage::Narrow(_) | Storage::Resident(_) => return None,
         };
         self.history = unique_key();
         Some(bytes)
@@ -170,7 +212,10 @@ impl Tensor {
     /// This tensor if its bytes are aligned for its elements, or else an aligned copy.
     pub fn aligned(&self) -> Result<Self> {
         let size = self.dtype().size();
-        if size == 1 || self.bytes().as_ptr().addr().is_multiple_of(size) {
+        if size == 1
+            || self.device_bytes().is_some()
+            || self.bytes().as_ptr().addr().is_multiple_of(size)
+        {
             return Ok(self.clone());
         }
         Ok(Self { history: self.history, ..Self::from_bytes(self.ty.clone(), self.bytes())? })
@@ -180,6 +225,7 @@ impl Tensor {
     pub fn detached(&self) -> Result<Self> {
         match *self.storage {
             Storage::Owned(_) | Storage::Pooled(_) | Storage::Narrow(_) => Ok(self.clone()),
+            Storage::Resident(_) => self.to_main_memory(),
             Storage::Shared(_) | Storage::Writable(_) => {
                 Self::from_bytes(self.ty.clone(), self.bytes())
             }
@@ -258,6 +304,7 @@ impl AsRef<[u8]> for Storage {
             Self::Pooled(loan) => loan.bytes(),
             Self::Shared(owner) => (**owner).as_ref(),
             Self::Writable(owner) => (**owner).as_ref(),
+            Self::Resident(resident) => resident.bytes(),
             Self::Narrow(narrow) => narrow.widened(narrow.packed.bytes()),
         }
     }

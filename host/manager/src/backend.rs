@@ -12,7 +12,7 @@ use tenon_plugin_api::sizes::Symbols;
 
 use crate::manifest::{Device, Placement, Precision};
 use crate::saved::Archive;
-use crate::{CallError, Error, Executable, Files, Result, Template};
+use crate::{CallError, DeviceTable, Error, Executable, Files, Result, Template};
 
 /// A live instance of a backend. Clones share it.
 #[derive(Clone)]
@@ -29,6 +29,7 @@ struct Instance {
     rewrite: Offered<Rewrite>,
     cost: Offered<Cost>,
     load: Offered<Load>,
+    device: Offered<abi::Device>,
 }
 
 /// An extension, which is looked up once because checking its layout takes long.
@@ -63,8 +64,8 @@ macro_rules! call {
 
 impl Backend {
     pub(crate) fn new(table: abi::Backend, description: Description) -> Self {
-        let (sizes, rewrite, cost, load) = Default::default();
-        let shared = Arc::new(Instance { table, description, sizes, rewrite, cost, load });
+        let (sizes, rewrite, cost, load, device) = Default::default();
+        let shared = Arc::new(Instance { table, description, sizes, rewrite, cost, load, device });
         Self { shared, reloads: false }
     }
 
@@ -106,6 +107,21 @@ impl Backend {
     /// The kind of hardware that it computes on.
     pub fn device(&self) -> Device {
         self.shared.description.placement.device
+    }
+
+    /// The device in whose memory it works, if it has the extension `tenon.device`.
+    pub fn device_table(&self) -> Result<Option<DeviceTable>> {
+        let table = self.offered(&self.shared.device).transpose()?;
+        table.map(|table| DeviceTable::new(self.clone(), table)).transpose()
+    }
+
+    /// The memory that its regions' tensors are in.
+    pub fn memory(&self) -> Result<abi::DLDevice> {
+        Ok(self.device_table()?.map_or(abi::DLDevice::CPU, |device| device.location()))
+    }
+
+    pub(crate) fn this(&self) -> &abi::Handle {
+        &self.shared.table.this
     }
 
     /// The fewest arithmetic operations that pay for a region's boundary.

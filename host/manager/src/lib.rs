@@ -14,6 +14,8 @@
 mod backend;
 mod c;
 mod c_backend;
+mod device;
+mod device_trial;
 mod error;
 mod executable;
 mod files;
@@ -41,6 +43,7 @@ mod template;
 mod wheel;
 
 pub use backend::Backend;
+pub use device::{Allocation, DeviceTable, Stream};
 pub use error::{CallError, CallErrorKind, Error, Result};
 pub use executable::Executable;
 pub use files::{Files, is_library};

@@ -6,6 +6,7 @@ use tenon_ir::{Graph, Node};
 use tenon_manager::Backend;
 use tenon_passes::PassContext;
 use tenon_passes::quant::{CANONICALIZE, is_quantized};
+use tenon_plugin_api::abi::DLDevice;
 
 use crate::abi::view;
 use crate::annotate::{Declined, annotate};
@@ -19,7 +20,7 @@ use crate::lift::{lift_matches, lift_regions};
 use crate::merge::{Merged, merge_regions};
 use crate::patterns::match_patterns;
 use crate::place::{declined, place};
-use crate::policy::Policy;
+use crate::policy::{Policy, Target};
 use crate::rewrites::rewrite;
 use crate::show::{earlier_targets, show_candidates, show_cover, show_matches};
 use crate::unit::{Region, places};
@@ -50,6 +51,8 @@ pub struct Partitioned {
     /// outer value, but then both are the [same memory](tenon_ir::Layout::same_memory); a backend
     /// is owed the body's. A `reference` region is all plain, and has no composites.
     pub graph: Graph,
+    /// The memory that each region works in.
+    pub memories: Vec<DLDevice>,
     /// Why nodes are not on the other backends.
     pub declined: Vec<Declined>,
     /// If a size is free, what the backends must say again for each of its values.
@@ -72,7 +75,11 @@ pub fn partition(
 ) -> Result<Partitioned> {
     let Findings { declined, answers } =
         run_until("partition", &mut graph, Grouping::Connected, policy, bans, cx)?;
-    Ok(Partitioned { graph, declined, answers: answers.map(Arc::new) })
+    let target = |region: &Node| policy.target(&region.region_backend()?);
+    let memories =
+        graph.nodes().iter().map(|it| policy.memory(target(it).unwrap_or(Target::REFERENCE)));
+    let memories = memories.collect::<Result<_>>()?;
+    Ok(Partitioned { graph, memories, declined, answers: answers.map(Arc::new) })
 }
 
 /// Gives a whole graph to one backend, as one region even if its parts are not connected.

@@ -40,6 +40,7 @@ mod report;
 mod rewrites;
 mod rule;
 mod show;
+mod transfers;
 mod tuned;
 mod unit;
 
@@ -52,7 +53,7 @@ pub use error::Error;
 pub use flatten::drop_layouts;
 pub use free_report::FreeReport;
 pub use policy::{Policy, Tuning};
-pub use report::{LayoutCopy, RegionReport, Report, TensorReport};
+pub use report::{LayoutCopy, RegionReport, Report, TensorReport, Transfer};
 pub use rule::Rule;
 pub use tenon_manager::REFERENCE;
 pub use tuned::{Measurement, Tuned};

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use tenon_ir::{Graph, NodeId, Table, ValueId};
 use tenon_manager::Operator;
+use tenon_plugin_api::abi::DLDevice;
 
 use crate::annotate::Annotations;
 use crate::contract::contract;
@@ -10,7 +11,11 @@ use crate::error::Result;
 use crate::pin::{Cause, Pins};
 use crate::place::place;
 use crate::policy::{Policy, Target};
+use crate::transfers::{Island, islands};
 use crate::unit::{Region, Unit};
+
+/// About how many operations a processor does while one byte crosses the bus: 50 GFLOP/s over 12 GB/s.
+const WORK_PER_BYTE: u64 = 4;
 
 /// The result of [`merge_regions`].
 pub(crate) struct Merged {
@@ -58,7 +63,52 @@ pub(crate) fn merge_regions(
             regions = merge(graph, place(graph, &annotations, &pins, policy)?, owner);
         }
     }
+    if !policy.strict && give_back_islands(graph, &regions, &mut annotations, &pins, policy)? {
+        regions = merge(graph, place(graph, &annotations, &pins, policy)?, owner);
+    }
     Ok(Merged { regions: set_free_parts_apart(graph, regions), annotations })
+}
+
+/// Strikes out the work on a device that would take the processor less time than its copies, if backends
+/// in main memory take all of it. Says whether there was any.
+fn give_back_islands(
+    graph: &Graph,
+    regions: &[Region],
+    annotations: &mut Annotations,
+    pins: &Pins,
+    policy: &Policy,
+) -> Result<bool> {
+    let islands = islands(graph, regions, policy)?;
+    if islands.is_empty() {
+        return Ok(false);
+    }
+    let is_on_host = |unit: &Unit| policy.memory(unit.target).is_ok_and(|it| it == DLDevice::CPU);
+    let (mut is_taken, mut is_struck) =
+        (Table::<NodeId, bool>::default(), Table::<NodeId, bool>::default());
+    let singles =
+        annotations.candidates.iter().filter(|unit| unit.nodes.len() == 1 && is_on_host(unit));
+    singles.for_each(|unit| is_taken[unit.root()] = true);
+    let refusals = annotations.refusals.len();
+    for Island { regions: members, bytes } in islands {
+        let members = || members.iter().map(|&index| &regions[index]);
+        let work = members().map(|region| work(graph, region)).fold(0, u64::saturating_add);
+        let is_free =
+            |id| is_taken[id] && pins[id].is_none() && policy.preference(&graph[id]).is_none();
+        if work < bytes.saturating_mul(WORK_PER_BYTE)
+            && members().flat_map(Region::nodes).all(is_free)
+        {
+            let reason =
+                format!("{work} operations on its device do not pay for copying {bytes} bytes");
+            for (target, id) in members().flat_map(|it| it.nodes().map(|id| (it.target, id))) {
+                is_struck[id] = true;
+                annotations.refusals.push((Unit::single(target, id), reason.clone()));
+            }
+        }
+    }
+    annotations
+        .candidates
+        .retain(|unit| unit.nodes.iter().all(|&id| !is_struck[id]) || is_on_host(unit));
+    Ok(annotations.refusals.len() > refusals)
 }
 
 /// Splits each region in which most nodes have fixed sizes, such as a decoder's step, so that a new

@@ -13,6 +13,7 @@ use crate::annotate::Declined;
 use crate::axes::Axes;
 use crate::driver::Partitioned;
 use crate::free_report::FreeReport;
+use crate::transfers::{Crossing, crossings};
 use crate::tuned::Tuned;
 
 /// The version of the report's JSON.
@@ -30,6 +31,8 @@ pub struct Report {
     pub layouts: Vec<TensorReport>,
     /// The copies between layouts that each run makes.
     pub copies: Vec<LayoutCopy>,
+    /// The copies between devices that each run makes, if its inputs and outputs are in main memory.
+    pub transfers: Vec<Transfer>,
     /// Why passes left nodes as they were, such as a quantised subgraph that stays in float.
     pub notes: Vec<Note>,
     /// The measurements behind each plan that was tuned.
@@ -89,15 +92,31 @@ pub struct LayoutCopy {
     pub bytes: usize,
 }
 
+/// A copy of a tensor between main memory and a device.
+#[derive(Clone, Debug, Serialize)]
+pub struct Transfer {
+    /// The first region that needs it, or none for an output.
+    pub region: Option<usize>,
+    /// The tensor's name.
+    pub value: String,
+    /// Where it is, such as `cpu`.
+    pub from: String,
+    /// Where it goes, such as `cuda:0`.
+    pub to: String,
+    /// Its size.
+    pub bytes: usize,
+}
+
 impl Default for Report {
     fn default() -> Self {
-        let (regions, declined, layouts, copies, notes, tuning) = Default::default();
+        let (regions, declined, layouts, copies, transfers, notes, tuning) = Default::default();
         Self {
             version: VERSION,
             regions,
             declined,
             layouts,
             copies,
+            transfers,
             notes,
             tuning,
             other_sizes: None,
@@ -129,6 +148,19 @@ impl Report {
             }
             report.regions.push(RegionReport { producers, ..names.region(id, region, &nodes) });
         }
+        for Crossing { value, from, to, region } in
+            crossings(&partitioned.graph, &partitioned.memories)
+        {
+            let (name, bytes) =
+                (names.tensor(value, &flat[value].layout).name, flat.hint(value).byte_size());
+            report.transfers.push(Transfer {
+                region,
+                value: name,
+                from: from.to_string(),
+                to: to.to_string(),
+                bytes,
+            });
+        }
         let laid_out = flat.value_ids().filter(|&value| !flat[value].layout.is_plain());
         report.layouts = laid_out.map(|value| names.tensor(value, &flat[value].layout)).collect();
         report
@@ -146,6 +178,8 @@ impl Report {
             .flatten()
             .for_each(|index| *index += nodes);
         later.copies.iter_mut().for_each(|copy| copy.region += offset);
+        later.transfers.iter_mut().flat_map(|it| &mut it.region).for_each(|it| *it += offset);
+        self.transfers.append(&mut later.transfers);
         self.regions.append(&mut later.regions);
         self.declined.append(&mut later.declined);
         self.layouts.append(&mut later.layouts);
@@ -188,6 +222,13 @@ impl fmt::Display for Report {
         }
         for LayoutCopy { region, value, from, to, bytes } in &self.copies {
             writeln!(f, "  `{value}` from {from} to {to} in region {region}: {bytes} bytes")?;
+        }
+        if !self.transfers.is_empty() {
+            writeln!(f, "\ntransfers")?;
+        }
+        for Transfer { region, value, from, to, bytes } in &self.transfers {
+            let reader = region.map_or(String::new(), |region| format!(" for region {region}"));
+            writeln!(f, "  `{value}` from {from} to {to}{reader}: {bytes} bytes")?;
         }
         if !self.declined.is_empty() {
             writeln!(f, "\ndeclined")?;

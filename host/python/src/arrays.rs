@@ -7,9 +7,10 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use tenon::{BoundOutput, DType, Tensor, TensorType};
 
+use crate::devices::DeviceTensor;
 use crate::errors::{InvalidArgument, raise};
 
-/// An input's name, element type and shape, and the array that holds it.
+/// An input's name, element type and shape, and the array or the `DeviceTensor` that holds it.
 pub type Input<'py> = (String, String, Vec<usize>, Bound<'py, PyAny>);
 
 /// An output's element type, shape and bytes.
@@ -44,14 +45,21 @@ impl AsMut<[u8]> for Lent {
 
 fn lend(dtype: &str, shape: Vec<usize>, array: &Bound<PyAny>) -> PyResult<(TensorType, Lent)> {
     let buffer = PyBuffer::get(array)?;
-    let dtype = DType::from_name(dtype).filter(|_| buffer.is_c_contiguous());
-    let dtype =
-        dtype.ok_or_else(|| InvalidArgument::new_err("not a dense array of a known type"))?;
-    Ok((TensorType::new(dtype, shape), Lent(buffer)))
+    if !buffer.is_c_contiguous() {
+        return Err(InvalidArgument::new_err("not a dense array"));
+    }
+    Ok((TensorType::new(dtype_named(dtype)?, shape), Lent(buffer)))
+}
+
+pub fn dtype_named(name: &str) -> PyResult<DType> {
+    DType::from_name(name).ok_or_else(|| InvalidArgument::new_err(format!("no type is `{name}`")))
 }
 
 /// A tensor over an array's own memory.
 pub fn borrow((name, dtype, shape, array): Input) -> PyResult<(String, Tensor)> {
+    if let Ok(resident) = array.cast_exact::<DeviceTensor>() {
+        return Ok((name, resident.get().0.clone()));
+    }
     let (ty, lent) = lend(&dtype, shape, &array)?;
     Ok((name, Tensor::shared(ty, lent).map_err(raise)?))
 }
@@ -60,6 +68,9 @@ pub fn borrow((name, dtype, shape, array): Input) -> PyResult<(String, Tensor)> 
 pub fn bind(
     ((output, dtype, shape, array), input): (Input, Option<String>),
 ) -> PyResult<BoundOutput> {
+    if let Ok(resident) = array.cast_exact::<DeviceTensor>() {
+        return Ok(BoundOutput { output, input, tensor: resident.get().0.clone() });
+    }
     let (ty, lent) = lend(&dtype, shape, &array)?;
     if lent.0.readonly() {
         return Err(InvalidArgument::new_err(format!(

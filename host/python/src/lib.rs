@@ -1,6 +1,8 @@
 //! `tenon._native`: a session for Python. `tenon/_native.pyi` gives its types.
 
 mod arrays;
+mod devices;
+mod dlpack;
 mod errors;
 mod session;
 
@@ -50,6 +52,9 @@ fn backends(
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<session::Session>()?;
+    module.add_class::<devices::DeviceTensor>()?;
+    module.add_function(wrap_pyfunction!(dlpack::to_capsule, module)?)?;
+    module.add_function(wrap_pyfunction!(dlpack::read_capsule, module)?)?;
     module.add_function(wrap_pyfunction!(backends, module)?)?;
     module.add_function(wrap_pyfunction!(start, module)?)
 }

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use tenon::{Choices, Device, Dim, Rule, Type};
+use tenon::{Choices, Device, Dim, Rule, Tensor, Type};
 
 use crate::arrays::{Input, Output, bind, borrow, give};
+use crate::devices::{DeviceTensor, remember};
 use crate::errors::{InvalidArgument, raise};
 
 /// How often a run takes the GIL to let Python handle a signal.
@@ -84,6 +85,13 @@ struct ModelMetadata<'a> {
     graph_description: &'a str,
 }
 
+/// An output where the run has left it.
+#[derive(IntoPyObject)]
+enum Placed {
+    InMainMemory(Output),
+    OnDevice((&'static str, Vec<usize>, DeviceTensor)),
+}
+
 #[pyclass(frozen, module = "tenon._native")]
 pub struct Session(tenon::Session);
 
@@ -96,7 +104,9 @@ impl Session {
             Source::Bytes(bytes) => tenon::Session::load_bytes(bytes.to_vec(), &choices),
             Source::Path(path) => tenon::Session::load(path, &choices),
         };
-        py.detach(load).map(Self).map_err(raise)
+        let session = py.detach(load).map_err(raise)?;
+        remember(session.device_memories().map_err(raise)?);
+        Ok(Self(session))
     }
 
     fn inputs(&self) -> Vec<Port> {
@@ -156,14 +166,22 @@ impl Session {
         inputs: Vec<Input<'py>>,
         bound: Vec<(Input<'py>, Option<String>)>,
         wanted: Vec<String>,
-    ) -> PyResult<BTreeMap<String, Output>> {
+    ) -> PyResult<BTreeMap<String, Placed>> {
         let inputs = inputs.into_iter().map(borrow).collect::<PyResult<Vec<_>>>()?;
         let mut bound = bound.into_iter().map(bind).collect::<PyResult<Vec<_>>>()?;
         let mut outputs = interruptibly(py, |should_stop| {
-            self.0.run_into_until(&inputs, &mut bound, should_stop)
+            self.0.run_on_devices(&inputs, &mut bound, should_stop)
         })?;
         outputs.retain(|(name, _)| wanted.contains(name));
-        outputs.into_iter().map(|(name, tensor)| Ok((name, give(tensor)?))).collect()
+        let place = |tensor: Tensor| match tensor.device_bytes() {
+            Some(_) => Ok(Placed::OnDevice((
+                tensor.dtype().name(),
+                tensor.shape().into(),
+                DeviceTensor(tensor),
+            ))),
+            None => give(tensor).map(Placed::InMainMemory),
+        };
+        outputs.into_iter().map(|(name, tensor)| Ok((name, place(tensor)?))).collect()
     }
 }
 

@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _native
+from .devices import CPU, device_of
 from .errors import InvalidArgument
 
 Array = npt.NDArray[Any]
@@ -42,10 +43,12 @@ def as_array(value: Any, declared: str | None = None) -> Array:
     return np.asarray(value, dtype_of(declared) if declared else None)
 
 
-def lend(name: str, value: Any, declared: str | None) -> tuple[str, str, tuple[int, ...], Array]:
+def lend(name: str, value: Any, declared: str | None) -> tuple[str, str, tuple[int, ...], Any]:
     """An input as the native session takes it. Only one that is not dense is copied."""
     if type(value) is not np.ndarray or value.dtype not in _NAMES:
         try:
+            if device_of(value) != CPU:
+                return name, *lend_from_device(value)
             value = as_array(value, declared)
         except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
             raise InvalidArgument(f"input `{name}`: {error}") from error
@@ -53,6 +56,14 @@ def lend(name: str, value: Any, declared: str | None) -> tuple[str, str, tuple[i
     if dtype is None and value.dtype.name != "bfloat16":
         raise InvalidArgument(f"input `{name}` is {value.dtype}, which Tenon does not run")
     return name, dtype or "bf16", value.shape, value.ravel().view(np.uint8)
+
+
+def lend_from_device(value: Any) -> tuple[str, tuple[int, ...], _native.DeviceTensor]:
+    """A DLPack tensor on a device. Its producer has to order its own work before a run."""
+    capsule = (value.detach() if hasattr(value, "detach") else value).__dlpack__()
+    dtype, shape, address = _native.read_capsule(capsule)
+    tensor = _native.DeviceTensor.at(dtype, shape, device_of(value), address, capsule)
+    return dtype, tuple(shape), tensor
 
 
 def receive(dtype: str, shape: list[int], data: "_native.Memory") -> Array:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from .arrays import Array, as_array, receive
+from .arrays import Array, as_array
+from .devices import CPU, Device, device_named
 from .errors import InvalidArgument
-from .values import OrtValue, require_processor
+from .values import OrtValue
 
 if TYPE_CHECKING:
     from .session import InferenceSession
@@ -19,8 +20,8 @@ class IOBinding:
         self._declared = session._declared
         self._output_names = session._positions
         self._inputs: dict[str, OrtValue] = {}
-        # An output without a value gets new memory in each run.
-        self._outputs: dict[str, OrtValue | None] = {}
+        # An output with only a device gets new memory there in each run.
+        self._outputs: dict[str, OrtValue | Device] = {}
         self._results: dict[str, OrtValue] = {}
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
@@ -42,15 +43,18 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        require_processor(device_type)
-        self.bind_ortvalue_input(name, OrtValue._at(buffer_ptr, element_type, shape))
+        device = device_named(device_type, device_id)
+        self.bind_ortvalue_input(name, OrtValue._at(device, buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue | None) -> None:
+        self._bind_output(name, ortvalue or CPU)
+
+    def _bind_output(self, name: str, target: OrtValue | Device) -> None:
         if name not in self._output_names:
             raise InvalidArgument(
                 f"there is no output `{name}`; the model gives {', '.join(self._output_names)}"
             )
-        self._outputs[name] = ortvalue
+        self._outputs[name] = target
 
     def bind_output(
         self,
@@ -61,14 +65,14 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        require_processor(device_type)
+        device = device_named(device_type, device_id)
         if buffer_ptr is None:
-            return self.bind_ortvalue_output(name, None)
+            return self._bind_output(name, device)
         if element_type is None or shape is None:
             raise InvalidArgument(
                 f"output `{name}` is bound to an address, so it needs its type and shape"
             )
-        self.bind_ortvalue_output(name, OrtValue._at(buffer_ptr, element_type, shape))
+        self.bind_ortvalue_output(name, OrtValue._at(device, buffer_ptr, element_type, shape))
 
     def get_outputs(self) -> list[OrtValue]:
         """The last run's outputs, in the order in which they were bound."""
@@ -85,15 +89,15 @@ class IOBinding:
         self._results = {}
 
     def synchronize_inputs(self) -> None:
-        """Main memory needs no waiting."""
+        """A run waits for its own work."""
 
     def synchronize_outputs(self) -> None:
-        """Main memory needs no waiting."""
+        """A run waits for its own work."""
 
     def _run(self, session: _native.Session) -> None:
         if not self._outputs:
             raise InvalidArgument("no output is bound")
-        targets = {name: value for name, value in self._outputs.items() if value is not None}
+        targets = {name: value for name, value in self._outputs.items() if isinstance(value, OrtValue)}
         states = _states(self._inputs, targets)
         updated = set(states.values())
         given = session.run_into(
@@ -102,21 +106,22 @@ class IOBinding:
             [name for name in self._outputs if name not in targets],
         )
         self._results = {
-            name: targets.get(name) or OrtValue(receive(*given[name])) for name in self._outputs
+            name: it if isinstance(it, OrtValue) else OrtValue._of(*given[name])._to(it)
+            for name, it in self._outputs.items()
         }
 
 
 def _states(inputs: Mapping[str, OrtValue], outputs: Mapping[str, OrtValue]) -> dict[str, str]:
     """For each output with exactly an input's memory, that input. Other overlaps are refused."""
     spans = sorted(
-        (value._start, is_input, value._start + value._array.nbytes, name)
+        ((value._device, value._start), is_input, (value._device, value._start + value._size), name)
         for is_input, values in enumerate([outputs, inputs])
         for name, value in values.items()
-        if value._array.nbytes
+        if value._size
     )
     states: dict[str, str] = {}
     # The end of the memory so far and whose it is, for the outputs and for the inputs.
-    reach = [(0, ""), (0, "")]
+    reach = [((CPU, 0), ""), ((CPU, 0), "")]
     for start, is_input, end, name in spans:
         (written, output), (read, reader) = reach
         if start < written:

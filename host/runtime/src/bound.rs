@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use tenon_ir::{Def, Graph, Table, Tensor, ValueId};
+use tenon_plugin_api::abi::DLDevice;
 
 use crate::{Error, Result};
 
@@ -14,7 +15,8 @@ pub struct BoundOutput {
     pub output: String,
     /// The name of the input that the tensor holds before the run.
     pub input: Option<String>,
-    /// It must have the output's type and shape. If it has a clone, it is copied first.
+    /// It must have the output's type and shape. One in main memory is copied first if it has a
+    /// clone. One on a device is always written where it lies.
     pub tensor: Tensor,
 }
 
@@ -34,6 +36,25 @@ impl BoundOutput {
             self.tensor = Tensor::from_bytes(self.tensor.ty().clone(), self.tensor.bytes())?;
         }
         Ok(self.tensor.bytes_mut().expect("a copy is not shared"))
+    }
+
+    /// Its memory as a run's input.
+    fn lend(&mut self) -> Result<Tensor> {
+        if self.tensor.device_bytes().is_some() {
+            return Ok(self.tensor.clone());
+        }
+        let bytes = self.bytes_mut()?;
+        let (address, len) = (bytes.as_mut_ptr().expose_provenance(), bytes.len());
+        let lent = Lent { _owner: self.tensor.clone(), address, len };
+        Ok(Tensor::shared(self.tensor.ty().clone(), lent)?)
+    }
+
+    fn write(&mut self, result: &Tensor) -> Result<()> {
+        match self.tensor.device_bytes() {
+            Some(memory) => memory.write(result)?,
+            None => self.bytes_mut()?.copy_from_slice(result.to_main_memory()?.bytes()),
+        }
+        Ok(())
     }
 }
 
@@ -55,17 +76,16 @@ impl AsRef<[u8]> for Lent {
     }
 }
 
-/// The addresses of the inputs that the first plan to read them may overwrite.
+/// The locations of the inputs that the first plan to read them may overwrite.
 #[derive(Default)]
-pub struct Updatable(RefCell<Vec<usize>>);
+pub struct Updatable(RefCell<Vec<(DLDevice, usize)>>);
 
 impl Updatable {
-    /// An input's memory for writing, if it is one of them. It is so only once.
-    pub(crate) fn claim(&self, input: &Tensor) -> Option<*mut u8> {
-        let mut addresses = self.0.borrow_mut();
-        let index =
-            addresses.iter().position(|&address| address == input.bytes().as_ptr().addr())?;
-        Some(std::ptr::with_exposed_provenance_mut(addresses.swap_remove(index)))
+    /// Whether an input is one of them. It is so only once.
+    pub(crate) fn claim(&self, input: &Tensor) -> bool {
+        let mut locations = self.0.borrow_mut();
+        let index = locations.iter().position(|&location| location == input.location());
+        index.map(|index| locations.swap_remove(index)).is_some()
     }
 }
 
@@ -103,43 +123,49 @@ impl<'a> Bound<'a> {
         let (graph, mut inputs, mut updatable) = (self.graph, Vec::new(), Vec::new());
         for (bound, &position) in self.outputs.iter_mut().zip(&self.positions) {
             let Some(name) = bound.input.clone() else { continue };
-            let bytes = bound.bytes_mut()?;
-            let (address, len) = (bytes.as_mut_ptr().expose_provenance(), bytes.len());
+            let lent = bound.lend()?;
             let node = graph.producer(graph.outputs[position]).map(|id| &graph[id]);
             let is_own = |&input: &ValueId| {
                 uses[input] == 1
                     && *graph[input].name == *name
                     && matches!(graph[input].def, Def::Input)
             };
-            if len > 0
+            if lent.ty().byte_size() > 0
+                && lent.location() == bound.tensor.location()
                 && node.is_some_and(|node| node.bodies.is_empty() && node.inputs.iter().any(is_own))
             {
-                updatable.push(address);
+                updatable.push(lent.location());
             }
-            let lent = Lent { _owner: bound.tensor.clone(), address, len };
-            inputs.push((name, Tensor::shared(bound.tensor.ty().clone(), lent)?));
+            inputs.push((name, lent));
         }
         Ok((inputs, Updatable(updatable.into())))
     }
 
-    /// Brings the bound ones among a run's results to their tensors, and gives the others.
-    pub fn settle(self, results: Vec<(String, Tensor)>) -> Result<Vec<(String, Tensor)>> {
+    /// Brings the bound ones among a run's results to their tensors, and gives the others. `inputs` has the
+    /// location of each of the run's inputs.
+    pub fn settle(
+        self,
+        results: Vec<(String, Tensor)>,
+        inputs: &[(DLDevice, usize)],
+    ) -> Result<Vec<(String, Tensor)>> {
         for (bound, &position) in self.outputs.iter().zip(&self.positions) {
             self.check(bound, position, &results[position].1)?;
         }
-        let address = |tensor: &Tensor| tensor.bytes().as_ptr();
+        // A result may be an input, whose memory is about to change.
+        let own = |result: Tensor| match result.device_bytes() {
+            Some(_) if !inputs.contains(&result.location()) => Ok(result.refreshed(None)),
+            _ => result.detached(),
+        };
         let (mut copies, mut others) = (Vec::new(), Vec::new());
         for (position, (name, result)) in results.into_iter().enumerate() {
             match self.positions.iter().position(|&own| own == position) {
-                Some(index) if address(&self.outputs[index].tensor) == address(&result) => {}
-                // A result may be an input whose memory is about to change.
-                Some(index) => copies.push((index, result.detached()?)),
-                None => others.push((name, result.detached()?)),
+                Some(index) if self.outputs[index].tensor.location() == result.location() => {}
+                Some(index) => copies.push((index, own(result)?)),
+                None => others.push((name, own(result)?)),
             }
         }
-        for (index, result) in copies {
-            self.outputs[index].bytes_mut()?.copy_from_slice(result.bytes());
-        }
+        copies.into_iter().try_for_each(|(index, result)| self.outputs[index].write(&result))?;
+        self.outputs.iter_mut().for_each(|bound| bound.tensor = bound.tensor.refreshed(None));
         Ok(others)
     }
 

@@ -44,11 +44,7 @@ pub trait Engine {
         binding: &Binding,
         arguments: &Arguments,
     ) -> Result<Vec<Tensor>> {
-        template.run(
-            binding,
-            arguments,
-            Control { timings: None, poll: &|| self.poll(), updatable: None },
-        )
+        template.run(binding, arguments, Control { poll: &|| self.poll(), ..Control::default() })
     }
 
     /// Fails if the run is to stop.

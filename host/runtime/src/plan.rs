@@ -1,44 +1,35 @@
-//! Runs a schedule. This is where planned offsets become the pointers that cross the ABI.
+//! Runs a schedule. This is where a run gets its memory, and planned offsets become addresses.
 #![allow(unsafe_code)]
 
+use std::ptr;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
-use std::{ptr, slice};
 
-use tenon_ir::{Tensor, TensorPool, TensorType};
-use tenon_manager::{Executable, REFERENCE};
-use tenon_ops::{View, ViewMut};
-use tenon_plugin_api::abi::{DLDevice, DLTensor, Handle, KernelKind, RunArgs};
+use tenon_ir::{FetchFailure, Tensor, TensorPool, TensorType};
+use tenon_manager::DeviceTable;
+use tenon_plugin_api::abi::{self, DLDevice, Handle};
 use tenon_plugin_api::memory::Buffer;
 
 use crate::bound::Updatable;
-use crate::schedule::{Action, Operand, Overwrite, Place, Schedule, Step};
-use crate::{Result, Timing};
-
-/// Things that one run at a time borrows, and that wait here in between.
-struct Spares<T>(Mutex<Vec<T>>);
-
-impl<T> Default for Spares<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<T> Spares<T> {
-    fn take(&self) -> Option<T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).pop()
-    }
-
-    fn put(&self, spare: T) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(spare);
-    }
-}
+use crate::queues::Queues;
+use crate::schedule::{Action, Home, Operand, Overwrite, Place, Schedule, Step};
+use crate::spares::Spares;
+use crate::steps::Addresses;
+use crate::{DeviceMemory, Result, Timing};
 
 /// The memory that the plans of a session share, since a run is in one stage at a time.
 #[derive(Default)]
 pub struct SharedMemory {
     arenas: Spares<Buffer>,
     results: TensorPool,
+    devices: Mutex<Vec<DeviceMemory>>,
+}
+
+impl SharedMemory {
+    fn device(&self, table: &DeviceTable) -> DeviceMemory {
+        let mut devices = self.devices.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = devices.iter().find(|it| it.location() == table.location()).cloned();
+        known.unwrap_or_else(|| devices.push_mut(DeviceMemory::new(table.clone())).clone())
+    }
 }
 
 /// One stage, ready to run. Runs may overlap: each has its own arena and contexts.
@@ -47,6 +38,8 @@ pub struct Plan {
     contexts: Spares<Contexts>,
     schedule: Schedule,
     memory: Arc<SharedMemory>,
+    /// For each of the schedule's devices.
+    devices: Vec<DeviceMemory>,
 }
 
 /// What a caller asks of a run, besides its results.
@@ -57,6 +50,14 @@ pub struct Control<'a> {
     pub poll: &'a dyn Fn() -> Result<()>,
     /// The inputs that results may take the place of.
     pub updatable: Option<&'a Updatable>,
+    /// With this, a result stays on its device until its bytes are read. The caller must then check it.
+    pub fetch_failure: Option<&'a FetchFailure>,
+}
+
+impl Default for Control<'_> {
+    fn default() -> Self {
+        Self { timings: None, poll: &|| Ok(()), updatable: None, fetch_failure: None }
+    }
 }
 
 /// A context for each step that is a region.
@@ -64,14 +65,24 @@ type Contexts = Vec<Option<Handle>>;
 
 impl Plan {
     pub(crate) fn new(schedule: Schedule, memory: Arc<SharedMemory>) -> Self {
-        let capacity = |ty: &TensorType| TensorPool::capacity_for(ty.byte_size());
-        memory.results.expect(schedule.results.iter().map(capacity).sum());
-        Self { contexts: Spares::default(), schedule, memory }
+        let results_in = |home: Home| -> usize {
+            let own = schedule.results.iter().filter(|it| it.1 == home);
+            own.map(|(ty, _)| TensorPool::capacity_for(ty.byte_size())).sum()
+        };
+        memory.results.expect(results_in(None));
+        let device = |(index, (table, arena_bytes)): (usize, &(DeviceTable, usize))| {
+            let device = memory.device(table);
+            device
+                .expect(arena_bytes + results_in(Some(index)) + schedule.input_bytes(Some(index)));
+            device
+        };
+        let devices = schedule.devices.iter().enumerate().map(device).collect();
+        Self { contexts: Spares::default(), schedule, memory, devices }
     }
 
     /// Computes the outputs, and adds each kernel's time to `timings` if that is given.
     pub fn run(&self, inputs: &[Tensor], timings: Option<&mut Vec<Timing>>) -> Result<Vec<Tensor>> {
-        self.run_under(inputs, Control { timings, poll: &|| Ok(()), updatable: None })
+        self.run_under(inputs, Control { timings, ..Control::default() })
     }
 
     /// Computes the outputs.
@@ -93,20 +104,29 @@ impl Plan {
 
     fn new_contexts(&self) -> Result<Contexts> {
         let context = |step: &Step| match &step.action {
-            Action::Region(executable, _) => executable.create_context().map(Some),
-            Action::Kernel(_) | Action::Custom(..) => Ok(None),
+            Action::Region { executable, .. } => executable.create_context().map(Some),
+            Action::Kernel(_) | Action::Custom(..) | Action::Transfer(..) => Ok(None),
         };
         Ok(self.schedule.steps.iter().map(context).collect::<Result<_, _>>()?)
     }
 
-    /// The results that take over their input's memory in this run, each with its address.
-    fn claim(&self, inputs: &[Tensor], updatable: &Updatable) -> Result<Vec<(Overwrite, *mut u8)>> {
+    fn location(&self, home: Home) -> DLDevice {
+        home.map_or(DLDevice::CPU, |device| self.devices[device].location())
+    }
+
+    /// The results that take over their input's memory in this run.
+    fn claim(&self, inputs: &[Tensor], updatable: &Updatable) -> Result<Vec<Overwrite>> {
         let claimed = Vec::from_iter(inputs.iter().map(|input| updatable.claim(input)));
-        if claimed.iter().all(Option::is_none) {
+        if !claimed.contains(&true) {
             return Ok(Vec::new());
         }
-        let offered = self.schedule.overwrites()?.into_iter();
-        Ok(offered.filter_map(|overwrite| Some((overwrite, claimed[overwrite.input]?))).collect())
+        let mut overwrites = self.schedule.overwrites()?;
+        overwrites.retain(|&Overwrite { input, block, .. }| {
+            let (home, (device, address)) = (self.schedule.homes[block], inputs[input].location());
+            let is_aligned = home.is_none() || address.is_multiple_of(abi::Device::ALIGNMENT);
+            claimed[input] && device == self.location(home) && is_aligned
+        });
+        Ok(overwrites)
     }
 
     fn run_in(
@@ -114,52 +134,58 @@ impl Plan {
         inputs: &[Tensor],
         arena: &mut Buffer,
         contexts: &Contexts,
-        Control { mut timings, poll, updatable }: Control,
+        control: Control,
     ) -> Result<Vec<Tensor>> {
-        let Schedule { steps, blocks, outputs, results, .. } = &self.schedule;
+        let Control { mut timings, poll, updatable, fetch_failure } = control;
+        let Schedule { steps, blocks, homes, outputs, results, devices, .. } = &self.schedule;
         let overwrites = updatable.map_or(Ok(Vec::new()), |it| self.claim(inputs, it))?;
         let mut taken = vec![None; results.len()];
-        overwrites.iter().for_each(|&(overwrite, address)| {
-            taken[overwrite.result] = Some((overwrite.input, address))
-        });
-        let result = |(ty, taken): (&TensorType, &Option<(usize, _)>)| match *taken {
-            Some((input, _)) => Ok(inputs[input].clone()),
-            None => Tensor::pooled(ty.clone(), &self.memory.results),
+        overwrites.iter().for_each(|it| taken[it.result] = Some(&inputs[it.input]));
+        let result =
+            |((ty, home), taken): (&(TensorType, Home), &Option<&Tensor>)| match (taken, *home) {
+                (Some(input), _) => Ok(input.refreshed(fetch_failure)),
+                (None, None) => Ok(Tensor::pooled(ty.clone(), &self.memory.results)?),
+                (None, Some(device)) => {
+                    let bytes = self.devices[device].lend_bytes(ty.byte_size())?;
+                    Ok(Tensor::on_device(ty.clone(), bytes, fetch_failure.cloned()))
+                }
+            };
+        let mut results = results.iter().zip(&taken).map(result).collect::<Result<Vec<_>>>()?;
+
+        // Declared after all that queued work uses, since it waits for that work on every path.
+        let mut queues = Queues::new(self.devices.iter().zip(devices.iter().map(|it| it.1)))?;
+        let address = |(block, (place, home)): (usize, (&Place, &Home))| {
+            Ok(match (place, *home) {
+                (&Place::Input(_), _) if !self.schedule.is_read[block] => ptr::null_mut(),
+                (&Place::Input(index), None) => inputs[index].bytes().as_ptr().cast_mut(),
+                // SAFETY: the inputs outlive this function, and one that is copied is not updated.
+                (&Place::Input(index), Some(device)) => {
+                    unsafe { queues.bring(device, &inputs[index]) }?
+                }
+                (Place::Constant(tensor), _) => tensor.bytes().as_ptr().cast_mut(),
+                (&Place::Arena(offset), None) => arena.as_mut_ptr().wrapping_add(offset),
+                (&Place::Arena(offset), Some(device)) => queues.arena(device).wrapping_add(offset),
+                (&Place::Result(index), None) if taken[index].is_none() => {
+                    results[index].bytes_mut().expect("it is new").as_mut_ptr()
+                }
+                (&Place::Result(index), _) => {
+                    ptr::with_exposed_provenance_mut(results[index].location().1)
+                }
+            })
         };
-        let mut results = results.iter().zip(&taken).map(result).collect::<Result<Vec<_>, _>>()?;
-        let address = |place: &Place| match place {
-            Place::Input(index) => inputs[*index].bytes().as_ptr().cast_mut(),
-            Place::Constant(tensor) => tensor.bytes().as_ptr().cast_mut(),
-            Place::Arena(offset) => arena.as_mut_ptr().wrapping_add(*offset),
-            Place::Result(index) if let Some((_, address)) = taken[*index] => address,
-            Place::Result(index) => results[*index].bytes_mut().expect("it is new").as_mut_ptr(),
-        };
-        let mut memory = Memory(blocks.iter().map(address).collect());
-        overwrites.iter().for_each(|(overwrite, _)| memory.0[overwrite.block] = ptr::null_mut());
+        let mut addresses =
+            Addresses(blocks.iter().zip(homes).enumerate().map(address).collect::<Result<_>>()?);
+        overwrites.iter().for_each(|overwrite| addresses.0[overwrite.block] = ptr::null_mut());
         for (step, context) in steps.iter().zip(contexts) {
             poll()?;
-            match (&step.action, context) {
-                (Action::Region(executable, scratch), Some(context)) => {
-                    memory.run_region(
-                        step,
-                        executable,
-                        *scratch,
-                        context,
-                        timings.as_deref_mut(),
-                    )?;
-                }
-                (Action::Kernel(op), _) => {
-                    memory.run_kernel(step, timings.as_deref_mut(), |x, y| op.compute(x, y))?;
-                }
-                (Action::Custom(op, specs), _) => {
-                    memory.run_kernel(step, timings.as_deref_mut(), |inputs, outputs| {
-                        let (scratch, outputs) = outputs.split_last_mut().expect("it has scratch");
-                        op.run_views(specs, inputs, outputs, scratch.bytes)
-                    })?;
-                }
-                (Action::Region(..), None) => unreachable!("each region has a context"),
-            }
+            addresses.run(
+                (step, context.as_ref()),
+                (&mut queues, &self.devices),
+                timings.as_deref_mut(),
+            )?;
         }
+        queues.finish()?;
+
         let output = |operand: &Operand| {
             let tensor = match &blocks[operand.block] {
                 Place::Input(index) => &inputs[*index],
@@ -167,99 +193,9 @@ impl Plan {
                 Place::Result(index) => &results[*index],
                 Place::Arena(_) => unreachable!("no output is in the arena"),
             };
-            Ok(tensor.reshaped(operand.ty.shape.clone())?)
+            let tensor = tensor.reshaped(operand.ty.shape.clone())?;
+            Ok(if fetch_failure.is_some() { tensor } else { tensor.to_main_memory()? })
         };
         outputs.iter().map(output).collect()
-    }
-}
-
-/// The address of each block during one run.
-///
-/// Every block is aligned, initialised, as large as its operands, and outlives the run. A step's
-/// outputs and scratch are in the arena or are results, and the memory plan keeps them apart from
-/// each other and from its inputs. The block of an input that a region updates in place is null.
-struct Memory(Vec<*mut u8>);
-
-impl Memory {
-    fn run_kernel(
-        &self,
-        step: &Step,
-        timings: Option<&mut Vec<Timing>>,
-        compute: impl FnOnce(&[View], &mut [ViewMut]) -> tenon_plugin_api::Result<()>,
-    ) -> Result<()> {
-        let start = timings.is_some().then(Instant::now);
-        let inputs = step.inputs.iter().map(|Operand { block, ty, .. }| View {
-            ty,
-            // SAFETY: see `Memory`. Nothing writes an input during its step.
-            bytes: unsafe { slice::from_raw_parts(self.0[*block], ty.byte_size()) },
-        });
-        let outputs = step.outputs.iter().map(|Operand { block, ty, .. }| ViewMut {
-            ty,
-            // SAFETY: see `Memory`. Nothing else refers to an output during its step.
-            bytes: unsafe { slice::from_raw_parts_mut(self.0[*block], ty.byte_size()) },
-        });
-        compute(&inputs.collect::<Vec<_>>(), &mut outputs.collect::<Vec<_>>())
-            .map_err(|error| error.context(&step.origin))?;
-        if let (Some(timings), Some(start)) = (timings, start) {
-            let owner = match &step.action {
-                Action::Custom(instance, _) => instance.operator().plugin(),
-                _ => REFERENCE,
-            };
-            timings.push(Timing::of_node(owner, &step.origin, start.elapsed()));
-        }
-        Ok(())
-    }
-
-    fn run_region(
-        &self,
-        step: &Step,
-        executable: &Executable,
-        scratch: usize,
-        context: &Handle,
-        timings: Option<&mut Vec<Timing>>,
-    ) -> Result<()> {
-        let tensors: Vec<_> =
-            step.inputs.iter().chain(&step.outputs).map(|o| self.dlpack(o)).collect();
-        let (inputs, outputs) = tensors.split_at(step.inputs.len());
-        let is_in_place = inputs.iter().any(|input| input.data.is_null());
-        let (inputs, outputs, scratch) = (inputs.into(), outputs.into(), self.0[scratch]);
-        let args = RunArgs { context, inputs, outputs, scratch, stream: ptr::null_mut() };
-        if is_in_place {
-            // SAFETY: see `Memory`. The region has offered these updates.
-            return Ok(unsafe { executable.run_in_place(&args) }?);
-        }
-        let Some(timings) = timings else {
-            // SAFETY: see `Memory`. The operands have the region's own types and layouts.
-            return Ok(unsafe { executable.run(&args) }?);
-        };
-        let (backend, start) = (executable.backend().name(), Instant::now());
-        // SAFETY: as above.
-        let kernels = unsafe { executable.profile(&args) }?;
-        if kernels.is_empty() {
-            let whole = Timing::of_node(backend, &step.origin, start.elapsed());
-            timings.push(Timing { kernel: "region".into(), ..whole });
-        }
-        timings.extend(kernels.into_iter().map(|kernel| Timing {
-            backend: backend.into(),
-            kernel: kernel.kernel.into(),
-            node: kernel.node.into(),
-            computes: kernel.kind == KernelKind::COMPUTE,
-            time: Duration::from_nanos(kernel.nanoseconds),
-            operations: 0,
-            is_integer: false,
-        }));
-        Ok(())
-    }
-
-    fn dlpack(&self, operand: &Operand) -> DLTensor {
-        DLTensor {
-            data: self.0[operand.block].cast(),
-            device: DLDevice::CPU,
-            ndim: operand.shape.len() as i32,
-            dtype: operand.ty.dtype.into(),
-            shape: operand.shape.as_ptr(),
-            strides: operand.strides.as_ptr(),
-            byte_offset: 0,
-        }
     }
 }

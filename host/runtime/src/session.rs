@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use tenon_formats::open_model;
-use tenon_ir::{Graph, Node, Table, Tensor, Type, ValueId};
+use tenon_ir::{FetchFailure, Graph, Node, Table, Tensor, Type, ValueId};
 use tenon_manager::Backend;
 use tenon_partition::{Policy, Report};
 use tenon_passes::check_model;
@@ -103,18 +103,29 @@ impl Session {
         outputs: &mut [BoundOutput],
         should_stop: &dyn Fn() -> bool,
     ) -> Result<Named> {
+        in_main_memory(self.run_on_devices(inputs, outputs, should_stop)?)
+    }
+
+    /// Like [`run_into`](Self::run_into), but the other outputs may be left on the devices that made them.
+    pub fn run_on_devices(
+        &self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        outputs: &mut [BoundOutput],
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Named> {
         let mut bound = Bound::new(self.graph(), outputs)?;
-        let results = {
+        let (results, locations) = {
             let (lent, updatable) = bound.lend(&self.uses)?;
             let given = inputs.iter().map(|(name, tensor)| (name.as_ref(), tensor.clone()));
             let inputs =
                 Vec::from_iter(given.chain(lent.iter().map(|(name, it)| (&**name, it.clone()))));
-            self.run_with(
-                &Runner { should_stop, updatable: Some(updatable), ..Runner::new(self) },
-                &inputs,
-            )?
+            let runner = Runner { should_stop, updatable: Some(updatable), ..Runner::new(self) };
+            (
+                self.run_model(&runner, &inputs)?,
+                Vec::from_iter(inputs.iter().map(|it| it.1.location())),
+            )
         };
-        bound.settle(results)
+        bound.settle(results, &locations)
     }
 
     /// The warning that a run has logged because much of its work was on `reference`. Only the first
@@ -138,13 +149,32 @@ impl Session {
     }
 
     fn run_with(&self, runner: &Runner, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Named> {
-        let outputs = self.program.run_model(runner, &order_inputs(self.graph(), inputs)?)?;
+        in_main_memory(self.run_model(runner, inputs)?)
+    }
+
+    fn run_model(&self, runner: &Runner, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Named> {
+        let mut inputs = order_inputs(self.graph(), inputs)?;
+        for input in inputs.iter_mut().filter(|it| it.device_bytes().is_some()) {
+            *input = input.refreshed(Some(&runner.fetch_failure));
+        }
+        let outputs = self.program.run_model(runner, &inputs);
+        if let Some(error) = runner.fetch_failure.get() {
+            return Err(error.clone().into());
+        }
+        let outputs = outputs?;
         self.planner.check_rules()?;
         if let Some(workload) = &runner.workload {
             workload.borrow().warn(&self.slow_path);
         }
         Ok(self.graph().output_names.iter().map(|name| name.to_string()).zip(outputs).collect())
     }
+}
+
+fn in_main_memory(mut outputs: Named) -> Result<Named> {
+    for (_, output) in outputs.iter_mut().filter(|it| it.1.device_bytes().is_some()) {
+        *output = output.to_main_memory()?;
+    }
+    Ok(outputs)
 }
 
 /// One run of a session, and what it is asked to record.
@@ -157,6 +187,7 @@ struct Runner<'a> {
     /// Is there until the session has warned of its slow path.
     workload: Option<RefCell<Workload>>,
     updatable: Option<Updatable>,
+    fetch_failure: FetchFailure,
 }
 
 impl<'a> Runner<'a> {
@@ -169,6 +200,7 @@ impl<'a> Runner<'a> {
             reports: None,
             workload: session.slow_path.get().is_none().then(RefCell::default),
             updatable: None,
+            fetch_failure: FetchFailure::default(),
         }
     }
 
@@ -185,12 +217,11 @@ impl<'a> Runner<'a> {
         if let Some(total) = &self.workload {
             total.borrow_mut().add(workload);
         }
-        let (poll, updatable) = (&|| self.poll(), self.updatable.as_ref());
-        let Some(all) = &self.timings else {
-            return run(Control { timings: None, poll, updatable });
-        };
+        let (updatable, fetch_failure) = (self.updatable.as_ref(), Some(&self.fetch_failure));
+        let control = Control { timings: None, poll: &|| self.poll(), updatable, fetch_failure };
+        let Some(all) = &self.timings else { return run(control) };
         let mut timings = Vec::new();
-        let outputs = run(Control { timings: Some(&mut timings), poll, updatable })?;
+        let outputs = run(Control { timings: Some(&mut timings), ..control })?;
         attribute(&mut timings);
         all.borrow_mut().append(&mut timings);
         Ok(outputs)

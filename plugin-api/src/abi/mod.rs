@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod advice;
+mod device;
 mod extension;
 mod graph;
 mod handle;
@@ -17,6 +18,7 @@ mod tensor;
 
 pub use abi_stable::std_types::{ROption, RResult, RSlice, RStr, RString, RVec};
 pub use advice::{Cost, Rewrite};
+pub use device::{Device, Direction, Transfer};
 pub use extension::{Extension, ExtensionTable, KernelKind, KernelTime, Profile};
 pub use graph::{Attribute, Constant, Graph, Group, Key, Node, Symbol, Value};
 pub use graph::{Operand, Pattern, PatternNode, ValueLayout};

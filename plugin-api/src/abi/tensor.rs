@@ -1,6 +1,7 @@
 //! Tensors at a region's boundary, laid out as in DLPack's `dlpack.h`.
 
 use std::ffi::c_void;
+use std::fmt;
 
 use abi_stable::StableAbi;
 
@@ -19,6 +20,33 @@ pub struct DLDevice {
 impl DLDevice {
     /// Main memory.
     pub const CPU: Self = Self { device_type: 1, device_id: 0 };
+
+    const NAMES: [(&str, i32); 8] = [
+        ("cpu", 1),
+        ("cuda", 2),
+        ("opencl", 4),
+        ("vulkan", 7),
+        ("metal", 8),
+        ("rocm", 10),
+        ("ext", 12),
+        ("oneapi", 14),
+    ];
+
+    /// A device of a type such as `cuda`. `ext` is for hardware that DLPack has no name for.
+    pub fn named(kind: &str, device_id: i32) -> Option<Self> {
+        Some(Self { device_type: Self::NAMES.iter().find(|it| it.0 == kind)?.1, device_id })
+    }
+}
+
+/// As in `cpu` or `cuda:0`.
+impl fmt::Display for DLDevice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match Self::NAMES.iter().find(|it| it.1 == self.device_type) {
+            _ if *self == Self::CPU => f.write_str("cpu"),
+            Some((name, _)) => write!(f, "{name}:{}", self.device_id),
+            None => write!(f, "{}:{}", self.device_type, self.device_id),
+        }
+    }
 }
 
 /// An element type in DLPack's terms.

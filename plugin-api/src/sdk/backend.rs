@@ -85,6 +85,12 @@ pub trait Backend: Send + Sync + 'static {
         bail!("this backend does not load executables")
     }
 
+    /// The device in whose memory it works, if that is not main memory. This offers the extension
+    /// `tenon.device`, and each run then gets tensors there and a stream.
+    fn device(&self) -> Option<&dyn super::Device> {
+        None
+    }
+
     /// Says why `compile` cannot work on this machine, and what would mend that.
     fn probe(&self) -> Result<()> {
         Ok(())

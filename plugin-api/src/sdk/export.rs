@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
+use std::ffi::c_void;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Backend, Compiled, Config, Executable, Group, Host, Profiler, Region, Run};
@@ -122,6 +123,38 @@ entry_points! {
         Ok(backend.load(Region::new(graph), saved)?.0)
     }
 
+    fn location(backend) -> abi::DLDevice {
+        Ok(device(backend)?.location())
+    }
+
+    fn allocate(backend, bytes: usize) -> *mut c_void {
+        device(backend)?.allocate(bytes)
+    }
+
+    fn free(backend, address: *mut c_void) -> () {
+        // SAFETY: the ABI asks of the host what the SDK's function needs.
+        unsafe { device(backend)?.free(address) }
+    }
+
+    fn create_stream(backend) -> *mut c_void {
+        device(backend)?.create_stream()
+    }
+
+    fn release_stream(backend, stream: *mut c_void) -> () {
+        // SAFETY: as for `free`.
+        unsafe { device(backend)?.release_stream(stream) }
+    }
+
+    fn copy(backend, transfer: &abi::Transfer, stream: *mut c_void) -> () {
+        // SAFETY: as for `free`.
+        unsafe { device(backend)?.copy(transfer, stream) }
+    }
+
+    fn wait(backend, stream: *mut c_void) -> () {
+        // SAFETY: as for `free`.
+        unsafe { device(backend)?.wait(stream) }
+    }
+
     fn emit(backend, graph: &abi::Graph) -> abi::Project {
         Ok(backend.emit(Region::new(graph))?.0)
     }
@@ -141,6 +174,10 @@ entry_points! {
         let project = backend.emit(Region::with_free_sizes(graph, &free))?.0;
         Ok(GuardedProject { project, symbols: free.symbols().to_abi() })
     }
+}
+
+fn device(backend: &impl Backend) -> Result<&dyn super::Device> {
+    backend.device().ok_or_else(|| error!("it no longer has a device"))
 }
 
 unsafe extern "C" fn bind(this: &Handle, symbols: RSlice<i64>) -> Outcome<abi::Executable> {
@@ -168,6 +205,19 @@ unsafe extern "C" fn backend_extension<B: Backend>(
         Load::NAME if backend.fingerprint().is_some() => {
             Some(Extension::new(const { &Load { fingerprint: fingerprint::<B>, load: load::<B> } }))
         }
+        abi::Device::NAME if backend.device().is_some() => Some(Extension::new(
+            const {
+                &abi::Device {
+                    location: location::<B>,
+                    allocate: allocate::<B>,
+                    free: free::<B>,
+                    create_stream: create_stream::<B>,
+                    release_stream: release_stream::<B>,
+                    copy: copy::<B>,
+                    wait: wait::<B>,
+                }
+            },
+        )),
         _ => backend.extension(&name),
     };
     guard(|| Ok(find().into())).unwrap_or(ROption::RNone)

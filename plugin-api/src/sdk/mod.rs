@@ -2,6 +2,7 @@
 
 mod backend;
 mod config;
+mod device;
 mod export;
 mod free;
 mod graph;
@@ -13,6 +14,7 @@ mod run;
 
 pub use backend::{Backend, Compiled, Executable, Project, Template};
 pub use config::Config;
+pub use device::Device;
 pub use export::{create_backend, wrap_backend};
 pub use free::{FreeGraph, FreeSizes};
 pub use graph::{Group, Node, Region, Value, ValueId};
@@ -23,6 +25,7 @@ pub use rules::{OpRule, PatternRule, Registration, Rule, Rules};
 pub use run::{Input, Output, Profiler, Run};
 
 pub use crate::abi::{Blob, Fingerprint, KernelKind, Key, Level, Operand, Pattern, Symbol, Update};
+pub use crate::abi::{DLDevice, Direction, Transfer};
 
 /// The text of the same interface for C and C++, which includes
 /// [that of operators](crate::kernel::ABI_HEADER).

@@ -119,7 +119,7 @@ impl Output<'_> {
 }
 
 fn byte_size(tensor: &DLTensor) -> Result<usize> {
-    ensure!(tensor.device == DLDevice::CPU, "the tensor is on {:?}", tensor.device);
+    ensure!(tensor.device == DLDevice::CPU, "the tensor is on {}", tensor.device);
     // SAFETY: the host gives `ndim` sizes.
     let shape = unsafe { slice::from_raw_parts(tensor.shape, tensor.ndim as usize) };
     Ok(shape.iter().product::<i64>() as usize * usize::from(tensor.dtype.bits / 8))

@@ -102,7 +102,7 @@ fn the_types_of_an_extension_never_change() {
         let lines = source.lines().map(str::trim).filter(|line| !line.starts_with("//"));
         lines.collect::<String>()
     };
-    for name in ["sizes", "in_place", "saving", "advice"] {
+    for name in ["sizes", "in_place", "saving", "advice", "device"] {
         let frozen = declarations(&format!("tests/frozen/extensions/{name}.rs.txt"));
         assert_eq!(declarations(&format!("plugin-api/src/abi/{name}.rs")), frozen);
     }

@@ -26,9 +26,12 @@ fn the_wheel_and_the_archive_work_alone() {
     let python = benchmark_python();
     let install = ["-m", "pip", "install", "--no-deps", "--no-index", "--target=site"];
     printed(sandbox.command(&python).args(install).arg(file(".whl")));
+    sandbox.write("plugins/remote.toml", include_str!("../../plugins/remote/remote.toml"));
+    sandbox.link_library("tenon_test_remote");
     let mut pytest = Command::new(python);
     pytest.env_remove("TENON_PLUGIN_PATH").env("PYTHONPATH", sandbox.path("site"));
     pytest.env("TENON_TEST_CASE", case).current_dir(sandbox.path(""));
+    pytest.env("TENON_TEST_REMOTE", sandbox.path("plugins"));
     pytest.args(["-m", "pytest", "-q", "-p", "no:cacheprovider"]);
     printed(pytest.arg(repository().join("tests/python")));
 }

@@ -9,6 +9,7 @@ use tenon_plugin_api::sdk::{self, Compiled, Fingerprint, FreeGraph, Group, Layou
 use tenon_plugin_api::sdk::{Region, Run, Template};
 use tenon_plugin_api::{Result, ensure, error};
 
+use super::device::Device;
 use super::host::Answer;
 use super::library::{Instance, Object, Table, call};
 use super::raw;
@@ -18,12 +19,13 @@ use super::view::View;
 pub fn create(table: Table, config: &abi::Config, host: abi::Host) -> Result<abi::Backend> {
     let instance = Arc::new(Instance::new(table, config, host.into())?);
     let patterns = call!(instance, patterns())?.patterns;
-    Ok(sdk::wrap_backend(Adapter { instance, patterns }))
+    Ok(sdk::wrap_backend(Adapter { device: Device::of(&instance)?, instance, patterns }))
 }
 
 struct Adapter {
     instance: Arc<Instance>,
     patterns: Vec<Pattern>,
+    device: Option<Device>,
 }
 
 fn check(instance: &Instance, group: Group) -> Result<()> {
@@ -158,6 +160,10 @@ impl sdk::Backend for Adapter {
                 executable(instance, region, Some(template.clone()), bind)
             })
         }))
+    }
+
+    fn device(&self) -> Option<&dyn sdk::Device> {
+        Some(self.device.as_ref()?)
     }
 
     fn probe(&self) -> Result<()> {

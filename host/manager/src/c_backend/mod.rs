@@ -2,6 +2,7 @@
 //! need to know nothing of C.
 
 mod adapter;
+mod device;
 mod host;
 mod library;
 mod raw;

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
+use tenon_plugin_api::abi::{DLDevice, Transfer};
 use tenon_plugin_api::kernel::raw::{Attribute, MAX_MESSAGE, Task};
 use tenon_plugin_api::sizes::Size;
 
@@ -155,4 +156,11 @@ pub struct Backend {
     pub bind: function!(Object, *const Region, *const i64, *mut Executable),
     pub release_template: Release,
     pub emit_free: function!(*const Region),
+    pub locate: function!(*mut DLDevice),
+    pub allocate: function!(usize, *mut Object),
+    pub free_memory: Release,
+    pub create_stream: function!(*mut Object),
+    pub release_stream: Release,
+    pub copy: function!(*const Transfer, Object),
+    pub wait: function!(Object),
 }

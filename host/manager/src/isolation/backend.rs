@@ -128,7 +128,7 @@ entry_points! {
     Arc<Remote>;
 
     fn probe(remote) -> () {
-        Ok(remote.child()?.process.ask(BackendRequest::Probe)?)
+        Ok(remote.child()?.process.ask(BackendRequest::Probe { tries_device: remote.watch_memory })?)
     }
 
     fn patterns(remote) -> RVec<abi::Pattern> {

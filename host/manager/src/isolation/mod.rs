@@ -18,6 +18,7 @@ mod serve;
 mod serve_backend;
 mod serve_operator;
 mod sizes;
+mod staging;
 mod strings;
 mod tensors;
 

@@ -35,7 +35,9 @@ pub enum Request {
 /// A call of a backend. Each says what it is answered with, if that is more than `()`.
 #[derive(Deserialize, Serialize)]
 pub enum BackendRequest {
-    Probe,
+    Probe {
+        tries_device: bool,
+    },
     /// A list of [`Pattern`].
     Patterns,
     /// The reason for declining the graph's one group, if there is one.

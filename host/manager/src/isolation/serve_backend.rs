@@ -11,6 +11,7 @@ use tenon_plugin_api::{DType, Error, Result, ensure, error};
 
 use super::graph::Received;
 use super::protocol::{Answer, BackendRequest, Load, Pattern, Project, Timed, answer};
+use super::staging::Staging;
 use super::tensors::MappedTensors;
 use crate::backend::Description;
 use crate::{Backend, Executable, Manifest, Services, Template, library};
@@ -53,7 +54,15 @@ impl ServedBackend {
         let Self { programs, templates, constants, backend, services } = self;
         let unknown = |id| error!("region {id} has not been compiled");
         match request {
-            BackendRequest::Probe => answer(backend.probe().map_err(reason)?),
+            BackendRequest::Probe { tries_device } => {
+                backend.probe().map_err(reason)?;
+                let device = backend.device_table().map_err(reason)?.filter(|_| tries_device);
+                answer(
+                    device
+                        .map_or(Ok(()), |it| it.conform())
+                        .map_err(|why| why.context("its device"))?,
+                )
+            }
             BackendRequest::Patterns => {
                 let patterns = backend.patterns().map_err(reason)?;
                 answer(patterns.iter().map(Pattern::new).collect::<Result<Vec<_>>>()?)
@@ -158,6 +167,7 @@ struct Program {
     boundary: Vec<Boundary>,
     input_count: usize,
     memory: Option<MappedTensors>,
+    staging: Option<Staging>,
 }
 
 struct Boundary {
@@ -181,6 +191,7 @@ impl Program {
             boundary: region.inputs().chain(region.outputs()).map(describe).collect(),
             input_count: graph.inputs.len(),
             memory: None,
+            staging: None,
         }
     }
 
@@ -196,20 +207,40 @@ impl Program {
             byte_offset: 0,
         });
         let tensors: Vec<_> = tensors.collect();
-        let (inputs, outputs) = tensors.split_at(self.input_count);
         // A context in which a run fails may be in any state, so it is not put back.
         let context = self.context.take().map_or_else(|| self.executable.create_context(), Ok);
         let context = context.map_err(reason)?;
-        let (inputs, outputs, scratch) = (inputs.into(), outputs.into(), memory.scratch());
-        let args = RunArgs { context: &context, inputs, outputs, scratch, stream: ptr::null_mut() };
-        // SAFETY: the host laid out separate, aligned blocks of the region's own sizes, and leaves
-        // them alone until it is answered.
-        let times = unsafe {
-            match profile {
-                true => self.executable.profile(&args),
-                false => self.executable.run(&args).map(|()| Vec::new()),
+        let (executable, scratch) = (&self.executable, memory.scratch());
+        let run = |tensors: &[DLTensor], stream| {
+            let (inputs, outputs) = tensors.split_at(self.input_count);
+            let args = RunArgs {
+                context: &context,
+                inputs: inputs.into(),
+                outputs: outputs.into(),
+                scratch,
+                stream,
+            };
+            // SAFETY: the host laid out separate, aligned blocks of the region's own sizes, and leaves
+            // them alone until it is answered.
+            unsafe {
+                match profile {
+                    true => executable.profile(&args),
+                    false => executable.run(&args).map(|()| Vec::new()),
+                }
             }
         };
+        let times = executable.backend().device_table().and_then(|device| {
+            let Some(device) = device else { return run(&tensors, ptr::null_mut()) };
+            let sizes = self
+                .boundary
+                .iter()
+                .map(|it| it.shape.iter().product::<i64>() as usize * it.dtype.size());
+            let staging = self.staging.take().map_or_else(|| Staging::new(device, sizes), Ok)?;
+            // SAFETY: as above.
+            let (staging, times) = unsafe { staging.run(&tensors, self.input_count, run) }?;
+            self.staging = Some(staging);
+            Ok(times)
+        });
         let times = times.map_err(reason)?;
         self.context = Some(context);
         Ok(times.into_iter().map(Timed::new).collect())

@@ -55,6 +55,7 @@ impl PythonBackend {
             python,
             module: framework.module,
             environment: budget.chain(fixed).collect(),
+            device: config.option("device").ok(),
             remedy: format!(
                 "run `tenon setup {name}`, or name a Python that has {} with \
                  `--option {name}.python=PATH`",

@@ -28,7 +28,7 @@ const LOG_TAIL: u64 = 16 << 10;
 #[serde(tag = "method", content = "arguments", rename_all = "snake_case")]
 pub enum Request<'a> {
     Start { module: &'a str },
-    Load { id: u64, path: &'a str, source: &'a str, weights: &'a str },
+    Load { id: u64, path: &'a str, source: &'a str, weights: &'a str, device: Option<&'a str> },
     Attach { id: u64, path: &'a str, inputs: &'a [Slot<'a>], outputs: &'a [Slot<'a>] },
     Run { id: u64 },
     Unload { id: u64 },

@@ -94,7 +94,11 @@ impl Loaded {
 
     fn load_into(&self, process: &mut Process) -> Result<(), Failure> {
         let (Self { id, path, source, .. }, weights) = (self, &self.weights.path());
-        process.call(&Request::Load { id: *id, path, source, weights }, self.timeouts.compile)?;
+        let device = self.worker.settings().device.as_deref();
+        process.call(
+            &Request::Load { id: *id, path, source, weights, device },
+            self.timeouts.compile,
+        )?;
         process.programs.insert(*id);
         Ok(())
     }

@@ -13,6 +13,8 @@ pub struct Settings {
     pub module: &'static str,
     /// Variables to add to the host's environment, such as the thread budget.
     pub environment: Vec<(&'static str, OsString)>,
+    /// The second argument of each program's `load`, if the backend has the option `device`.
+    pub device: Option<String>,
     /// What to tell a user whose interpreter lacks the framework.
     pub remedy: String,
 }

@@ -33,11 +33,11 @@ class Server:
         # Frameworks install handlers of their own, which do not print Python's stack.
         faulthandler.enable()
 
-    def load(self, id: int, path: str, source: str, weights: str) -> None:
+    def load(self, id: int, path: str, source: str, weights: str, device: str | None) -> None:
         linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
         module: dict[str, Any] = {"__name__": Path(path).stem, "__file__": path}
         exec(compile(source, path, "exec"), module)  # noqa: S102
-        self.programs[id] = (path, module["load"](Path(weights)))
+        self.programs[id] = (path, module["load"](Path(weights), *([device] if device else [])))
 
     def attach(self, id: int, path: str, inputs: list[Any], outputs: list[Any]) -> None:
         import numpy as np

@@ -213,3 +213,18 @@ fn a_dumped_region_replays_alone() {
     printed(&mut verify());
     failure(verify().args(["--option=vendor.rounds=true", "--tolerance=1e-6"]));
 }
+
+#[test]
+fn it_works_on_a_device() {
+    let (sandbox, flags) =
+        (vendor(LAYER), "m.txt --backends=vendor --strict --option=vendor.device=0");
+    assert_eq!(
+        calls(&mut tenon(&sandbox, &format!("run {flags}"))),
+        ["compile", "copy 1", "copy 2"]
+    );
+    printed(&mut tenon(&sandbox, &format!("verify {flags}")));
+    printed(&mut tenon(
+        &sandbox,
+        "plugin check vendor --only=Relu --sample=5 --option=vendor.device=0",
+    ));
+}

@@ -206,3 +206,18 @@ fn one_program_serves_every_size() {
         assert_eq!(maps.matches("tenon-tensors").count(), 2, "{backend}");
     }
 }
+
+#[test]
+#[ignore = "needs PyTorch: run scripts/test"]
+fn pytorch_is_given_its_device() {
+    let run = |device: &str| {
+        let mut command = tenon();
+        command.arg("verify").arg(repository().join("tests/models/tiny.txt"));
+        command.args(["--backends=torch", "--strict", &format!("--option=torch.device={device}")]);
+        command
+    };
+    tenon_tests::printed(&mut run("cpu:0"));
+    // The PyTorch that `tenon setup` installs has no CUDA.
+    let error = tenon_tests::failure(&mut run("cuda"));
+    assert!(error.contains("not compiled with CUDA"), "{error}");
+}

@@ -3,6 +3,7 @@
 mod bound;
 mod concurrency;
 mod control;
+mod devices;
 mod endurance;
 mod memory;
 mod onnx_runtime;
