@@ -112,6 +112,24 @@ def test_the_cpu_provider_means_the_processor(with_gpu, tmp_path):
             assert session.run(["b"], {"x": X})[0].tolist() == (-X).tolist()
 
 
+def test_tensorrts_provider_options_reach_its_backend(tmp_path):
+    gpu = "TensorrtExecutionProvider"
+    manifest = (PLUGINS / "example.toml").read_text().replace('"example"', '"tensorrt"')
+    real = (PLUGINS / "tensorrt.toml").read_text()
+    manifest += "".join(re.findall(r"\[options\.(?:device|precision)\].*?\n\n", real, re.DOTALL))
+    folder = beside_libraries(manifest, tmp_path)
+
+    def options(*arguments):
+        session = tenon.InferenceSession(TWO, None, *arguments, **folder)
+        assert session.get_providers()[0] == gpu
+        return session.__getstate__()[1].options
+
+    given = {"device_id": 1, "trt_fp16_enable": True, "trt_engine_cache_enable": True}
+    both = ["tensorrt.device=1", "tensorrt.precision=f16"]
+    assert options([(gpu, given)]) == options([gpu], [given]) == both
+    assert options([gpu, "CPUExecutionProvider"], [{"trt_fp16_enable": "False"}, given]) == []
+
+
 def test_an_open_session_does_not_read_its_file_again(tmp_path):
     def save(w, labels):
         model = onnx.parser.parse_model(

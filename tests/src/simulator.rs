@@ -81,6 +81,20 @@ pub fn assert_covered(heading: &str, used: &BTreeSet<String>) {
     assert_eq!(generators.filter(|&name| !used.contains(name)).collect::<Vec<_>>(), [""; 0]);
 }
 
+const ALONE: &str = "TENON_TEST_SIMULATOR";
+
+/// The simulator's home, if [`Gpu::run_test_alone`] has started this process.
+pub fn alone() -> Option<PathBuf> {
+    std::env::var_os(ALONE).map(PathBuf::from)
+}
+
+/// The options that point the backend at the simulator in `home`.
+pub fn options(home: &Path) -> [String; 2] {
+    [("root", "tensorrt"), ("cuda_root", "cuda")].map(|(option, part)| {
+        format!("tensorrt.{option}={}", home.join("runtimes/tensorrt").join(part).display())
+    })
+}
+
 /// The simulator with an engine cache and a trace of its own.
 pub struct Gpu(pub Sandbox);
 
@@ -101,14 +115,31 @@ impl Default for Gpu {
 impl Gpu {
     /// A command on a case, with `tensorrt` as its only backend.
     pub fn command(&self, verb: &str, case: &Case) -> Command {
-        let folder = write_case(&self.0, "case", case);
-        let mut tenon = on_case(in_home(tenon_binary(), &self.0.path("")), verb, &folder);
-        for (option, part) in [("root", "tensorrt"), ("cuda_root", "cuda")] {
-            let root = HOME.join("runtimes/tensorrt").join(part);
-            tenon.arg(format!("--option=tensorrt.{option}={}", root.display()));
-        }
-        tenon.arg("--backends=tensorrt").env("SIMULATOR_TRACE", self.0.write("trace", ""));
+        self.command_on(verb, &write_case(&self.0, "case", case))
+    }
+
+    /// The same on the model and inputs in a folder.
+    pub fn command_on(&self, verb: &str, folder: &Path) -> Command {
+        let mut tenon = on_case(self.program(tenon_binary()), verb, folder);
+        tenon.args(options(&HOME).map(|option| format!("--option={option}")));
+        tenon.arg("--backends=tensorrt");
         tenon
+    }
+
+    /// A program with this cache, which starts the trace anew.
+    fn program(&self, path: impl AsRef<Path>) -> Command {
+        let mut program = in_home(path, &self.0.path(""));
+        program.env("SIMULATOR_TRACE", self.0.write("trace", ""));
+        program
+    }
+
+    /// Runs the calling test again in a process for which [`alone`] gives the simulator's home.
+    /// Other tests load the real TensorRT, and one process cannot hold the simulator too.
+    pub fn run_test_alone(&self, fault: &str) {
+        let mut test = self.program(std::env::current_exe().unwrap());
+        test.args(["--include-ignored", "--exact", std::thread::current().name().unwrap()]);
+        let done = test.env(ALONE, &*HOME).env("SIMULATOR_FAULT", fault).assert().success();
+        assert!(stdout(&done).contains("1 passed"));
     }
 
     /// Runs a case, checks its outputs, and gives what was said on standard error.

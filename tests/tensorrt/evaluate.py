@@ -1,7 +1,9 @@
 """Computes networks that simulator.cpp has read back from TensorRT, until its input ends.
 
-A request is three frames: the network as JSON, its weights, and its inputs one after another. The
-answer is one frame that holds a frame with a complaint, perhaps empty, and then the outputs.
+A request is frames: the network as JSON and its weights, or `same` for those of the last request;
+the sizes of the inputs; and `run` with the inputs one after another, or nothing to ask for shapes.
+The answer is one frame that holds a frame with a complaint, perhaps empty, and then the outputs or
+their sizes.
 """
 
 import json
@@ -13,6 +15,9 @@ import numpy as np
 import sampling  # noqa: F401
 import windows  # noqa: F401 - it adds to MEANINGS.
 from layers import MEANINGS, TYPES, Array, Layer
+
+# No size depends on what these layers compute.
+SLOW_AND_KEEP_SHAPE = {"ACTIVATION", "NORMALIZATION", "SOFTMAX"}
 
 
 def read_frame() -> bytes:
@@ -28,13 +33,32 @@ def widened(array: Array) -> Array:
     return array.astype(np.float32) if array.itemsize == 2 else array
 
 
-def evaluate(network: dict[str, Any], weights: bytes, inputs: bytes) -> bytes:
-    values: dict[int, Array] = {}
-    offset = 0
-    for port in network["inputs"]:
-        array = np.frombuffer(inputs, TYPES[port["type"]], math.prod(port["shape"]), offset)
-        values[port["id"]] = array.reshape(port["shape"])
+def read_by(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """The tensors that a layer reads."""
+    operands = [*fields["inputs"], *fields.values()]
+    return [it for it in operands if isinstance(it, dict) and "id" in it]
+
+
+def read_inputs(ports: list[dict[str, Any]], sizes: bytes, data: bytes) -> dict[int, Array]:
+    """The inputs, or zeros of their shapes if there is no data."""
+    values, named, offset = {}, {}, 0
+    numbers = iter(np.frombuffer(sizes, np.int64).tolist())
+    for port in ports:
+        shape, dtype = [next(numbers) for _ in port["shape"]], TYPES[port["type"]]
+        for name, size in zip(port["names"], shape, strict=True):
+            assert not name or named.setdefault(name, size) == size, f"`{name}` has two sizes"
+        count = math.prod(shape)
+        array = np.frombuffer(data, dtype, count, offset) if data else np.zeros(count, dtype)
+        values[port["id"]] = array.reshape(shape)
         offset += array.nbytes
+    return values
+
+
+def evaluate(network: dict[str, Any], weights: bytes, sizes: bytes, question: bytes) -> bytes:
+    values = read_inputs(network["inputs"], sizes, question.removeprefix(b"run"))
+    layers = network["layers"]
+    last_reads = {it["id"]: index for index, fields in enumerate(layers) for it in read_by(fields)}
+    last_reads |= {port["id"]: len(layers) for port in network["outputs"]}
 
     def resolve(field: Any) -> Any:
         if not isinstance(field, dict):
@@ -44,26 +68,33 @@ def evaluate(network: dict[str, Any], weights: bytes, inputs: bytes) -> bytes:
         stored = np.frombuffer(weights, TYPES[field["type"]], field["count"], field["offset"])
         return widened(stored) if stored.size else None
 
-    for fields in network["layers"]:
+    for index, fields in enumerate(layers):
         # An attention is computed whole at its output layer.
         if fields["kind"] == "ATTENTION_INPUT":
             continue
         operands = [] if fields["kind"] == "ATTENTION_OUTPUT" else map(resolve, fields["inputs"])
         layer = Layer(**{key: resolve(field) for key, field in fields.items()})
-        results = MEANINGS[layer.kind](layer, *operands)
+        is_skipped = not question and layer.kind in SLOW_AND_KEEP_SHAPE
+        results = next(operands) if is_skipped else MEANINGS[layer.kind](layer, *operands)
         results = results if isinstance(results, tuple) else (results,)
         for tensor, result in zip(layer.outputs, map(np.asarray, results), strict=True):
-            assert list(result.shape) == tensor["shape"], f"{fields} gives {result.shape}"
+            pairs = zip(result.shape, tensor["shape"], strict=True)
+            assert all(said in (size, -1) for size, said in pairs), f"{fields} gives {result.shape}"
             values[tensor["id"]] = result.astype(TYPES[tensor["type"]], copy=False)
-    return b"".join(values[port["id"]].tobytes() for port in network["outputs"])
+        for spent in {it["id"] for it in read_by(fields) if last_reads[it["id"]] == index}:
+            values.pop(spent, None)
+    outputs = (values[port["id"]] for port in network["outputs"])
+    return b"".join((it if question else np.array(it.shape, np.int64)).tobytes() for it in outputs)
 
 
 def main() -> None:
     np.seterr(all="ignore")
-    while network := read_frame():
-        weights, inputs = read_frame(), read_frame()
+    while opening := read_frame():
+        if opening != b"same":
+            network, weights = json.loads(opening), read_frame()
+        sizes, question = read_frame(), read_frame()
         try:
-            answer = frame(b"") + evaluate(json.loads(network), weights, inputs)
+            answer = frame(b"") + evaluate(network, weights, sizes, question)
         except (AssertionError, LookupError, TypeError, ValueError) as error:
             answer = frame(f"cannot evaluate: {error!r}".encode())
         sys.stdout.buffer.write(frame(answer))

@@ -30,6 +30,8 @@ public:
 
     ~Forged() noexcept override = default;
 
+    State& state() { return self.state; }
+
     // `function` takes a `Self&` and then the method's arguments.
     template <typename Method, typename Function>
     static void define(Method method, Function function) {

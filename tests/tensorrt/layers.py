@@ -76,9 +76,9 @@ def dequantize(layer: Layer, x: Array, scale: Array) -> Array:
 
 
 @meaning
-def fill(layer: Layer, _: None, start: Array, delta: Array) -> Array:
+def fill(layer: Layer, sizes: Array | None, start: Array, delta: Array) -> Array:
     assert layer.Operation == 0, "only kLINSPACE is repeatable"
-    return start + np.tensordot(delta, np.indices(layer.Dimensions), 1)
+    return start + np.tensordot(delta, np.indices(layer.Dimensions if sizes is None else sizes), 1)
 
 
 @meaning
@@ -130,9 +130,15 @@ def parametric_relu(_: Layer, x: Array, slope: Array) -> Array:
 
 
 @meaning
-def shuffle(layer: Layer, x: Array) -> Array:
+def shape(_: Layer, x: Array) -> Array:
+    return np.array(x.shape)
+
+
+@meaning
+def shuffle(layer: Layer, x: Array, sizes: Array | None = None) -> Array:
     x = x.transpose(layer.FirstTranspose[: x.ndim])
-    x = x if layer.ReshapeDimensions is None else x.reshape(layer.ReshapeDimensions)
+    sizes = layer.ReshapeDimensions if sizes is None else sizes
+    x = x if sizes is None else x.reshape(sizes)
     return x.transpose(layer.SecondTranspose[: x.ndim])
 
 
@@ -157,11 +163,16 @@ def take(x: Array, axis: int, places: Array, mode: int, filler: Any = 0) -> Arra
 
 @meaning
 def slice(layer: Layer, x: Array, *others: Array | None) -> Array:
-    assert all(other is None for other in others[:3]), "the slice is dynamic"
-    for axis, (start, size, step) in enumerate(
-        zip(layer.Start, layer.Size, layer.Stride, strict=True)
-    ):
-        x = take(x, axis, start + step * np.arange(size), layer.Mode, *others[3:])
+    starts, sizes, steps, filler = (*others, None, None, None, None)[:4]
+    assert steps is None, "the steps are computed"
+    starts, sizes = (
+        layer.Start if starts is None else starts,
+        layer.Size if sizes is None else sizes,
+    )
+    for axis, (start, size, step) in enumerate(zip(starts, sizes, layer.Stride, strict=True)):
+        x = take(
+            x, axis, start + step * np.arange(size), layer.Mode, 0 if filler is None else filler
+        )
     return x
 
 
@@ -234,6 +245,9 @@ def normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Array:
     if layer.NbGroups != 1:
         assert axes == tuple(range(2, x.ndim))
         axes, grouped = (2,), x.reshape(len(x), layer.NbGroups, -1)
+        if not layer.IsV2:
+            assert scale.shape[1] == layer.NbGroups
+            scale, bias = (it.repeat(x.shape[1] // layer.NbGroups, 1) for it in (scale, bias))
     centred = grouped - grouped.mean(axes, keepdims=True)
     deviation = np.sqrt((centred**2).mean(axes, keepdims=True) + layer.Epsilon)
     return (centred / deviation).reshape(x.shape) * scale + bias

@@ -57,8 +57,9 @@ public:
 private:
     Binding allocate(const char* name) {
         void* memory = nullptr;
-        cuda(cudaMalloc(&memory, engine.bytes(name)), "cannot allocate GPU memory");
-        return {name, memory, true};
+        Dims shape = engine.shape(name);
+        cuda(cudaMalloc(&memory, engine.bytes(name, shape)), "cannot allocate GPU memory");
+        return {name, memory, true, shape};
     }
 
     Engine engine;

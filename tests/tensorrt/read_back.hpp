@@ -57,7 +57,10 @@ private:
             CASE(DECONVOLUTION, IDeconvolutionLayer) convolution(layer);
             CASE(DEQUANTIZE, IDequantizeLayer) GET(Axis);
             CASE(ELEMENTWISE, IElementWiseLayer) GET(Operation);
-            CASE(FILL, IFillLayer) GET(Operation), GET(Dimensions);
+            CASE(FILL, IFillLayer) {
+                GET(Operation);
+                if (!has_input(layer, 0)) GET(Dimensions);
+            }
             CASE(GATHER, IGatherLayer) GET(Mode), GET(GatherAxis), GET(NbElementWiseDims);
             CASE(GRID_SAMPLE, IGridSampleLayer) {
                 GET(InterpolationMode), GET(AlignCorners), GET(SampleMode);
@@ -67,7 +70,9 @@ private:
                 field("Operation0", layer.getOperation(0));
                 field("Operation1", layer.getOperation(1));
             }
-            CASE(NORMALIZATION, INormalizationLayer) GET(Epsilon), GET(Axes), GET(NbGroups);
+            CASE(NORMALIZATION, INormalizationLayer) {
+                GET(Epsilon), GET(Axes), GET(NbGroups), field("IsV2", layer.isV2());
+            }
             CASE(PARAMETRIC_RELU, IParametricReLULayer) {}
             CASE(POOLING, IPoolingLayer) {
                 GET(PoolingType), GET(WindowSizeNd), GET(AverageCountExcludesPadding);
@@ -76,16 +81,23 @@ private:
             CASE(QUANTIZE, IQuantizeLayer) GET(Axis);
             CASE(REDUCE, IReduceLayer) GET(Operation), GET(ReduceAxes), GET(KeepDimensions);
             CASE(RESIZE, IResizeLayer) {
-                GET(OutputDimensions), GET(ResizeMode), GET(CoordinateTransformation);
+                if (!has_input(layer, 1)) GET(OutputDimensions);
+                GET(ResizeMode), GET(CoordinateTransformation);
                 GET(CubicCoeff), GET(ExcludeOutside);
                 GET(SelectorForSinglePixel), GET(NearestRounding);
             }
             CASE(SCATTER, IScatterLayer) GET(Mode), GET(Axis);
             CASE(SELECT, ISelectLayer) {}
+            CASE(SHAPE, IShapeLayer) {}
             CASE(SHUFFLE, IShuffleLayer) {
-                GET(FirstTranspose), GET(ReshapeDimensions), GET(SecondTranspose);
+                GET(FirstTranspose), GET(SecondTranspose);
+                if (!has_input(layer, 1)) GET(ReshapeDimensions);
             }
-            CASE(SLICE, ISliceLayer) GET(Start), GET(Size), GET(Stride), GET(Mode);
+            CASE(SLICE, ISliceLayer) {
+                GET(Stride), GET(Mode);
+                if (!has_input(layer, 1)) GET(Start);
+                if (!has_input(layer, 2)) GET(Size);
+            }
             CASE(SOFTMAX, ISoftMaxLayer) GET(Axes);
             CASE(TOPK, ITopKLayer) GET(Operation), GET(K), GET(ReduceAxes);
             CASE(UNARY, IUnaryLayer) GET(Operation);
@@ -95,6 +107,11 @@ private:
         out << ", \"outputs\": ";
         list(any.getNbOutputs(), [&](int i) { write(any.getOutput(i)); });
         out << "}";
+    }
+
+    // Such an input takes the place of a parameter.
+    static bool has_input(ILayer& layer, int index) {
+        return index < layer.getNbInputs() && layer.getInput(index);
     }
 
     template <typename Layer>
@@ -158,7 +175,15 @@ private:
     void write(ITensor* tensor) {
         if (!tensor) return void(out << "null");
         out << "{\"id\": " << ids.emplace(tensor, ids.size()).first->second;
-        field("type", tensor->getType()), field("shape", tensor->getDimensions());
+        Dims shape = tensor->getDimensions();
+        field("type", tensor->getType()), field("shape", shape);
+        if (tensor->isNetworkInput()) {
+            out << ", \"names\": ";
+            list(shape.nbDims, [&](int axis) {
+                const char* name = tensor->getDimensionName(axis);
+                out << '"' << (name ? name : "") << '"';
+            });
+        }
         out << "}";
     }
 

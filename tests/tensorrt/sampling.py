@@ -29,8 +29,9 @@ def origins(layer: Layer, old: int, new: int) -> Array:
 
 
 @meaning
-def resize(layer: Layer, x: Array) -> Array:
-    for axis, (old, new) in enumerate(zip(x.shape, layer.OutputDimensions, strict=True)):
+def resize(layer: Layer, x: Array, sizes: Array | None = None) -> Array:
+    sizes = layer.OutputDimensions if sizes is None else sizes
+    for axis, (old, new) in enumerate(zip(x.shape, sizes, strict=True)):
         if old == new:
             continue
         places = origins(layer, old, new)

@@ -4,32 +4,28 @@
 // describe it, is appended to the engine, and running that engine has evaluate.py compute it.
 //
 // Compile it with REAL_TENSORRT, PYTHON and EVALUATOR defined as paths. It reads these variables:
-//   SIMULATOR_TRACE   a file that gets a line for each build, load, allocation, copy and run
-//   SIMULATOR_GPU     the name of the GPU
-//   SIMULATOR_FAULT   `build` or `stale`, to have the real TensorRT refuse a network or an engine
+//   SIMULATOR_TRACE       a file that gets a line for each build, load, context, copy, run and so on
+//   SIMULATOR_GPU         the name of its two GPUs
+//   SIMULATOR_CAPABILITY  their compute capability, if not 86
+//   SIMULATOR_FAULT       `build` or `stale`, to have the real TensorRT refuse a network or an engine;
+//                         or the contexts that there is no memory for: `context` for all,
+//                         `ranged context`, or `second context` of an engine
 
-#include <cuda_runtime_api.h>
 #include <dlfcn.h>
-#include <spawn.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
-#include <fstream>
-#include <memory>
-#include <mutex>
+#include <functional>
 #include <vector>
 
+#include "channel.hpp"
+#include "cuda.hpp"
 #include "forgery.hpp"
 #include "read_back.hpp"
 
 namespace {
 
-std::string setting(const char* name) { return getenv(name) ? getenv(name) : ""; }
-
-void trace(const std::string& line) {
-    std::ofstream(setting("SIMULATOR_TRACE"), std::ios::app) << line + '\n';
-}
+using namespace std::string_literals;
 
 template <typename Function>
 Function* real(Function*, const char* name) {
@@ -38,109 +34,116 @@ Function* real(Function*, const char* name) {
 }
 #define REAL(function) real(function, #function)
 
-// A frame is a length and that many bytes.
-std::string frame(std::string_view bytes) {
-    uint64_t size = bytes.size();
-    return std::string(reinterpret_cast<char*>(&size), sizeof size).append(bytes);
-}
-
-std::string_view unframe(std::string_view& bytes) {
-    uint64_t size;
-    std::memcpy(&size, bytes.data(), sizeof size);
-    std::string_view contents = bytes.substr(sizeof size, size);
-    bytes.remove_prefix(sizeof size + size);
-    return contents;
-}
-
 // The stream of this thread's last run.
 thread_local uintptr_t last_stream;
 
-// GPU memory, by its start and its size.
-std::mutex memory_mutex;
-std::map<const void*, size_t> memory;
-
-bool is_on_gpu(const void* start, size_t bytes) {
-    std::lock_guard lock(memory_mutex);
-    return memory.count(start) && memory[start] >= bytes;
-}
-
-// Sends frames to the one evaluator of this process, and returns the frame that it answers with.
-std::string evaluate(std::string_view request) {
-    static std::mutex mutex;
-    static int channel = [] {
-        int ends[2];
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
-        posix_spawn_file_actions_t actions;
-        posix_spawn_file_actions_init(&actions);
-        for (int stream : {0, 1}) posix_spawn_file_actions_adddup2(&actions, ends[1], stream);
-        const char* words[] = {PYTHON, "-B", EVALUATOR, nullptr};
-        posix_spawn(nullptr, PYTHON, &actions, nullptr, const_cast<char**>(words), environ);
-        close(ends[1]);
-        return ends[0];
-    }();
-    std::lock_guard lock(mutex);
-    uint64_t size = 0;
-    send(channel, request.data(), request.size(), MSG_NOSIGNAL);
-    recv(channel, &size, sizeof size, MSG_WAITALL);
-    std::string answer(size, 0);
-    if (size) recv(channel, answer.data(), size, MSG_WAITALL);
-    return answer;
-}
-
-// An input or output of an engine.
+// An input or output of an engine. An input has the shapes of its profile too.
 struct Port {
     TensorIOMode mode;
     DataType type;
-    Dims shape;
+    Dims shape, smallest, largest;
     char name[4096];
 
-    size_t bytes() const {
+    size_t bytes(const Dims& given) const {
         size_t bytes = width(type);
-        for (int i = 0; i < shape.nbDims; ++i) bytes *= shape.d[i];
+        for (int i = 0; i < given.nbDims; ++i) bytes *= given.d[i];
         return bytes;
+    }
+
+    bool is_free() const { return std::count(shape.d, shape.d + shape.nbDims, -1) > 0; }
+
+    bool takes(const Dims& given) const {
+        bool fits = mode == TensorIOMode::kINPUT && given.nbDims == shape.nbDims;
+        for (int i = 0; fits && i < shape.nbDims; ++i) {
+            fits = smallest.d[i] <= given.d[i] && given.d[i] <= largest.d[i];
+        }
+        return fits;
     }
 };
 
 struct Loaded {
     std::vector<Port> ports;
-    std::string network;
+    std::shared_ptr<const std::string> network;
     ILogger* logger;
+    int device = current_device;
+    // Each context holds it too.
+    std::shared_ptr<int> contexts = std::make_shared<int>();
 
     Port port(std::string_view name) const {
         for (const Port& port : ports) {
             if (name == port.name) return port;
         }
-        return {TensorIOMode::kNONE, {}, {-1, {}}, {}};
+        return {TensorIOMode::kNONE, {}, {-1, {}}, {}, {}, {}};
+    }
+
+    bool fail(const std::string& why) const {
+        logger->log(ILogger::Severity::kERROR, ("simulator: " + why).c_str());
+        return false;
     }
 };
 
 struct Bound {
     const Loaded* engine;
-    std::map<std::string, void*> addresses;
+    std::shared_ptr<int> counted = engine->contexts;
+    std::map<std::string, void*> addresses{};
+    // Those of the inputs, and those that have been worked out for the outputs.
+    std::map<std::string, Dims> shapes{}, inferred{};
 
-    bool fail(const std::string& why) const {
-        engine->logger->log(ILogger::Severity::kERROR, ("simulator: " + why).c_str());
-        return false;
+    bool set_shape(const char* name, const Dims& shape) {
+        if (!engine->port(name).takes(shape)) return engine->fail("it is outside the profile");
+        if (!std::equal(shape.d, shape.d + shape.nbDims, shapes[name].d)) inferred.clear();
+        shapes[name] = shape;
+        return true;
+    }
+
+    Dims shape(const char* name) {
+        Port port = engine->port(name);
+        if (!port.is_free()) return port.shape;
+        if (port.mode == TensorIOMode::kINPUT) return shapes.count(name) ? shapes[name] : port.shape;
+        std::string answer;
+        if (inferred.empty() && ask("", answer)) {
+            std::string_view rest = answer;
+            for (const Port& output : engine->ports) {
+                if (output.mode != TensorIOMode::kOUTPUT) continue;
+                Dims& found = inferred[output.name] = output.shape;
+                size_t bytes = found.nbDims * sizeof found.d[0];
+                rest.remove_prefix(rest.copy(reinterpret_cast<char*>(found.d), bytes));
+            }
+        }
+        return inferred.count(name) ? inferred[name] : port.shape;
     }
 
     bool run() {
-        std::string inputs;
+        if (current_device != engine->device) return engine->fail("another GPU is current");
+        std::string inputs, answer;
         for (const Port& port : engine->ports) {
             auto* data = static_cast<char*>(addresses[port.name]);
-            if (!is_on_gpu(data, port.bytes()))
-                return fail(std::string(port.name) + " is not on the GPU");
-            if (port.mode == TensorIOMode::kINPUT) inputs.append(data, port.bytes());
+            size_t bytes = port.bytes(shape(port.name));
+            if (!is_on_gpu(data, bytes)) return engine->fail(port.name + " is not on the GPU"s);
+            if (port.mode == TensorIOMode::kINPUT) inputs.append(data, bytes);
         }
-        // The answer is a complaint, perhaps empty, and the outputs.
-        std::string answer = evaluate(engine->network + frame(inputs));
-        if (answer.empty()) return fail("the evaluator has gone");
-        std::string_view rest = answer, complaint = unframe(rest);
-        if (!complaint.empty()) return fail(std::string(complaint));
+        if (!ask("run" + inputs, answer)) return false;
+        std::string_view rest = answer;
         for (const Port& port : engine->ports) {
             if (port.mode != TensorIOMode::kOUTPUT) continue;
-            rest.remove_prefix(rest.copy(static_cast<char*>(addresses[port.name]), port.bytes()));
+            auto* data = static_cast<char*>(addresses[port.name]);
+            rest.remove_prefix(rest.copy(data, port.bytes(shape(port.name))));
         }
         return true;
+    }
+
+    bool ask(const std::string& question, std::string& answer) {
+        std::string sizes;
+        for (const Port& port : engine->ports) {
+            if (port.mode != TensorIOMode::kINPUT) continue;
+            Dims given = shape(port.name);
+            sizes.append(reinterpret_cast<char*>(given.d), given.nbDims * sizeof given.d[0]);
+        }
+        std::string reply = evaluate(engine->network, frame(sizes) + frame(question));
+        if (reply.empty()) return engine->fail("the evaluator has gone");
+        std::string_view rest = reply, complaint = unframe(rest);
+        answer = rest;
+        return complaint.empty() || engine->fail(std::string(complaint));
     }
 };
 
@@ -148,6 +151,11 @@ using Memory = Forged<IHostMemory, std::string>;
 using Runtime = Forged<IRuntime, ILogger*>;
 using Engine = Forged<ICudaEngine, Loaded>;
 using Context = Forged<IExecutionContext, Bound>;
+// A cache holds this once a context has been made with it.
+using Cache = Forged<IRuntimeCache, std::string>;
+constexpr std::string_view KERNELS = "kernels";
+// A configuration holds the contents of its cache.
+using Config = Forged<IRuntimeConfig, std::string*>;
 
 // A simulated engine is the real one, frames for its ports and network, its length and this.
 constexpr std::string_view MARK = "simulated";
@@ -155,16 +163,35 @@ constexpr std::string_view MARK = "simulated";
 using Build = IHostMemory*(void*, INetworkDefinition&, IBuilderConfig&);
 std::atomic<Build*> real_build;
 
+// A builder's configuration has no getter for its profile, so that is noted when it is made.
+using NewProfile = IOptimizationProfile*(void*);
+std::atomic<NewProfile*> real_new_profile;
+thread_local IOptimizationProfile* last_profile;
+
+IOptimizationProfile* new_profile(void* builder) {
+    return last_profile = real_new_profile.load()(builder);
+}
+
 IHostMemory* build(void* builder, INetworkDefinition& network, IBuilderConfig& config) {
     if (setting("SIMULATOR_FAULT") == "build") network.unmarkOutput(*network.getOutput(0));
     std::unique_ptr<IHostMemory> built(real_build.load()(builder, network, config));
     if (!built) return nullptr;
+    std::string targets;
+    for (int i = 0; i < config.getNbComputeCapabilities(); ++i) {
+        targets += " sm_" + std::to_string(int(config.getComputeCapability(i)));
+    }
     trace("build tf32=" + std::to_string(config.getFlag(BuilderFlag::kTF32)) +
           " level=" + std::to_string(config.getBuilderOptimizationLevel()) +
-          " workspace=" + std::to_string(config.getMemoryPoolLimit(MemoryPoolType::kWORKSPACE)));
+          " workspace=" + std::to_string(config.getMemoryPoolLimit(MemoryPoolType::kWORKSPACE)) +
+          targets);
     std::string ports;
     auto add = [&](TensorIOMode mode, ITensor* tensor) {
-        Port port{mode, tensor->getType(), tensor->getDimensions(), {}};
+        Dims shape = tensor->getDimensions();
+        Port port{mode, tensor->getType(), shape, shape, shape, {}};
+        if (mode == TensorIOMode::kINPUT && port.is_free()) {
+            port.smallest = last_profile->getDimensions(tensor->getName(), OptProfileSelector::kMIN);
+            port.largest = last_profile->getDimensions(tensor->getName(), OptProfileSelector::kMAX);
+        }
         std::string_view(tensor->getName()).copy(port.name, sizeof port.name - 1);
         ports.append(reinterpret_cast<char*>(&port), sizeof port);
     };
@@ -196,7 +223,21 @@ ICudaEngine* load(Runtime::Self& runtime, const char* bytes, size_t size) {
     std::string_view rest = plan.substr(real_size, size - tail - real_size), stored = unframe(rest);
     std::vector<Port> ports(stored.size() / sizeof(Port));
     std::memcpy(ports.data(), stored.data(), stored.size());
-    return new Engine({ports, std::string(rest), runtime.state});
+    return new Engine({ports, std::make_shared<std::string>(rest), runtime.state});
+}
+
+IExecutionContext* new_context(Engine::Self& it, Config* config) {
+    const Loaded& engine = it.state;
+    std::string fault = setting("SIMULATOR_FAULT");
+    bool is_ranged = std::any_of(engine.ports.begin(), engine.ports.end(), std::mem_fn(&Port::is_free));
+    if (fault == "context" || (fault == "ranged context" && is_ranged) ||
+        (fault == "second context" && engine.contexts.use_count() > 1)) {
+        trace("no memory");
+        return engine.fail("out of memory"), nullptr;
+    }
+    trace("context on " + std::to_string(current_device));
+    if (*config->state() != KERNELS) trace("compile kernels"), *config->state() = KERNELS;
+    return new Context({&engine});
 }
 
 [[maybe_unused]] const bool defined = [] {
@@ -215,13 +256,29 @@ ICudaEngine* load(Runtime::Self& runtime, const char* bytes, size_t size) {
                    [](Engine::Self& it, Name name) { return it.state.port(name).type; });
     Engine::define(&VCudaEngine::getTensorShape,
                    [](Engine::Self& it, Name name) { return it.state.port(name).shape; });
-    Engine::define(
-        &VCudaEngine::createExecutionContext,
-        [](Engine::Self& it) -> IExecutionContext* { return new Context({&it.state, {}}); });
+    Engine::define(&VCudaEngine::createRuntimeConfig,
+                   [](Engine::Self&) -> IRuntimeConfig* { return new Config(nullptr); });
+    Engine::define(&VCudaEngine::createExecutionContextWithRuntimeConfig, new_context);
+    Config::define(&VRuntimeConfig::createRuntimeCache,
+                   [](Config::Self&) -> IRuntimeCache* { return new Cache(""); });
+    Config::define(&VRuntimeConfig::setRuntimeCache,
+                   [](Config::Self& it, Cache& cache) { return it.state = &cache.state(), true; });
+    Cache::define(&VRuntimeCache::serialize,
+                  [](Cache::Self& it) -> IHostMemory* { return new Memory(it.state); });
+    Cache::define(&VRuntimeCache::deserialize, [](Cache::Self& it, const char* bytes, size_t size) {
+        return std::string_view(bytes, size) == KERNELS && (it.state = KERNELS, true);
+    });
+    Context::define(&VExecutionContext::setInputShape,
+                    [](Context::Self& it, Name name, const Dims& shape) {
+                        return it.state.set_shape(name, shape);
+                    });
+    Context::define(&VExecutionContext::getTensorShape,
+                    [](Context::Self& it, Name name) { return it.state.shape(name); });
     Context::define(&VExecutionContext::setTensorAddress,
                     [](Context::Self& it, Name name, void* data) {
                         it.state.addresses[name] = data;
-                        return it.state.engine->port(name).mode != TensorIOMode::kNONE;
+                        return it.state.engine->port(name).mode != TensorIOMode::kNONE &&
+                               uintptr_t(data) % GPU_ALIGNMENT == 0;
                     });
     Context::define(&VExecutionContext::enqueueV3, [](Context::Self& it, uintptr_t stream) {
         trace("run");
@@ -241,6 +298,8 @@ void* createInferBuilder_INTERNAL(void* logger, int32_t version) noexcept {
     };
     auto* builder = static_cast<IBuilder*>(REAL(createInferBuilder_INTERNAL)(logger, version));
     real_build = intercept(Opened::inside(builder), &apiv::VBuilder::buildSerializedNetwork, build);
+    real_new_profile =
+        intercept(Opened::inside(builder), &apiv::VBuilder::createOptimizationProfile, new_profile);
     return builder;
 }
 
@@ -252,38 +311,4 @@ uintptr_t simulator_last_stream() { return last_stream; }
 
 int32_t getInferLibVersion() noexcept { return REAL(getInferLibVersion)(); }
 int32_t getInferLibBuildVersion() noexcept { return REAL(getInferLibBuildVersion)(); }
-
-const char* cudaGetErrorString(cudaError_t) { return "the simulator refuses these arguments"; }
-cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
-cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
-
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int) {
-    *gpu = {};
-    ("simulated GPU" + setting("SIMULATOR_GPU")).copy(gpu->name, sizeof gpu->name - 1);
-    return cudaSuccess;
-}
-
-cudaError_t cudaMalloc(void** start, size_t bytes) {
-    trace("allocate");
-    std::lock_guard lock(memory_mutex);
-    memory[*start = malloc(bytes)] = bytes;
-    return cudaSuccess;
-}
-
-cudaError_t cudaFree(void* start) {
-    std::lock_guard lock(memory_mutex);
-    if (!memory.erase(start)) return cudaErrorInvalidValue;
-    return free(start), cudaSuccess;
-}
-
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
-                            cudaStream_t) {
-    bool is_upload = kind == cudaMemcpyHostToDevice;
-    if (is_on_gpu(to, bytes) != is_upload || is_on_gpu(from, bytes) == is_upload)
-        return cudaErrorInvalidValue;
-    trace("copy");
-    return std::memcpy(to, from, bytes), cudaSuccess;
-}
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -53,6 +54,9 @@ pub struct Recipe {
     pub disabled_passes: Vec<String>,
     /// The pass option of this name.
     pub use_qat: bool,
+    /// The ranges of sizes that it was planned for.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ranges: BTreeMap<String, RangeInclusive<usize>>,
     /// The weights as the backends packed them.
     #[serde(skip)]
     pub packed: Vec<Packed>,

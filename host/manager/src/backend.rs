@@ -212,7 +212,14 @@ impl Backend {
         let template = unsafe { (table.template)(&self.shared.table.this, region.hinted(), &free) };
         let template = self.answer("template", template)?;
         let symbols = self.guards("template", &free, &template.symbols)?;
-        Ok(Template::new(self.clone(), template, symbols))
+        let template = Template::new(self.clone(), template, symbols);
+        Ok(match self.fingerprint()?.zip(self.shared.description.archive.as_ref()) {
+            Some((fingerprint, archive)) => {
+                let entry = archive.template_entry(self, &fingerprint, region, template.symbols());
+                template.kept_in(entry)
+            }
+            None => template,
+        })
     }
 
     /// Whether it has the extension with this name.

@@ -202,6 +202,10 @@ pub struct Runtime {
     /// Links to make in the runtime, each to the one path in it that a pattern matches.
     #[serde(deserialize_with = "links")]
     pub links: BTreeMap<String, String>,
+    /// What is installed instead on a machine with an NVIDIA GPU of one of these compute
+    /// capabilities, which are separated by spaces, as in `9.0 10.0`.
+    #[serde(skip_serializing)]
+    pub for_gpus: BTreeMap<String, Runtime>,
 }
 
 impl Runtime {

@@ -1,4 +1,4 @@
-//! Keeps the executables of a backend that can save them: on disk, and for bundles.
+//! Keeps the executables and templates of a backend that can save them: on disk, and for bundles.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,7 +10,10 @@ use blake3::{Hash, Hasher, OUT_LEN};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use tenon_formats::{Packed, write_atomically};
+use tenon_plugin_api::abi::sizes::FreeSizes;
 use tenon_plugin_api::abi::{self, Blob, Fingerprint, Key};
+use tenon_plugin_api::sdk::FreeGraph;
+use tenon_plugin_api::sizes::Symbols;
 
 use crate::{Backend, Executable, Result, Services, processor};
 
@@ -64,32 +67,45 @@ impl Archive {
         fingerprint: &Fingerprint,
         region: &abi::Graph,
     ) -> Result<Executable> {
-        let hash = self.hash(backend, fingerprint, region);
-        let key = [if fingerprint.is_code { CODE } else { DATA }, hash.as_bytes()].concat();
-        let path = self.folder.join(hash.to_hex().as_str());
-        let load = |bytes: Blob| {
-            let warn = |error: &_| tracing::warn!("{error}; compiling the region again");
-            Some((backend.load(region, &bytes).inspect_err(warn).ok()?, bytes))
-        };
-        let offered = self.services.bundled().offered.get(&key).cloned();
-        let (mut executable, bytes) = match offered.and_then(load).or_else(|| load(read(&path)?)) {
+        let entry = self.entry(backend, fingerprint, self.hash(backend, fingerprint, region));
+        let (mut executable, bytes) = match entry.load(|bytes| backend.load(region, bytes)) {
             Some(loaded) => loaded,
             None => {
                 let executable = backend.compile_anew(region)?;
                 let saved = executable.save().inspect_err(|error| tracing::warn!("{error}"));
                 let Ok(bytes) = saved else { return Ok(executable) };
-                if let Err(error) = self.write(&path, &bytes) {
-                    tracing::warn!("cannot keep what `{}` has compiled: {error}", backend.name());
-                }
+                entry.write(&bytes);
                 (executable, bytes)
             }
         };
-        if let Some(held) = &mut self.services.bundled().held {
-            let packed = Arc::new(Packed { backend: backend.name().into(), key, bytes });
-            held.push(Arc::downgrade(&packed));
-            executable.saved = Some(packed);
-        }
+        executable.saved = entry.hold(bytes);
         Ok(executable)
+    }
+
+    /// The place for a template with the guards of `symbols`. It does not depend on the hints, so a
+    /// later process finds it whichever size comes first there.
+    pub fn template_entry(
+        &self,
+        backend: &Backend,
+        fingerprint: &Fingerprint,
+        region: &FreeGraph,
+        symbols: &Symbols,
+    ) -> Entry {
+        let FreeSizes { sizes, axes, attributes, .. } = region.free_sizes().to_abi();
+        let zeros = vec![0; symbols.hints().len()];
+        let graph = region.at(&zeros, |graph| self.hash(backend, fingerprint, graph));
+        let mut hasher = Hasher::new();
+        add(&mut hasher, (graph.as_bytes(), sizes, axes, attributes, symbols.to_abi().guards));
+        self.entry(backend, fingerprint, hasher.finalize())
+    }
+
+    fn entry(&self, backend: &Backend, fingerprint: &Fingerprint, hash: Hash) -> Entry {
+        Entry {
+            backend: backend.name().into(),
+            key: [if fingerprint.is_code { CODE } else { DATA }, hash.as_bytes()].concat(),
+            path: self.folder.join(hash.to_hex().as_str()),
+            services: self.services.clone(),
+        }
     }
 
     /// Names all that an executable depends on, in any process.
@@ -118,15 +134,51 @@ impl Archive {
         let mut known = self.constants.lock().unwrap_or_else(PoisonError::into_inner);
         *known.entry(*key).or_insert_with(|| blake3::hash(data))
     }
+}
 
-    fn write(&self, path: &Path, bytes: &[u8]) -> tenon_plugin_api::Result<()> {
-        fs::create_dir_all(&self.folder)?;
-        write_atomically(path, |file| {
-            file.write_all(bytes)?;
-            Ok(file.write_all(blake3::hash(bytes).as_bytes())?)
-        })?;
-        Ok(prune(&self.folder, MOST_BYTES)?)
+/// The place of one executable or template, on disk and in bundles.
+pub(crate) struct Entry {
+    backend: String,
+    key: Vec<u8>,
+    path: PathBuf,
+    services: Arc<Services>,
+}
+
+impl Entry {
+    /// What `load` makes of the bytes in a bundle, or else of those on disk, and those bytes.
+    pub fn load<T>(&self, load: impl Fn(&Blob) -> Result<T>) -> Option<(T, Blob)> {
+        let load = |bytes: Blob| {
+            let warn = |error: &_| tracing::warn!("{error}; compiling the region again");
+            Some((load(&bytes).inspect_err(warn).ok()?, bytes))
+        };
+        let offered = self.services.bundled().offered.get(&self.key).cloned();
+        offered.and_then(load).or_else(|| load(read(&self.path)?))
     }
+
+    /// Puts the bytes on disk, or warns that it cannot.
+    pub fn write(&self, bytes: &[u8]) {
+        if let Err(error) = write(&self.path, bytes) {
+            tracing::warn!("cannot keep what `{}` has compiled: {error}", self.backend);
+        }
+    }
+
+    /// If a bundle is being written, the bytes go into it as long as the result is held.
+    pub fn hold(&self, bytes: Blob) -> Option<Arc<Packed>> {
+        let packed =
+            Arc::new(Packed { backend: self.backend.clone(), key: self.key.clone(), bytes });
+        self.services.bundled().held.as_mut()?.push(Arc::downgrade(&packed));
+        Some(packed)
+    }
+}
+
+fn write(path: &Path, bytes: &[u8]) -> tenon_plugin_api::Result<()> {
+    let folder = path.parent().expect("an entry is in a folder");
+    fs::create_dir_all(folder)?;
+    write_atomically(path, |file| {
+        file.write_all(bytes)?;
+        Ok(file.write_all(blake3::hash(bytes).as_bytes())?)
+    })?;
+    Ok(prune(folder, MOST_BYTES)?)
 }
 
 fn add(hasher: &mut Hasher, part: impl Serialize) {

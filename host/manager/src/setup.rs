@@ -75,8 +75,22 @@ impl Plugin {
     }
 
     fn receipt(&self) -> Result<Receipt> {
-        Ok(Receipt { format: RECEIPT_FORMAT, packages: self.manifest()?.runtime.clone() })
+        let runtime = &self.manifest()?.runtime;
+        let gpus = if runtime.for_gpus.is_empty() { String::new() } else { compute_capabilities() };
+        let is_here = |listed: &str| gpus.split_whitespace().any(|gpu| gpu == listed);
+        let special = runtime.for_gpus.iter().find(|(key, _)| key.split_whitespace().any(is_here));
+        let mut packages = special.map_or(runtime, |(_, special)| special).clone();
+        packages.for_gpus.clear();
+        Ok(Receipt { format: RECEIPT_FORMAT, packages })
     }
+}
+
+/// One line for each of this machine's NVIDIA GPUs. The driver comes with the program that is asked.
+fn compute_capabilities() -> String {
+    let mut query = Command::new("nvidia-smi");
+    query.args(["--query-gpu=compute_cap", "--format=csv,noheader"]).stdin(Stdio::null());
+    let answer = query.output().ok().filter(|answer| answer.status.success());
+    answer.map_or_else(String::new, |answer| String::from_utf8_lossy(&answer.stdout).into())
 }
 
 fn run_installer(packages: &Runtime, prefix: &Path, work: &Path) -> io::Result<()> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use tenon_ir::{Graph, Origin};
 
+use crate::freedom::Ranges;
 use crate::{Error, Result};
 
 /// How passes run. It is passed, never global.
@@ -19,6 +20,8 @@ pub struct PassContext {
     pub disabled: BTreeSet<String>,
     /// The most bytes by which folding one node may grow the constants.
     pub fold_growth_limit: usize,
+    /// The dimensions of the model's inputs that are planned for a whole range from the first run.
+    pub ranges: Ranges,
     /// Whether the verifier runs after every pass. It does by default in a debug build.
     pub verify: bool,
     /// Whether a quantised subgraph with a missing or failing rule is an error.
@@ -67,6 +70,7 @@ impl Default for PassContext {
             opt_level: 2,
             disabled: BTreeSet::new(),
             fold_growth_limit: 64 << 20,
+            ranges: Ranges::new(),
             verify: cfg!(debug_assertions),
             hard_fail: false,
             use_qat: false,

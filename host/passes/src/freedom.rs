@@ -1,14 +1,18 @@
 //! Chooses which of a stage's numbers to leave free: those that have been seen to change.
 //!
 //! A model that is run at one shape is therefore planned for exactly that shape, and a size that a
-//! model declares free but that never changes stays a number.
+//! model declares free but that never changes stays a number, unless the user gives it a range.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use tenon_ir::{DType, Dim, Graph, Size, Symbols, Tensor, Type, ValueId};
 use tenon_ops::{Item, may_hold_sizes, whole_numbers};
 
 use crate::signature::{Expected, Known, Scope, Signature};
+
+/// The sizes to prepare for, by the name that a model's inputs give to a dimension.
+pub type Ranges = BTreeMap<String, RangeInclusive<usize>>;
 
 /// What a stage is to assume of the values that have changed. It takes all others as they are.
 #[derive(Clone, Default)]
@@ -63,11 +67,14 @@ impl Freedom {
         }
     }
 
-    /// Frees whatever differs between a scope and the earlier plans for the same stage.
+    /// Frees whatever differs between a scope and the earlier plans for the same stage, and each
+    /// axis of an input that lies in one of the `ranges`. Such an axis may be 1, and its hint is the
+    /// end of its range, so the plan is the same whichever size comes first.
     pub fn since<'a>(
         earlier: impl IntoIterator<Item = &'a Signature>,
         general: &Graph,
         scope: &Scope,
+        ranges: &Ranges,
     ) -> Self {
         let mut histories = BTreeMap::<ValueId, Vec<&Expected>>::new();
         for (value, expected) in earlier.into_iter().flat_map(|signature| &signature.reads) {
@@ -75,9 +82,15 @@ impl Freedom {
                 histories.entry(*value).or_default().push(expected);
             }
         }
-        let (symbols, mut axes) = (Symbols::new(), BTreeMap::new());
+        let symbols =
+            if ranges.is_empty() { Symbols::new() } else { Symbols::allowing_unit_axes() };
+        for &input in general.inputs.iter().filter(|_| !ranges.is_empty()) {
+            histories.entry(input).or_default();
+        }
+        let mut axes = BTreeMap::new();
         let free = |(value, history): (ValueId, Vec<&Expected>)| {
-            let mut change = Change { symbols: &symbols, axes: &mut axes, general, value, history };
+            let mut change =
+                Change { symbols: &symbols, axes: &mut axes, general, ranges, value, history };
             Some((value, change.expected(scope.tensor(value)?)?))
         };
         Self { values: histories.into_iter().filter_map(free).collect(), symbols }
@@ -107,6 +120,7 @@ struct Change<'a> {
     /// caches of a language model do. A run in which they differ gets another plan.
     axes: &'a mut BTreeMap<(String, usize, usize), Size>,
     general: &'a Graph,
+    ranges: &'a Ranges,
     value: ValueId,
     history: Vec<&'a Expected>,
 }
@@ -158,17 +172,28 @@ impl Change<'_> {
         };
         let earlier = self.history.iter().filter_map(shape_of);
         let earlier: Vec<_> = earlier.filter(|shape| shape.len() == tensor.ty().rank()).collect();
-        let size = |(axis, &size): (usize, &usize)| match size >= 2
-            && differs(&earlier, axis, size as i64)
-        {
-            true => {
-                let label = Freedom::label(self.general, self.value, axis);
-                let entry = self.axes.entry((label, axis, size));
-                entry.or_insert_with_key(|(label, ..)| self.symbols.add(label, size as i64)).clone()
+        let size = |(axis, &size): (usize, &usize)| {
+            let label = Freedom::label(self.general, self.value, axis);
+            let hint = match self.ranges.get(&label).filter(|range| range.contains(&size)) {
+                Some(range) => *range.end(),
+                None if differs(&earlier, axis, size as i64) => size,
+                None => return size.into(),
+            };
+            if hint < 2 {
+                return size.into();
             }
-            false => size.into(),
+            let entry = self.axes.entry((label, axis, size));
+            entry.or_insert_with_key(|(label, ..)| self.symbols.add(label, hint as i64)).clone()
         };
         Type::sized(tensor.dtype(), tensor.shape().iter().enumerate().map(size))
+    }
+}
+
+/// Holds a free axis to its range, if it has one that [its hint](Freedom::since) is the end of.
+pub fn keep_in_range(size: &Size, range: Option<&RangeInclusive<usize>>) {
+    if let Some(range) = range.filter(|range| size.hint() == *range.end() as i64) {
+        size.at_least(*range.start());
+        size.at_most(*range.end());
     }
 }
 

@@ -3,6 +3,8 @@
 use tenon_ir::{Graph, Size, Symbols, Table, Tensor, TensorType, Type, ValueId};
 use tenon_ops::{Item, whole_numbers};
 
+use crate::freedom::{Freedom, Ranges, keep_in_range};
+
 /// A tensor during a run.
 #[derive(Clone, Debug)]
 pub struct Known {
@@ -85,6 +87,16 @@ impl Signature {
     pub fn arguments(&self, scope: &Scope) -> Option<Arguments> {
         let arguments = self.before_guards(scope)?;
         self.symbols.as_ref().is_none_or(|it| it.admit(&arguments.sizes)).then_some(arguments)
+    }
+
+    /// Adds the guards that hold the axes which it reads to their ranges.
+    pub fn keep_in_ranges(&self, general: &Graph, ranges: &Ranges) {
+        for (value, read) in &self.reads {
+            let Item::Tensor(Expected::Input(ty)) = read else { continue };
+            for (axis, size) in ty.sizes().unwrap_or_default().iter().enumerate() {
+                keep_in_range(size, ranges.get(&Freedom::label(general, *value, axis)));
+            }
+        }
     }
 
     /// The guard that keeps the scope from fitting, if nothing else does.

@@ -203,7 +203,10 @@ impl<'a> Lowerer<'a> {
                 }
                 (Expected::Input(ty), Some(Known { tensor, .. })) => {
                     let id = self.graph.add_input(name.clone(), ty.clone());
-                    self.values.offer(id, tensor.clone());
+                    // The hint of an axis with a range is not the size that it has in this run.
+                    if self.graph.hint(id) == tensor.ty() {
+                        self.values.offer(id, tensor.clone());
+                    }
                     self.reads.push((value, Item::Tensor((id, tensor.clone()))));
                     id
                 }

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from itertools import chain, repeat, takewhile
 from typing import Any
 
 from . import _native
@@ -26,6 +26,22 @@ def backends_of(providers: Sequence[Provider], plugin_dirs: list[str]) -> list[s
         warnings.warn(f"Tenon has no backend for {name}, and goes on without it", stacklevel=3)
     backends = dict.fromkeys(known[name.lower()] for name in names if name.lower() in known)
     return list(takewhile(lambda name: name != "cpu", backends))
+
+
+def options_of(
+    providers: Sequence[Provider], provider_options: Sequence[Mapping[str, Any]] | None
+) -> list[str]:
+    """The backends' options for the providers' own, of which those without a meaning are ignored."""
+    options = []
+    for provider, listed in zip(providers, chain(provider_options or [], repeat({})), strict=False):
+        name, given = (provider, listed) if isinstance(provider, str) else provider
+        if name.lower() != provider_of("tensorrt").lower():
+            continue
+        if "device_id" in given:
+            options.append(f"tensorrt.device={given['device_id']}")
+        if str(given.get("trt_fp16_enable")).lower() in ("true", "1"):
+            options.append("tensorrt.precision=f16")
+    return options
 
 
 def get_available_providers() -> list[str]:

@@ -13,7 +13,7 @@ from .arrays import ONNX_NAMES, Array, lend, receive
 from .binding import IOBinding
 from .errors import InvalidArgument, InvalidModel, PluginError, SlowPathWarning
 from .options import Choices, RunOptions, SessionOptions, Settings
-from .providers import CPU, Provider, backends_of, provider_of
+from .providers import CPU, Provider, backends_of, options_of, provider_of
 from .values import OrtValue
 
 
@@ -72,6 +72,8 @@ class InferenceSession:
         )
         settings = Settings.of(choices)
         settings = sess_options.under(settings) if sess_options else settings
+        given = options_of(providers or [], provider_options)
+        settings = replace(settings, options=[*given, *settings.options])
         if providers and settings.backends is None:
             settings = replace(settings, processor_only=True)
             # A provider is a preference, where a backend is a demand: go on with those that load.

@@ -1,5 +1,7 @@
 //! A user's choices for a session, by name.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -23,6 +25,8 @@ pub struct Choices {
     pub precision: Option<String>,
     /// How long may be spent on placing nodes by measurement, if any time at all.
     pub tune: Option<Duration>,
+    /// The sizes to plan for at once, by the name that the model's inputs give to a dimension.
+    pub ranges: BTreeMap<String, RangeInclusive<usize>>,
     /// How many threads compute, in a pool of the session's own. Zero means the pool that the
     /// whole process shares, which has one thread for each processor.
     pub threads: usize,

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_ir::{Graph, Node, Table, Tensor, ValueId};
+use tenon_ir::{Graph, Node, Symbols, Table, Tensor, ValueId};
 use tenon_ops::{Dependence, Item, Values, evaluate_onnx_node};
 use tenon_partition::Policy;
-use tenon_passes::freedom::Freedom;
+use tenon_passes::freedom::{Freedom, Ranges};
 use tenon_passes::signature::{Arguments, Known, Scope, Signature};
 use tenon_passes::specialize::{Stage, last_uses, next_stage, runs_alone};
 use tenon_plugin_api::abi::Key;
@@ -91,6 +91,8 @@ pub struct Program<P> {
 
 struct Planned<P> {
     work: StageWork<P>,
+    /// Its guards. If its hints are not the sizes that it was made for, those may have broken one.
+    symbols: Option<Symbols>,
     /// Whether each output turned out to depend on no data.
     constant: Vec<bool>,
     end: usize,
@@ -173,6 +175,9 @@ impl<P> Program<P> {
             let (planned, arguments) =
                 self.plan_for(engine, Query { start, scope, may_be_free })?;
             let outputs = match &planned.work {
+                _ if planned.symbols.as_ref().is_some_and(|it| !it.admit(&arguments.sizes)) => {
+                    continue;
+                }
                 StageWork::Nothing => return Ok(None),
                 StageWork::Fixed(plan) => engine.run(plan, &arguments.inputs)?,
                 StageWork::Free(template)
@@ -210,18 +215,21 @@ impl<P> Program<P> {
         engine: &impl Engine<Plan = P>,
         query: Query,
     ) -> Result<(Arc<Planned<P>>, Arguments)> {
+        let (planner, none) = (engine.planner(), Ranges::new());
+        let ranges = if query.start == 0 { &planner.passes.ranges } else { &none };
         let lower = |earlier: &[&Signature]| {
-            let policy =
-                (query.may_be_free && !earlier.is_empty()).then(|| engine.policy_for_templates());
-            let policy = policy.flatten();
+            let is_free = query.may_be_free && !(earlier.is_empty() && ranges.is_empty());
+            let policy = is_free.then(|| engine.policy_for_templates()).flatten();
             let Stage { graph, end, signature, writes, recheck } =
-                self.lower(query, policy.as_ref().map(|_| earlier))?;
-            let policy = policy.filter(|_| signature.symbols.is_some());
-            Ok((signature, (graph, end, writes, policy.map(|policy| (policy, recheck)))))
+                self.lower(query, policy.as_ref().map(|_| earlier), ranges)?;
+            let symbols = signature.symbols.clone();
+            let free = policy.filter(|_| symbols.is_some()).map(|policy| (policy, recheck));
+            Ok((signature, (graph, end, writes, free, symbols)))
         };
-        let planner = engine.planner();
-        let found =
-            self.plans.get_or_make(query, lower, |(graph, end, writes, free), arguments| {
+        let found = self.plans.get_or_make(
+            query,
+            lower,
+            |(graph, end, writes, free, symbols), arguments| {
                 let (mut constant, mut bytes) = (Vec::new(), 0);
                 let simplify = || -> Result<Graph> {
                     let graph = planner.simplify(graph)?;
@@ -241,12 +249,14 @@ impl<P> Program<P> {
                 };
                 Ok(Planned {
                     work,
+                    symbols,
                     constant,
                     end,
                     writes,
                     _charge: planner.budget.charge_plan(bytes),
                 })
-            })?;
+            },
+        )?;
         self.plans.trim(query.start, || planner.budget.room().is_none());
         Ok(found)
     }
@@ -262,14 +272,28 @@ impl<P> Program<P> {
     }
 
     /// The stage that a query asks for, in which whatever differs from `earlier` plans is free.
+    /// So is whatever lies in the `ranges`, unless a plan has been found not to hold at these sizes.
     fn lower(
         &self,
         Query { start, scope, .. }: Query,
         earlier: Option<&[&Signature]>,
+        ranges: &Ranges,
     ) -> Result<Stage> {
         let lower = |freedom| next_stage(&self.graph, &self.last_uses, (scope, start), &freedom);
-        if let Some(earlier) = earlier {
-            let guard = earlier.iter().find_map(|signature| signature.broken_guard(scope));
+        let Some(earlier) = earlier else { return Ok(lower(Freedom::default())?) };
+        let since =
+            |ranges: &Ranges| Freedom::since(earlier.iter().copied(), &self.graph, scope, ranges);
+        let fits = |stage: &Stage| stage.signature.arguments(scope).is_some();
+        let guard = earlier.iter().find_map(|signature| signature.broken_guard(scope));
+        if guard.is_none() && !ranges.is_empty() {
+            let stage = lower(since(ranges))
+                .inspect(|stage| stage.signature.keep_in_ranges(&self.graph, ranges))
+                .inspect_err(|why| tracing::warn!("the ranges of sizes are not used: {why}"));
+            if let Some(stage) = stage.ok().filter(|stage| stage.end > start && fits(stage)) {
+                return Ok(stage);
+            }
+        }
+        if !earlier.is_empty() {
             let cause = guard
                 .map_or("what it reads has changed".into(), |it| format!("{it} does not hold"));
             tracing::debug!(
@@ -277,10 +301,7 @@ impl<P> Program<P> {
                 self.graph.nodes()[start].origin
             );
             // An error is left for fixed sizes to find, so that its message has numbers.
-            let stage = lower(Freedom::since(earlier.iter().copied(), &self.graph, scope));
-            if let Some(stage) =
-                stage.ok().filter(|stage| stage.signature.arguments(scope).is_some())
-            {
+            if let Some(stage) = lower(since(&Ranges::new())).ok().filter(fits) {
                 return Ok(stage);
             }
         }

@@ -5,6 +5,7 @@ mod bound;
 mod budget;
 mod choices;
 mod control;
+mod dimensions;
 mod error;
 mod free_region;
 mod inputs;
@@ -28,6 +29,7 @@ mod tune;
 
 pub use bound::BoundOutput;
 pub use choices::Choices;
+pub use dimensions::{check_dimension, check_ranges};
 pub use error::{Error, Result};
 pub use inputs::order_inputs;
 pub use interpreter::{Engine, Program};

@@ -9,7 +9,7 @@ use tenon_partition::{Policy, Rule, Tuning};
 use tenon_passes::PassContext;
 use tenon_plugin_api::error;
 
-use crate::{Choices, Result};
+use crate::{Choices, Result, check_ranges};
 
 /// How a model is planned. The default runs everything on `reference`.
 #[derive(Clone, Default)]
@@ -31,6 +31,9 @@ impl SessionOptions {
         need: Need,
     ) -> Result<Self> {
         let recipe = model.recipe.as_ref();
+        check_ranges(&model.graph, &choices.ranges)?;
+        passes.ranges.extend(recipe.into_iter().flat_map(|recipe| recipe.ranges.clone()));
+        passes.ranges.extend(choices.ranges.clone());
         let is_excluded = |name: &str| registry.find(name).is_ok_and(|it| registry.excludes(it));
         let is_usable = |recipe: &&Recipe| !recipe.backends.iter().any(|it| is_excluded(&it.0));
         let Some(own) = recipe.filter(|_| choices.backends.is_none()).filter(is_usable) else {

@@ -62,7 +62,8 @@ impl Args {
         let opening = start.elapsed();
         let inputs = self.model.inputs(&model.graph)?;
         let before_libraries = memory_mib("VmRSS:")?;
-        let (options, services) = self.planning.load(&model, registry, Need::Run)?;
+        let (options, services) =
+            self.planning.load((&model, self.model.ranges()), registry, Need::Run)?;
         let libraries = memory_mib("VmRSS:")? - before_libraries;
         let start = Instant::now();
         let session = Session::new(model.graph, options)?;

@@ -26,7 +26,8 @@ impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
         let model = self.model.open_for(Some(&self.output), registry)?;
         let inputs = self.model.inputs(&model.graph)?;
-        let (options, services) = self.planning.load(&model, registry, Need::Run)?;
+        let (options, services) =
+            self.planning.load((&model, self.model.ranges()), registry, Need::Run)?;
         let precision = self.planning.precision();
         let report =
             compile(&model, &inputs, options, (&services, precision.as_deref()), &self.output)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tenon_formats::disk::OwnedFolder;
 use tenon_manager::Registry;
-use tenon_passes::specialize;
+use tenon_passes::{PassContext, specialize};
 use tenon_runtime::order_inputs;
 use tenon_tools::{build_project, emit, with_metadata, write_project};
 
@@ -48,7 +48,8 @@ impl Args {
         self.model
             .allow_fixed_inputs(graph, &specialize(graph, &order_inputs(graph, &inputs)?)?)?;
         let backend = self.loading.emitter(registry, self.backend)?;
-        let project = emit(graph, &inputs, &backend, &self.passes.context()?)?;
+        let passes = PassContext { ranges: self.model.ranges(), ..self.passes.context()? };
+        let project = emit(graph, &inputs, &backend, &passes)?;
         let project = with_metadata(project, &model.metadata).map_err(|why| why.to_string())?;
         let folder =
             OwnedFolder { path: &self.out, writer: "emit", force: self.force, inputs: files };

@@ -31,7 +31,8 @@ impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
         let model = self.model.open_for(self.html.as_deref(), registry)?;
         let inputs = self.model.inputs(&model.graph)?;
-        let (options, _) = self.planning.load(&model, registry, Need::Inspect)?;
+        let (options, _) =
+            self.planning.load((&model, self.model.ranges()), registry, Need::Inspect)?;
         let report = explain(model.graph, &inputs, options)?;
         if let Some(path) = &self.html {
             let title = self.model.model.file_name().unwrap_or_default().to_string_lossy();

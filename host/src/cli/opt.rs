@@ -39,7 +39,8 @@ impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
         let model = self.model.open(registry)?;
         self.output.iter().try_for_each(|output| self.check_output(output, &model))?;
-        let (options, _) = self.planning.load(&model, registry, Need::Inspect)?;
+        let (options, _) =
+            self.planning.load((&model, self.model.ranges()), registry, Need::Inspect)?;
         let mut graph = model.graph;
         if self.model.has_inputs() {
             graph = self.specialize(&graph)?;

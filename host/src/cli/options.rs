@@ -1,5 +1,6 @@
 //! The options that the commands on a model share.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +11,9 @@ use tenon_formats::{Access, NamedTensors, read_npz};
 use tenon_ir::Graph;
 use tenon_manager::{Backend, Need, Registry, Services};
 use tenon_partition::Rule;
+use tenon_passes::freedom::{Freedom, Ranges};
 use tenon_passes::{Instrument, PassContext};
-use tenon_runtime::{Choices, SessionOptions, order_inputs};
+use tenon_runtime::{Choices, SessionOptions, check_ranges, order_inputs};
 use tenon_tools::{dump_regions, fix_sizes, random_inputs};
 
 use crate::error::Result;
@@ -29,9 +31,10 @@ pub struct Model {
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = parse_shape, conflicts_with = "inputs")]
     shape: Vec<(String, Vec<usize>)>,
 
-    /// The size of a dimension that the model's inputs name; may be repeated
-    #[arg(long, value_name = "NAME=N", value_parser = parse_size)]
-    size: Vec<(String, usize)>,
+    /// The size of a dimension that the model's inputs name, or a range of sizes to plan for at
+    /// once; may be repeated
+    #[arg(long, value_name = "NAME=N|LOW..HIGH", value_parser = parse_size)]
+    size: Vec<(String, RangeInclusive<usize>)>,
 
     /// Map the model's own files, not private copies; nothing may then change them in place
     #[arg(long)]
@@ -65,20 +68,62 @@ impl Model {
         self.inputs.is_some() || !self.shape.is_empty() || !self.size.is_empty()
     }
 
-    /// The model with the dimensions that `--size` names fixed.
+    /// The dimensions for which the last `--size` gives more than one size.
+    pub fn ranges(&self) -> Ranges {
+        let mut ranges = Ranges::from_iter(self.size.iter().cloned());
+        ranges.retain(|_, range| range.start() != range.end());
+        ranges
+    }
+
+    /// The model with the dimensions fixed for which `--size` gives one size.
     pub fn sized(&self, graph: &Graph) -> Result<Graph> {
-        let mut graph = graph.clone();
-        fix_sizes(&mut graph, &self.size)?;
+        let (mut graph, ranges) = (graph.clone(), self.ranges());
+        check_ranges(&graph, &ranges)?;
+        let mut sizes = self.largest_sizes();
+        sizes.retain(|(name, _)| !ranges.contains_key(name));
+        fix_sizes(&mut graph, &sizes)?;
         Ok(graph)
+    }
+
+    fn largest_sizes(&self) -> Vec<(String, usize)> {
+        self.size.iter().map(|(name, range)| (name.clone(), *range.end())).collect()
     }
 
     /// The given inputs, checked against the model, or else random ones.
     pub fn inputs(&self, graph: &Graph) -> Result<NamedTensors> {
-        let graph = &self.sized(graph)?;
-        let Some(path) = &self.inputs else { return Ok(random_inputs(graph, &self.shape)?) };
-        let inputs = read_npz(path)?;
-        order_inputs(graph, &inputs).map_err(|error| format!("{}: {error}", path.display()))?;
+        let sized = &self.sized(graph)?;
+        let inputs = match &self.inputs {
+            Some(path) => {
+                let inputs = read_npz(path)?;
+                order_inputs(sized, &inputs).map_err(|why| format!("{}: {why}", path.display()))?;
+                inputs
+            }
+            None if self.shape.is_empty() => {
+                let mut largest = graph.clone();
+                fix_sizes(&mut largest, &self.largest_sizes())?;
+                random_inputs(&largest, &[])?
+            }
+            None => random_inputs(sized, &self.shape)?,
+        };
+        self.check_in_ranges(sized, &inputs)?;
         Ok(inputs)
+    }
+
+    fn check_in_ranges(&self, graph: &Graph, inputs: &NamedTensors) -> Result {
+        let ranges = self.ranges();
+        for (&input, tensor) in graph.inputs.iter().zip(order_inputs(graph, inputs)?) {
+            for (axis, size) in tensor.shape().iter().enumerate() {
+                let label = Freedom::label(graph, input, axis);
+                if let Some(range) = ranges.get(&label).filter(|range| !range.contains(size)) {
+                    let (name, low, high) = (&graph[input].name, range.start(), range.end());
+                    return Err(format!(
+                        "`{label}` is {size} in input `{name}`, and --size gives it {low}..{high}"
+                    )
+                    .into());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Lets an input's contents be built into what is written, unless they were made up.
@@ -106,9 +151,12 @@ fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
     Ok((name.into(), sizes.collect::<Result<_, _>>()?))
 }
 
-fn parse_size(text: &str) -> Result<(String, usize), String> {
-    let parsed = text.rsplit_once('=').and_then(|(name, size)| Some((name, size.parse().ok()?)));
-    parsed.map(|(name, size)| (name.into(), size)).ok_or_else(|| "expected NAME=128".into())
+fn parse_size(text: &str) -> Result<(String, RangeInclusive<usize>), &'static str> {
+    let parse = |(name, sizes): (&str, &str)| {
+        let (low, high) = sizes.split_once("..").unwrap_or((sizes, sizes));
+        Some((name.into(), low.parse().ok()?..=high.parse().ok()?))
+    };
+    text.rsplit_once('=').and_then(parse).ok_or("expected NAME=128 or NAME=1..256")
 }
 
 #[derive(clap::Args)]
@@ -172,14 +220,14 @@ impl Planning {
     /// The options of a session, and the services that its backends share.
     pub fn load(
         &self,
-        model: &tenon_formats::Model,
+        (model, ranges): (&tenon_formats::Model, Ranges),
         registry: &Registry,
         need: Need,
     ) -> Result<(SessionOptions, Arc<Services>)> {
         let mut choices = Choices::default();
         (choices.backends, choices.rules) = (self.backends.clone(), self.place.clone());
         (choices.strict, choices.options) = (self.strict, self.loading.option.clone());
-        choices.trust_bundle = self.trust_bundle;
+        (choices.trust_bundle, choices.ranges) = (self.trust_bundle, ranges);
         (choices.precision, choices.tune) = (self.precision(), self.tune);
         let (services, need) =
             (self.loading.services(), if self.tune.is_some() { Need::Run } else { need });

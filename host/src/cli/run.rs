@@ -38,7 +38,8 @@ impl Args {
         if !self.model.has_inputs() && !inputs.is_empty() {
             tracing::info!("no --inputs: running on random data");
         }
-        let (options, _) = self.planning.load(&model, registry, Need::Run)?;
+        let (options, _) =
+            self.planning.load((&model, self.model.ranges()), registry, Need::Run)?;
         self.dumping.write((&model.graph, &inputs), &options, &self.model.files(&model))?;
         let session = Session::new(model.graph, options)?;
         let (outputs, report) = session.run_reporting(&inputs)?;

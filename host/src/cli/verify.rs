@@ -35,7 +35,8 @@ impl Args {
         let model = self.model.open(registry)?;
         let inputs = self.model.inputs(&model.graph)?;
         let expected = self.expected.as_ref().map(read_npz).transpose()?;
-        let (options, _) = self.planning.load(&model, registry, Need::Run)?;
+        let (options, _) =
+            self.planning.load((&model, self.model.ranges()), registry, Need::Run)?;
         self.dumping.write((&model.graph, &inputs), &options, &self.model.files(&model))?;
         let verdict = verify(&model.graph, &inputs, expected.as_deref(), self.tolerance, options)?;
         for output in &verdict.outputs {

@@ -47,6 +47,7 @@ pub fn compile(
         opt_level: passes.opt_level,
         disabled_passes: passes.disabled.into_iter().collect(),
         use_qat: passes.use_qat,
+        ranges: passes.ranges,
         packed: services.held_packed(),
     };
     // Whoever opens it needs only the plugins that have a part in it.

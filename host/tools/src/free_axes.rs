@@ -1,7 +1,9 @@
 //! The axes that a model's inputs leave free, for the tools that see only one example of them.
 
+use std::ops::RangeInclusive;
+
 use tenon_ir::{Dim, Graph, Symbols, Tensor};
-use tenon_passes::freedom::{Freedom, InputAxis};
+use tenon_passes::freedom::{Freedom, InputAxis, Ranges};
 use tenon_runtime::Result;
 
 /// A size of 1 is no use as a hint, since operators fall away at it. These are tried in its place.
@@ -14,6 +16,8 @@ pub struct FreeAxes<'a> {
     model: &'a Graph,
     example: &'a [Tensor],
     pub axes: Vec<InputAxis>,
+    /// An axis that has one takes its end as the hint.
+    pub ranges: Ranges,
 }
 
 impl<'a> FreeAxes<'a> {
@@ -25,7 +29,7 @@ impl<'a> FreeAxes<'a> {
             let free = dims.filter(|(_, dim)| matches!(dim, Dim::Free(_)));
             axes.extend(free.map(|(axis, _)| InputAxis { input, axis }));
         }
-        let mut all = Self { model, example, axes: Vec::new() };
+        let mut all = Self { model, example, axes: Vec::new(), ranges: Ranges::new() };
         axes.retain(|&axis| all.size(axis) > 0);
         all.axes = axes;
         all
@@ -41,10 +45,17 @@ impl<'a> FreeAxes<'a> {
         Freedom::label(self.model, self.model.inputs[input], axis)
     }
 
+    /// The range that the user has given to an axis.
+    pub fn range(&self, axis: InputAxis) -> Option<&RangeInclusive<usize>> {
+        self.ranges.get(&self.label(axis))
+    }
+
     /// Gives up the axes that are most likely to be in the way: those whose hints had to be made
-    /// up, or else all but the batch axes, or else all.
+    /// up, or else all but the batch axes, or else all. Those with a range go last.
     pub fn narrow(&mut self) {
-        let rank = |&it: &InputAxis| (it.axis > 0, it.axis > 0 && self.size(it) == 1);
+        let rank = |&it: &InputAxis| {
+            (self.range(it).is_none(), it.axis > 0, it.axis > 0 && self.size(it) == 1)
+        };
         let worst = self.axes.iter().map(rank).max();
         self.axes = self.axes.iter().copied().filter(|axis| Some(rank(axis)) != worst).collect();
     }
@@ -69,6 +80,11 @@ impl<'a> FreeAxes<'a> {
         let mut shapes: Vec<_> = self.example.iter().map(|it| it.shape().to_vec()).collect();
         for &free in self.axes.iter().filter(|&&axis| self.size(axis) == 1) {
             shapes[free.input][free.axis] = if self.is_batch(free) { 2 } else { stand_in };
+        }
+        for &free in &self.axes {
+            if let Some(range) = self.range(free) {
+                shapes[free.input][free.axis] = *range.end();
+            }
         }
         let resized = |(tensor, shape): (&Tensor, Vec<usize>)| match tensor.shape() == shape {
             true => Ok(tensor.clone()),

@@ -1,12 +1,10 @@
 //! Seeded random inputs, for when the user gives no data.
 
-use std::collections::BTreeSet;
-
 use tenon_ir::{DType, Dim, Graph, Node, Tensor, TensorType, Type, Value};
 use tenon_ops::evaluate_node;
 use tenon_plugin_api::ops::Cast;
 use tenon_plugin_api::{Operator, error};
-use tenon_runtime::{Result, order_inputs};
+use tenon_runtime::{Result, check_dimension, order_inputs};
 
 /// One tensor for each of a model's inputs, the same in every call. Floats lie between -1 and 1.
 /// Integers are 0 or 1, which suits indices and masks.
@@ -44,13 +42,7 @@ pub fn random_inputs(
 
 /// Gives the named dimensions of a model's inputs these sizes. The last size for a name wins.
 pub fn fix_sizes(graph: &mut Graph, sizes: &[(String, usize)]) -> Result<()> {
-    let dims = graph.inputs.iter().flat_map(|&input| graph[input].ty.dims().unwrap_or_default());
-    let names: BTreeSet<_> = dims.filter_map(|dim| label(&dim).map(String::from)).collect();
-    if let Some((name, _)) = sizes.iter().find(|(name, _)| !names.contains(name)) {
-        let names = Vec::from_iter(names.iter().map(|name| format!("`{name}`")));
-        let names = if names.is_empty() { "none".into() } else { names.join(", ") };
-        return Err(error!("the inputs have no dimension `{name}`: they name {names}").into());
-    }
+    sizes.iter().try_for_each(|(name, _)| check_dimension(graph, name))?;
     let fix = |dim: Dim| match sizes.iter().rfind(|(name, _)| label(&dim) == Some(name)) {
         Some(&(_, size)) => Dim::Size(size),
         None => dim,

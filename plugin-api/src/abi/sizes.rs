@@ -7,7 +7,8 @@
 use abi_stable::StableAbi;
 use serde::{Deserialize, Serialize};
 
-use super::{Executable, ExtensionTable, Graph, Handle, Outcome, Project, RSlice, RString, RVec};
+use super::{Blob, Executable, ExtensionTable, Graph, Handle, Outcome, Project};
+use super::{ROption, RSlice, RString, RVec};
 
 /// A backend's extension. Its functions take the backend's `this`.
 #[repr(C)]
@@ -33,6 +34,11 @@ pub struct Template {
     pub symbols: Symbols,
     /// Makes it runnable, given a value for each symbol. The values pass the guards.
     pub bind: unsafe extern "C" fn(&Handle, RSlice<'_, i64>) -> Outcome<Executable>,
+    /// All that it has compiled, if that has changed since the last call or `restore`. The host asks
+    /// after each `bind`, if the backend has a fingerprint.
+    pub save: unsafe extern "C" fn(&Handle) -> Outcome<ROption<Blob>>,
+    /// Takes what was saved of the same region with the same guards, but perhaps with other hints.
+    pub restore: unsafe extern "C" fn(&Handle, &Blob) -> Outcome<()>,
 }
 
 /// A source project, and the sizes that it takes.

@@ -1,5 +1,7 @@
 //! The traits that a backend implements.
 
+use std::sync::Arc;
+
 use super::{Blob, Fingerprint, Group, Layouts, Pattern, Region, Run, Update};
 use crate::abi::{self, Extension};
 use crate::{Result, bail};
@@ -146,7 +148,20 @@ impl Fingerprint {
 pub struct Compiled(pub(super) abi::Executable);
 
 /// A region that is compiled, but for the values of its symbols.
-pub struct Template(pub(super) Box<Bind>);
+pub struct Template {
+    pub(super) bind: Box<Bind>,
+    pub(super) saving: Option<Arc<dyn SavedTemplate>>,
+}
+
+/// The slow part of a [`Template`], which the host keeps as it keeps saved executables.
+pub trait SavedTemplate: Send + Sync + 'static {
+    /// All that has been compiled, if that has changed since the last call or `restore`.
+    fn save(&self) -> Result<Option<Vec<u8>>>;
+
+    /// Takes what was saved of the same region with the same guards, but perhaps with other hints.
+    /// If this fails, the template must go on as if it had not been called.
+    fn restore(&self, saved: &Blob) -> Result<()>;
+}
 
 type Bind = dyn Fn(&[i64]) -> Result<Compiled> + Send + Sync;
 
@@ -154,7 +169,13 @@ impl Template {
     /// `bind` is given a value for each symbol, which [`Size::at`](crate::sizes::Size::at) takes.
     /// If it fails, the host plans the model for exactly those sizes.
     pub fn new(bind: impl Fn(&[i64]) -> Result<Compiled> + Send + Sync + 'static) -> Self {
-        Self(Box::new(bind))
+        Self { bind: Box::new(bind), saving: None }
+    }
+
+    /// Lets the host keep what binding compiles, if the backend has a
+    /// [fingerprint](Backend::fingerprint).
+    pub fn saving(self, saving: Arc<dyn SavedTemplate>) -> Self {
+        Self { saving: Some(saving), ..self }
     }
 }
 

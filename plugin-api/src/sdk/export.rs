@@ -133,7 +133,8 @@ entry_points! {
     fn template(backend, graph: &abi::Graph, free: &sizes::FreeSizes) -> sizes::Template {
         let free = FreeSizes::from_abi(free)?;
         let this = Handle::new(Arc::new(backend.template(Region::with_free_sizes(graph, &free))?));
-        Ok(sizes::Template { this, symbols: free.symbols().to_abi(), bind })
+        let symbols = free.symbols().to_abi();
+        Ok(sizes::Template { this, symbols, bind, save: save_template, restore })
     }
 
     fn emit_free(backend, graph: &abi::Graph, free: &sizes::FreeSizes) -> GuardedProject {
@@ -146,7 +147,19 @@ entry_points! {
 unsafe extern "C" fn bind(this: &Handle, symbols: RSlice<i64>) -> Outcome<abi::Executable> {
     // SAFETY: the host passes the `this` of the table that holds this function.
     let template = unsafe { this.get::<Template>() };
-    guard(|| Ok(template.0(&symbols)?.0))
+    guard(|| Ok((template.bind)(&symbols)?.0))
+}
+
+unsafe extern "C" fn save_template(this: &Handle) -> Outcome<ROption<Blob>> {
+    // SAFETY: the host passes the `this` of the table that holds this function.
+    let saving = unsafe { this.get::<Template>() }.saving.as_ref();
+    guard(|| Ok(saving.map_or(Ok(None), |it| it.save())?.map(Blob::new).into()))
+}
+
+unsafe extern "C" fn restore(this: &Handle, saved: &Blob) -> Outcome<()> {
+    // SAFETY: the host passes the `this` of the table that holds this function.
+    let saving = unsafe { this.get::<Template>() }.saving.as_ref();
+    guard(|| saving.ok_or_else(|| error!("this template saves nothing"))?.restore(saved))
 }
 
 unsafe extern "C" fn backend_extension<B: Backend>(

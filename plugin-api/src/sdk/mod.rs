@@ -11,7 +11,7 @@ mod pattern;
 mod rules;
 mod run;
 
-pub use backend::{Backend, Compiled, Executable, Project, Template};
+pub use backend::{Backend, Compiled, Executable, Project, SavedTemplate, Template};
 pub use config::Config;
 pub use export::{create_backend, wrap_backend};
 pub use free::{FreeGraph, FreeSizes};

@@ -82,7 +82,8 @@ impl Size {
         }
     }
 
-    pub(crate) fn to_abi(&self) -> abi::sizes::Expression {
+    /// It as a program for a stack, which is how it crosses the ABI.
+    pub fn to_abi(&self) -> abi::sizes::Expression {
         let mut code = Vec::new();
         self.expression().encode(&mut code);
         code.into()

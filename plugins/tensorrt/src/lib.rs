@@ -1,4 +1,4 @@
-//! Tenon's backend for NVIDIA's TensorRT-RTX and TensorRT 11.
+//! Tenon's backend for NVIDIA's TensorRT-RTX, and TensorRT 10 and 11.
 //!
 //! [`lower`] turns a region into a [`network`]: a list of calls to the C++ class in
 //! `templates/layers.hpp`, each of which adds a layer. It needs no library. [`emit`] writes those
@@ -12,45 +12,55 @@ mod lower;
 mod network;
 mod nvinfer;
 mod options;
+mod profile;
 mod templates;
 mod weights;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use tenon_kit::custom::Operators;
 use tenon_plugin_api::kernel::Custom;
-use tenon_plugin_api::sdk::{Backend, Compiled, Config, Group, Host, Pattern, Project, Region};
+use tenon_plugin_api::sdk::{Backend, Blob, Compiled, Config, Fingerprint, Group, Host};
+use tenon_plugin_api::sdk::{Pattern, Project, Region, Template};
 use tenon_plugin_api::{Result, ensure, export_backend};
 
-use crate::compile::Compiler;
+use crate::compile::{Compiler, Ranged, Runner};
 use crate::installation::Installation;
 use crate::lower::Lowerer;
+use crate::network::Network;
 use crate::options::Options;
+use crate::profile::Profile;
 
 struct TensorRt {
     options: Options,
     installation: Installation,
     lowerer: Lowerer,
     host: Host,
-    compiler: OnceLock<Result<Compiler>>,
+    compiler: OnceLock<Result<Arc<Compiler>>>,
 }
 
 impl TensorRt {
     fn new(config: Config, host: Host) -> Result<Self> {
         let options = Options::new(config)?;
         Ok(Self {
-            options,
             installation: Installation::new(config)?,
             lowerer: Lowerer::new(options.precision),
+            options,
             host,
             compiler: OnceLock::new(),
         })
     }
 
     /// Loads the libraries on first use.
-    fn compiler(&self) -> Result<&Compiler> {
-        let load = || Compiler::load(&self.installation, self.options, self.host.clone());
+    fn compiler(&self) -> Result<&Arc<Compiler>> {
+        let load =
+            || Compiler::new(&self.installation, &self.options, self.host.clone()).map(Arc::new);
         self.compiler.get_or_init(load).as_ref().map_err(Clone::clone)
+    }
+
+    fn lower_to_run(&self, region: Region) -> Result<Network> {
+        ensure!(Operators::of(region)?.is_empty(), "plugins run only in an emitted project");
+        self.lowerer.lower(region)
     }
 }
 
@@ -68,12 +78,33 @@ impl Backend for TensorRt {
     }
 
     fn emit(&self, region: Region) -> Result<Project> {
-        emit::emit(region, &self.lowerer.lower(region)?, self.options, &self.installation)
+        region.free_sizes().inspect(|free| profile::pin_open_ranges(free.symbols()));
+        emit::emit(region, &self.lowerer.lower(region)?, &self.options, &self.installation)
     }
 
     fn compile(&self, region: Region) -> Result<Compiled> {
-        ensure!(Operators::of(region)?.is_empty(), "plugins run only in an emitted project");
-        self.compiler()?.compile(&self.lowerer.lower(region)?).map(Compiled::new)
+        let network = self.lower_to_run(region)?;
+        let loaded = self.compiler()?.build(&network, Profile::default())?;
+        Runner::new(loaded, &network).map(Compiled::new)
+    }
+
+    fn takes_free_sizes(&self) -> bool {
+        true
+    }
+
+    fn template(&self, region: Region) -> Result<Template> {
+        let ranged = Arc::new(Ranged::new(self.compiler()?.clone(), self.lower_to_run(region)?));
+        let saving = ranged.clone();
+        Ok(Template::new(move |symbols| ranged.bind(symbols).map(Compiled::new)).saving(saving))
+    }
+
+    fn fingerprint(&self) -> Option<Fingerprint> {
+        self.compiler().ok().map(|compiler| compiler.fingerprint())
+    }
+
+    fn load(&self, region: Region, saved: &Blob) -> Result<Compiled> {
+        let network = self.lower_to_run(region)?;
+        Runner::new(self.compiler()?.load(&network, saved)?, &network).map(Compiled::new)
     }
 
     fn probe(&self) -> Result<()> {

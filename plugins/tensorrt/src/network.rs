@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use tenon_plugin_api::DType;
+use tenon_plugin_api::sizes::{Size, Symbols};
 
 use crate::weights::Weights;
 
@@ -10,11 +11,20 @@ use crate::weights::Weights;
 #[derive(Default)]
 pub struct Network {
     pub calls: Vec<Call>,
-    /// The engine's name for each input of the region. They are unique among these and `outputs`.
-    pub inputs: Vec<String>,
+    /// One for each input of the region.
+    pub inputs: Vec<Input>,
+    /// The engine's name for each output.
     pub outputs: Vec<String>,
     /// The model's names for the tensors that stand for its values.
     pub names: HashMap<Tensor, String>,
+    /// What its free sizes depend on, with the guards under which it is right.
+    pub symbols: Symbols,
+}
+
+pub struct Input {
+    /// The engine's name for it, which is unique among the inputs and outputs.
+    pub name: String,
+    pub sizes: Vec<Size>,
 }
 
 /// A call to a method of the C++ class `Layers`.
@@ -46,6 +56,8 @@ pub enum Argument {
     },
     Text(String),
     Shape(Vec<i64>),
+    /// In place of a shape: a vector of sizes that the network computes.
+    Computed(Tensor),
     /// Arguments between braces, which make a struct.
     Fields(Vec<Argument>),
     Tensor(Tensor),
@@ -64,7 +76,9 @@ impl Call {
         self.arguments
             .iter()
             .flat_map(|argument| match argument {
-                Argument::Tensor(tensor) => std::slice::from_ref(tensor),
+                Argument::Tensor(tensor) | Argument::Computed(tensor) => {
+                    std::slice::from_ref(tensor)
+                }
                 Argument::Tensors(tensors) => tensors,
                 _ => &[],
             })

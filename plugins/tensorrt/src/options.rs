@@ -3,15 +3,19 @@
 use std::str::FromStr;
 
 use tenon_plugin_api::sdk::Config;
-use tenon_plugin_api::{DType, Result};
+use tenon_plugin_api::{DType, Result, error};
 
 /// The manifest's options, apart from the folders.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     pub precision: Precision,
     /// Whether custom operators are taken whole, as plugins.
     pub plugins: bool,
     pub build: BuildOptions,
+    /// CUDA's index of the GPU.
+    pub device: i32,
+    /// What an emitted project builds for, as 86 stands for 8.6. With none, it is the GPU present.
+    pub compute_capabilities: Vec<i32>,
 }
 
 /// The struct of this name in `network.hpp`.
@@ -40,8 +44,21 @@ impl Options {
             workspace_bytes: config.option::<usize>("workspace_mib")?.saturating_mul(1 << 20),
             optimization_level: config.option("opt_level")?,
         };
-        Ok(Self { precision, plugins: config.option("plugins")?, build })
+        let (plugins, device) = (config.option("plugins")?, config.option("device")?);
+        let list: String = config.option("compute_capabilities")?;
+        let listed = list.split([',', ' ']).filter(|item| !item.is_empty());
+        let compute_capabilities = listed.map(compute_capability).collect::<Result<_>>()?;
+        Ok(Self { precision, plugins, build, device, compute_capabilities })
     }
+}
+
+fn compute_capability(text: &str) -> Result<i32> {
+    let number = |(major, minor): (&str, &str)| {
+        let (major, minor) = (major.parse::<u8>().ok()?, minor.parse::<u8>().ok()?);
+        (minor < 10).then(|| i32::from(major) * 10 + i32::from(minor))
+    };
+    let wrong = || error!("`{text}` is not a compute capability, such as 8.6");
+    text.split_once('.').and_then(number).ok_or_else(wrong)
 }
 
 impl Precision {

@@ -7,8 +7,10 @@ macro_rules! template {
 }
 
 /// The classes over TensorRT's API, which the bridge is compiled from too.
-pub const CLASSES: [(&str, &str); 4] = [
+pub const CLASSES: [(&str, &str); 6] = [
+    template!("edition.hpp"),
     template!("engine.hpp"),
+    template!("gpu.hpp"),
     template!("layers.hpp"),
     template!("log.hpp"),
     template!("network.hpp"),

@@ -8,14 +8,17 @@ set(CUDA_ROOT "/usr/local/cuda" CACHE PATH "The folder with the CUDA runtime's i
 foreach(found TENSORRT_INCLUDE TENSORRT_LIBRARY CUDA_INCLUDE CUDA_LIBRARY)
     unset(${found} CACHE)
 endforeach()
-find_path(TENSORRT_INCLUDE NvInfer.h HINTS "${TENSORRT_ROOT}/include" REQUIRED)
+# NVIDIA's Debian packages use the folders for the architecture.
+set(includes include "include/${CMAKE_LIBRARY_ARCHITECTURE}")
+set(libraries lib lib64 "lib/${CMAKE_LIBRARY_ARCHITECTURE}")
+find_path(TENSORRT_INCLUDE NvInfer.h HINTS "${TENSORRT_ROOT}" PATH_SUFFIXES ${includes} REQUIRED)
 find_library(TENSORRT_LIBRARY
-    NAMES tensorrt_rtx libtensorrt_rtx.so.1 nvinfer libnvinfer.so.11 NAMES_PER_DIR
-    HINTS "${TENSORRT_ROOT}/lib" "${TENSORRT_ROOT}/lib64" REQUIRED)
-find_path(CUDA_INCLUDE cuda_runtime_api.h HINTS "${CUDA_ROOT}/include" REQUIRED)
+    NAMES tensorrt_rtx libtensorrt_rtx.so.1 nvinfer libnvinfer.so.11 libnvinfer.so.10 NAMES_PER_DIR
+    HINTS "${TENSORRT_ROOT}" PATH_SUFFIXES ${libraries} REQUIRED)
+find_path(CUDA_INCLUDE cuda_runtime_api.h HINTS "${CUDA_ROOT}" PATH_SUFFIXES ${includes} REQUIRED)
 find_library(CUDA_LIBRARY
     NAMES cudart libcudart.so.13 libcudart.so.12 NAMES_PER_DIR
-    HINTS "${CUDA_ROOT}/lib" "${CUDA_ROOT}/lib64" REQUIRED)
+    HINTS "${CUDA_ROOT}" PATH_SUFFIXES ${libraries} REQUIRED)
 
 add_executable(model main.cpp)
 target_compile_features(model PRIVATE cxx_std_17)

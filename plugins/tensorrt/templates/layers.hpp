@@ -61,9 +61,16 @@ public:
 
     Tensor identity(Tensor x) { return result(definition->addIdentity(*x)); }
 
-    Tensor reshape(Tensor x, Shape shape) {
+    // The size of an axis in this run, as an int64 vector of one element.
+    Tensor axis_size(Tensor x, int32_t axis) {
+        Tensor shape = result(definition->addShape(*x));
+        return gather(GatherMode::kDEFAULT, shape, integer(axis, DataType::kINT32, 1), 0);
+    }
+
+    Tensor reshape(Tensor x, Sizes shape) {
         auto* layer = named(definition->addShuffle(*x));
-        layer->setReshapeDimensions(shape);
+        shape.computed ? layer->setInput(1, *shape.computed)
+                       : layer->setReshapeDimensions(shape.fixed);
         return layer->getOutput(0);
     }
 
@@ -81,25 +88,26 @@ public:
         return layer->getOutput(0);
     }
 
-    Tensor slice(Tensor x, Shape starts, Shape sizes, Shape steps) {
-        return result(definition->addSlice(*x, starts, sizes, steps));
+    Tensor slice(Tensor x, Sizes starts, Sizes sizes, Shape steps) {
+        return add_slice(x, starts, sizes, steps)->getOutput(0);
     }
 
     // A slice that reaches outside `x`.
-    Tensor pad(SampleMode mode, Tensor x, Shape starts, Shape sizes, Tensor fill) {
-        Shape steps = sizes;
+    Tensor pad(SampleMode mode, Tensor x, Sizes starts, Sizes sizes, Tensor fill) {
+        Shape steps = sizes.fixed;
         std::fill_n(steps.d, steps.nbDims, 1);
-        auto* layer = named(definition->addSlice(*x, starts, sizes, steps));
+        auto* layer = add_slice(x, starts, sizes, steps);
         layer->setMode(mode);
         if (fill) layer->setInput(4, *fill);
         return layer->getOutput(0);
     }
 
-    // The int32 numbers from zero up to `count`.
-    Tensor range(int64_t count) {
+    // The int32 numbers from zero up to the one size in `count`.
+    Tensor range(Sizes count) {
         Tensor start = integer(0, DataType::kINT32, 0), step = integer(1, DataType::kINT32, 1);
         auto* layer =
-            named(definition->addFill(Shape{count}, FillOperation::kLINSPACE, DataType::kINT32));
+            named(definition->addFill(count.fixed, FillOperation::kLINSPACE, DataType::kINT32));
+        if (count.computed) layer->setInput(0, *count.computed);
         layer->setInput(1, *start);
         layer->setInput(2, *step);
         return layer->getOutput(0);
@@ -122,16 +130,27 @@ public:
         return result(definition->addReduce(*x, operation, mask(axes), keep_axes));
     }
 
+#if TENSORRT_LAYERS >= 1008
     Tensor cumulative_sum(Tensor x, int32_t axis, bool exclusive, bool reverse) {
         Tensor along = integer(axis, DataType::kINT32, 0);
         return result(
             definition->addCumulative(*x, *along, CumulativeOperation::kSUM, exclusive, reverse));
     }
+#else
+    Tensor cumulative_sum(Tensor, int32_t, bool, bool) {
+        throw std::runtime_error("CumSum and TopK need TensorRT 10.8 or later");
+    }
+#endif
 
     // The values and their indices.
     std::array<Tensor, 2> top_k(TopKOperation operation, Tensor x, int32_t k, int32_t axis) {
+#if TENSORRT_LAYERS >= 1014
         auto* layer = named(definition->addTopK(*x, operation, k, mask({axis}), DataType::kINT64));
         return {layer->getOutput(0), layer->getOutput(1)};
+#else
+        auto* layer = named(definition->addTopK(*x, operation, k, mask({axis})));
+        return {layer->getOutput(0), cast(layer->getOutput(1), DataType::kINT64)};
+#endif
     }
 
     Tensor softmax(Tensor x, int32_t axis) {
@@ -142,10 +161,27 @@ public:
 
     Tensor normalize(Tensor x, Tensor scale, Tensor bias, Shape axes, int64_t groups,
                      float epsilon) {
-        auto* layer = named(definition->addNormalizationV2(*x, *scale, *bias, mask(axes)));
-        layer->setNbGroups(groups);
-        layer->setEpsilon(epsilon);
-        return layer->getOutput(0);
+        auto finish = [&](INormalizationLayer* layer) {
+            named(layer)->setNbGroups(groups);
+            layer->setEpsilon(epsilon);
+            return layer->getOutput(0);
+        };
+#if TENSORRT_LAYERS >= 1015
+        return finish(definition->addNormalizationV2(*x, *scale, *bias, mask(axes)));
+#else
+        if (groups == 1) return finish(definition->addNormalization(*x, *scale, *bias, mask(axes)));
+        // This layer scales and shifts each group, where the model does so to each channel.
+        auto for_each_group = [&](float value) {
+            Sizes zeros, shape;
+            zeros.fixed.nbDims = shape.fixed.nbDims = x->getDimensions().nbDims;
+            std::fill_n(shape.fixed.d, shape.fixed.nbDims, 1);
+            shape.fixed.d[1] = groups;
+            return slice(real(value, x->getType(), shape.fixed.nbDims), zeros, shape, zeros.fixed);
+        };
+        Tensor ones = for_each_group(1), zeros = for_each_group(0);
+        Tensor y = finish(definition->addNormalization(*x, *ones, *zeros, mask(axes)));
+        return binary(ElementWiseOperation::kSUM, binary(ElementWiseOperation::kPROD, y, scale), bias);
+#endif
     }
 
     Tensor matmul(Tensor a, MatrixOperation a_is, Tensor b, MatrixOperation b_is) {
@@ -154,11 +190,22 @@ public:
 
     // softmax(query @ key^T + mask) @ value, in one kernel where the GPU has one.
     Tensor attention(Tensor query, Tensor key, Tensor value, Tensor mask) {
+#if TENSORRT_LAYERS >= 1014
+#if TENSORRT_LAYERS >= 1100
         auto* attention = named(definition->addAttentionV2(
             *query, *key, *value, AttentionNormalizationOp::kSOFTMAX, CausalMaskKind::kNONE));
+#else
+        auto* attention = named(definition->addAttention(
+            *query, *key, *value, AttentionNormalizationOp::kSOFTMAX, false));
+#endif
         checked(attention->setDecomposable(true), "cannot let attention be decomposed");
         if (mask) checked(attention->setMask(*mask), "cannot mask attention");
         return attention->getOutput(0);
+#else
+        Tensor scores = matmul(query, MatrixOperation::kNONE, key, MatrixOperation::kTRANSPOSE);
+        if (mask) scores = binary(ElementWiseOperation::kSUM, scores, mask);
+        return matmul(softmax(scores, 3), MatrixOperation::kNONE, value, MatrixOperation::kNONE);
+#endif
     }
 
     Tensor convolution(Tensor x, Parameter kernel, Parameter bias, int64_t channels, Window window,
@@ -198,9 +245,10 @@ public:
         return slide(layer, window);
     }
 
-    Tensor resize(Tensor x, Shape shape, Filter filter) {
+    Tensor resize(Tensor x, Sizes shape, Filter filter) {
         auto* layer = named(definition->addResize(*x));
-        layer->setOutputDimensions(shape);
+        shape.computed ? layer->setInput(1, *shape.computed)
+                       : layer->setOutputDimensions(shape.fixed);
         layer->setResizeMode(filter.mode);
         layer->setCoordinateTransformation(filter.coordinates);
         layer->setSelectorForSinglePixel(filter.single_pixel);
@@ -220,6 +268,13 @@ public:
     }
 
 private:
+    ISliceLayer* add_slice(Tensor x, const Sizes& starts, const Sizes& sizes, Shape steps) {
+        auto* layer = named(definition->addSlice(*x, starts.fixed, sizes.fixed, steps));
+        if (starts.computed) layer->setInput(1, *starts.computed);
+        if (sizes.computed) layer->setInput(2, *sizes.computed);
+        return layer;
+    }
+
     static uint32_t mask(Shape axes) {
         uint32_t bits = 0;
         for (int32_t i = 0; i < axes.nbDims; ++i) bits |= 1u << axes.d[i];

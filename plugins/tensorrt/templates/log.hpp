@@ -1,12 +1,12 @@
 // Turns TensorRT's failures into exceptions that quote its log.
 #pragma once
 
-#include <NvInfer.h>
-
 #include <mutex>
 #include <stdexcept>
 #include <string>
 #include <utility>
+
+#include "edition.hpp"
 
 // TensorRT has one logger for a process, which must outlive everything that it makes.
 class Log : public nvinfer1::ILogger {

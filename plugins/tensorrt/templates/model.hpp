@@ -16,8 +16,15 @@ public:
         {{ opt_level }},  // The optimisation level
     };
 
-    static inline const Renamed renamed{{ renamed }};
+    // The GPUs that TensorRT-RTX builds for, as 86 stands for 8.6. With none, it is the one present.
+    static inline const std::vector<int32_t> compute_capabilities{{ compute_capabilities }};
 
+    static inline const Renamed renamed{{ renamed }};
+{% if checks %}
+    static void check_sizes(const Arrays& given) {
+{{ checks }}
+    }
+{% endif %}
     void define() {
 {{ body }}
     }

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "log.hpp"
+#include "gpu.hpp"
 
 using namespace nvinfer1;
 
@@ -18,6 +18,17 @@ struct Shape : Dims {
     Shape(std::initializer_list<int64_t> sizes = {}) : Dims{} {
         for (int64_t size : sizes) d[nbDims++] = size;
     }
+};
+
+// Sizes that are numbers, or that are the elements of an int64 vector which the network computes.
+struct Sizes {
+    Sizes(std::initializer_list<int64_t> sizes = {}) : fixed(sizes) {}
+    Sizes(Tensor sizes) : computed(sizes) {
+        fixed.nbDims = static_cast<int32_t>(sizes->getDimensions().d[0]);
+    }
+
+    Shape fixed;
+    Tensor computed = nullptr;
 };
 
 struct BuildOptions {
@@ -48,15 +59,33 @@ public:
     // Names the model's node that the next layers stand for, in TensorRT's log and profiles.
     void node(const std::string& name) { node_name = name; }
 
+    // A size of -1 is free, and the input then needs a `size_range`.
     Tensor input(const std::string& name, DataType type, Shape shape) {
         return checked(definition->addInput(name.c_str(), type, shape), "cannot add input " + name);
     }
 
-    // The shape is the one that the model has, which TensorRT must agree with.
+    // Axes of one name have one size in every run.
+    void name_axis(Tensor input, int32_t axis, const std::string& name) {
+        input->setDimensionName(axis, name.c_str());
+    }
+
+    // The shapes that an input may have. Kernels are chosen for the largest.
+    void size_range(const std::string& input, Shape smallest, Shape largest) {
+        if (!profile) profile = checked(builder->createOptimizationProfile(), "cannot add a profile");
+        for (auto [which, shape] : {std::pair{OptProfileSelector::kMIN, smallest},
+                                    {OptProfileSelector::kOPT, largest},
+                                    {OptProfileSelector::kMAX, largest}}) {
+            checked(profile->setDimensions(input.c_str(), which, shape),
+                    "cannot set the sizes of input " + input);
+        }
+    }
+
+    // The shape is the one that the model has, which TensorRT must agree with where both know it.
     void output(const std::string& name, Tensor x, Shape shape) {
+        auto may_be_equal = [](int64_t a, int64_t b) { return a == b || a < 0 || b < 0; };
         Dims found = x->getDimensions();
         bool agrees = std::equal(found.d, found.d + std::max(found.nbDims, 0), shape.d,
-                                 shape.d + shape.nbDims);
+                                 shape.d + shape.nbDims, may_be_equal);
         checked(found.nbDims >= 0 && agrees, "TensorRT does not find the shape of output " + name);
         x->setName(name.c_str());
         definition->markOutput(*x);
@@ -81,16 +110,22 @@ public:
 
     Tensor cast(Tensor x, DataType type) { return result(definition->addCast(*x, type)); }
 
-    // The serialised engine. TensorRT-RTX needs no GPU for this.
-    std::unique_ptr<IHostMemory> build(const BuildOptions& options) {
+    // The serialised engine, for GPUs of some compute capabilities or else for the current one.
+    // TensorRT-RTX needs no GPU for this.
+    std::unique_ptr<IHostMemory> build(const BuildOptions& options,
+                                       const std::vector<int32_t>& targets = {}) {
         std::unique_ptr<IBuilderConfig> config(
             checked(builder->createBuilderConfig(), "cannot configure the builder"));
         options.tf32 ? config->setFlag(BuilderFlag::kTF32) : config->clearFlag(BuilderFlag::kTF32);
+#if TENSORRT_LAYERS >= 1006
         config->setFlag(BuilderFlag::kSTRICT_NANS);
+#endif
         config->setBuilderOptimizationLevel(options.optimization_level);
         if (options.workspace_bytes != 0) {
             config->setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, options.workspace_bytes);
         }
+        set_targets(*config, targets);
+        if (profile) checked(config->addOptimizationProfile(profile) >= 0, "cannot set the sizes");
         IHostMemory* plan = builder->buildSerializedNetwork(*definition, *config);
         return std::unique_ptr<IHostMemory>(checked(plan, "cannot build the engine"));
     }
@@ -114,9 +149,6 @@ protected:
     }
 
 private:
-    // Bit 0 is kSTRONGLY_TYPED, whose name is deprecated now that no other kind is left.
-    static constexpr NetworkDefinitionCreationFlags STRONGLY_TYPED = 1;
-
     Weights keep(DataType type, const void* values, size_t count) {
         return keep(type, std::string(static_cast<const char*>(values), count * size_of(type)));
     }
@@ -131,6 +163,8 @@ private:
     std::string node_name = "model";
     std::deque<std::string> storage;
     std::unique_ptr<IBuilder> builder;
+    // The builder owns it.
+    IOptimizationProfile* profile = nullptr;
 
 protected:
     std::unique_ptr<INetworkDefinition> definition;

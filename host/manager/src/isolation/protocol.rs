@@ -78,6 +78,14 @@ pub enum BackendRequest {
         template: u64,
         symbols: Vec<i64>,
     },
+    /// One blob, or none if the template has nothing new.
+    SaveTemplate {
+        id: u64,
+    },
+    /// Comes with one blob.
+    Restore {
+        id: u64,
+    },
     /// Says where the tensors of a compiled region's runs are.
     Attach {
         id: u64,

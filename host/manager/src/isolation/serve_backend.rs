@@ -120,6 +120,15 @@ impl ServedBackend {
                 let program = region.at(&symbols, |graph| Program::new(executable, graph));
                 answer(programs.entry(id).insert_entry(program).get().executable.scratch_bytes())
             }
+            BackendRequest::SaveTemplate { id } => {
+                let saved = templates.get(&id).ok_or_else(|| unknown(id))?.0.save();
+                Ok(Answer { blobs: Vec::from_iter(saved.map_err(reason)?), ..answer(())? })
+            }
+            BackendRequest::Restore { id } => {
+                let (template, _) = templates.get(&id).ok_or_else(|| unknown(id))?;
+                let saved = blobs.pop().ok_or_else(|| error!("the host sent no bytes"))?;
+                answer(template.restore(&saved).map_err(reason)?)
+            }
             BackendRequest::Attach { id, places } => {
                 let program = programs.get_mut(&id).ok_or_else(|| unknown(id))?;
                 let (given, needed) = (places.scratch_bytes, program.executable.scratch_bytes());

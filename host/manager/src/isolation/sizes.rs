@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tenon_plugin_api::Result;
 use tenon_plugin_api::abi::sizes::{self, GuardedProject, Sizes, Symbols};
-use tenon_plugin_api::abi::{self, Graph, Handle, Outcome, RSlice, guard};
+use tenon_plugin_api::abi::{self, Blob, Graph, Handle, Outcome, ROption, RSlice, guard};
 use tenon_plugin_api::sdk::{FreeGraph, FreeSizes};
 
 use super::backend::{Child, Object, Recipe, Remote, entry_points, executable};
@@ -20,7 +20,8 @@ entry_points! {
         let region = FreeGraph::new(graph.clone(), FreeSizes::from_abi(free)?);
         let template = Template { object: Object::new(remote), region };
         let symbols = template.compile(&mut *remote.child()?)?;
-        Ok(sizes::Template { this: Handle::new(Arc::new(Arc::new(template))), symbols, bind })
+        let this = Handle::new(Arc::new(Arc::new(template)));
+        Ok(sizes::Template { this, symbols, bind, save, restore })
     }
 
     fn emit(remote, graph: &Graph, free: &sizes::FreeSizes) -> GuardedProject {
@@ -36,6 +37,18 @@ entry_points! {
 
     fn bind(template, symbols: RSlice<i64>) -> abi::Executable {
         executable(&template.object.remote, Recipe::Bind(Arc::clone(template), symbols.to_vec()))
+    }
+
+    fn save(template) -> ROption<Blob> {
+        let Object { remote, id } = &template.object;
+        let request = BackendRequest::SaveTemplate { id: *id };
+        Ok(remote.child()?.process.exchange::<()>(request, &[])?.blobs.pop().into())
+    }
+
+    fn restore(template, saved: &Blob) -> () {
+        let Object { remote, id } = &template.object;
+        let request = BackendRequest::Restore { id: *id };
+        Ok(remote.child()?.process.exchange(request, std::slice::from_ref(saved))?.body)
     }
 }
 

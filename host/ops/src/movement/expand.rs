@@ -100,7 +100,7 @@ fn lower_tile(cx: &mut Lowering) -> Result<ValueId> {
     let (x, repeats) = (cx.input(0)?, shape::as_axes(&cx.size_list(1)?)?);
     let own = cx.sizes(x);
     let broadcasts =
-        own.iter().zip(&repeats).all(|(size, times)| size.equals(1) || times.equals(1));
+        own.iter().zip(&repeats).all(|(size, times)| [size, times].contains(&&1.into()));
     if broadcasts && own.len() == repeats.len() {
         return cx.expand(x, tiled(&own, &repeats));
     }

@@ -3,7 +3,7 @@
 use tenon_ir::{Graph, Size, Symbols};
 use tenon_manager::Backend;
 use tenon_partition::to_free_abi;
-use tenon_passes::freedom::InputAxis;
+use tenon_passes::freedom::{InputAxis, keep_in_range};
 use tenon_passes::{PassContext, specialize_freely};
 use tenon_plugin_api::abi::Project;
 use tenon_plugin_api::error;
@@ -30,6 +30,7 @@ pub fn attempt(
     })?;
     let sizes: Vec<_> =
         free.axes.iter().map(|&axis| (axis, freedom.size_of(model, axis))).collect();
+    sizes.iter().for_each(|(axis, size)| keep_in_range(size, free.range(*axis)));
     let fixed_by = |symbols: &Symbols| {
         let is_fixed = |size: &Size| {
             size.fixed().is_some() || size.as_symbol().is_some_and(|it| symbols.is_pinned(it))

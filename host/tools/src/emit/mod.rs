@@ -29,6 +29,7 @@ pub fn emit(
 ) -> Result<Project> {
     let inputs = order_inputs(model, inputs)?;
     let mut free = FreeAxes::new(model, &inputs);
+    free.ranges.clone_from(&passes.ranges);
     if !backend.takes_free_sizes() {
         free.axes.retain(|it| it.axis == 0);
     }

@@ -53,6 +53,12 @@ private:
         for (int32_t i = 0; i < shape.nbDims; ++i) read(shape.d[i]);
     }
 
+    void read(Sizes& sizes) {
+        if (*words != COMPUTED) return read(sizes.fixed);
+        ++words;
+        sizes = next<Tensor>();
+    }
+
     void read(Window& window) {
         window = {next<Shape>(), next<Shape>(), next<Shape>(), next<Shape>()};
     }
@@ -80,6 +86,8 @@ private:
 
     // The word before weights, which is no tensor's index.
     static constexpr int64_t WEIGHTS = -2;
+    // The word before a tensor of sizes, which is no list's length.
+    static constexpr int64_t COMPUTED = -3;
     const std::vector<Tensor>& tensors;
 };
 
@@ -118,7 +126,8 @@ const std::map<std::string, void (*)(Builder&, Arguments&)> FUNCTIONS = {
     CALL(select),          CALL(slice),           CALL(softmax),
     CALL(top_k),           CALL(transpose),       CALL(unary),
     CALL(resize),          CALL(grid_sample),     CALL(quantize),
-    CALL(dequantize),
+    CALL(dequantize),      CALL(axis_size),       CALL(name_axis),
+    CALL(size_range),
 };
 
 template <typename Work>
@@ -139,12 +148,12 @@ using Receive = void (*)(void* receiver, const void* bytes, size_t count);
 #pragma GCC visibility push(default)
 extern "C" {
 
-// Gives a text that tells this library and the current GPU from all others.
-const char* tenon_describe(Receive receive, void* receiver) {
+// Gives a text that tells this library and a GPU from all others, if it supports that GPU.
+const char* tenon_describe(int device, Receive receive, void* receiver) {
     return guard([&] {
-        int device = 0;
+        OnGpu on(device);
+        require_support(compute_capability());
         cudaDeviceProp gpu{};
-        cuda(cudaGetDevice(&device), "there is no GPU to run on");
         cuda(cudaGetDeviceProperties(&gpu, device), "cannot ask about the GPU");
         std::string text = "TensorRT " + std::to_string(getInferLibVersion()) + " build " +
                            std::to_string(getInferLibBuildVersion()) + " on " + gpu.name + ", sm_" +
@@ -154,10 +163,11 @@ const char* tenon_describe(Receive receive, void* receiver) {
 }
 
 // Makes the calls, each a name and then its arguments, and gives the serialised engine.
-const char* tenon_build(const int64_t* words, size_t count, const BuildOptions* options,
+const char* tenon_build(int device, const int64_t* words, size_t count, const BuildOptions* options,
                         Receive receive, void* receiver) {
     return guard([&] {
         Log::instance().take();
+        OnGpu on(device);
         Builder builder;
         Arguments arguments(words, builder.tensors);
         while (arguments.words < words + count) {
@@ -168,10 +178,20 @@ const char* tenon_build(const int64_t* words, size_t count, const BuildOptions* 
     });
 }
 
-const char* tenon_load(const char* plan, size_t size, Engine** engine) {
+const char* tenon_load(int device, const char* plan, size_t plan_size, const char* kernels,
+                       size_t kernels_size, Engine** engine) {
     return guard([&] {
         Log::instance().take();
-        *engine = new Engine({plan, size});
+        OnGpu on(device);
+        *engine = new Engine({plan, plan_size}, {kernels, kernels_size});
+    });
+}
+
+const char* tenon_kernels(const Engine* engine, Receive receive, void* receiver) {
+    return guard([&] {
+        OnGpu on(engine->device);
+        std::string kernels = engine->compiled_kernels();
+        receive(receiver, kernels.data(), kernels.size());
     });
 }
 

@@ -1,7 +1,7 @@
 //! The functions of `bridge.cpp`, and owners for what they make.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Arc;
 use std::{ptr, slice};
 
@@ -17,9 +17,19 @@ type Receive = unsafe extern "C" fn(&mut Vec<u8>, *const u8, usize);
 type Handle = *mut c_void;
 
 pub struct Bridge {
-    describe: unsafe extern "C" fn(Receive, &mut Vec<u8>) -> Failure,
-    build: unsafe extern "C" fn(*const i64, usize, &BuildOptions, Receive, &mut Vec<u8>) -> Failure,
-    load: unsafe extern "C" fn(*const u8, usize, &mut Handle) -> Failure,
+    /// CUDA's index of the GPU that it builds for and runs on.
+    pub device: c_int,
+    describe: unsafe extern "C" fn(c_int, Receive, &mut Vec<u8>) -> Failure,
+    build: unsafe extern "C" fn(
+        c_int,
+        *const i64,
+        usize,
+        &BuildOptions,
+        Receive,
+        &mut Vec<u8>,
+    ) -> Failure,
+    load: unsafe extern "C" fn(c_int, *const u8, usize, *const u8, usize, &mut Handle) -> Failure,
+    kernels: unsafe extern "C" fn(Handle, Receive, &mut Vec<u8>) -> Failure,
     prepare: unsafe extern "C" fn(Handle, &mut Handle) -> Failure,
     run: unsafe extern "C" fn(Handle, *const Binding, usize, usize, *mut c_void) -> Failure,
     free_engine: unsafe extern "C" fn(Handle),
@@ -32,6 +42,14 @@ pub struct Binding {
     pub name: *const c_char,
     pub data: *mut c_void,
     pub is_on_gpu: bool,
+    pub shape: Dims,
+}
+
+/// TensorRT's struct of this name.
+#[repr(C)]
+pub struct Dims {
+    pub rank: i32,
+    pub sizes: [i64; 8],
 }
 
 /// An engine on the GPU.
@@ -54,13 +72,15 @@ unsafe impl Sync for Engine {}
 unsafe impl Send for Context {}
 
 impl Bridge {
-    pub fn new(library: &'static Library) -> Result<Self> {
+    pub fn new(library: &'static Library, device: c_int) -> Result<Self> {
         // SAFETY: the fields have the types of these functions in `bridge.cpp`.
         unsafe {
             Ok(Self {
+                device,
                 describe: *library.get("tenon_describe")?,
                 build: *library.get("tenon_build")?,
                 load: *library.get("tenon_load")?,
+                kernels: *library.get("tenon_kernels")?,
                 prepare: *library.get("tenon_prepare")?,
                 run: *library.get("tenon_run")?,
                 free_engine: *library.get("tenon_free_engine")?,
@@ -69,11 +89,11 @@ impl Bridge {
         }
     }
 
-    /// The library's version and the current GPU.
+    /// The library's version and the GPU. It fails if the library does not support that GPU.
     pub fn describe(&self) -> Result<String> {
         let mut text = Vec::new();
         // SAFETY: `receive` is given `text` back.
-        unsafe { outcome((self.describe)(receive, &mut text)) }?;
+        unsafe { outcome((self.describe)(self.device, receive, &mut text)) }?;
         Ok(String::from_utf8_lossy(&text).into())
     }
 
@@ -81,15 +101,48 @@ impl Bridge {
     pub fn build(&self, calls: &Encoded, options: &BuildOptions) -> Result<Vec<u8>> {
         let (words, mut plan) = (calls.words(), Vec::new());
         // SAFETY: the words are whole calls, and `calls` keeps the weights that they point to.
-        unsafe { outcome((self.build)(words.as_ptr(), words.len(), options, receive, &mut plan)) }?;
+        unsafe {
+            outcome((self.build)(
+                self.device,
+                words.as_ptr(),
+                words.len(),
+                options,
+                receive,
+                &mut plan,
+            ))
+        }?;
         Ok(plan)
     }
 
-    pub fn load(self: &Arc<Self>, plan: &[u8]) -> Result<Engine> {
+    /// `kernels` are those of [`Engine::kernels`], or none.
+    pub fn load(self: &Arc<Self>, plan: &[u8], kernels: &[u8]) -> Result<Engine> {
         let mut handle = ptr::null_mut();
-        // SAFETY: TensorRT copies what it needs of `plan`.
-        unsafe { outcome((self.load)(plan.as_ptr(), plan.len(), &mut handle)) }?;
+        // SAFETY: TensorRT copies what it needs of both.
+        unsafe {
+            outcome((self.load)(
+                self.device,
+                plan.as_ptr(),
+                plan.len(),
+                kernels.as_ptr(),
+                kernels.len(),
+                &mut handle,
+            ))
+        }?;
         Ok(Engine { bridge: self.clone(), handle })
+    }
+}
+
+impl Engine {
+    pub fn device(&self) -> c_int {
+        self.bridge.device
+    }
+
+    /// What TensorRT-RTX has compiled for its contexts so far.
+    pub fn kernels(&self) -> Result<Vec<u8>> {
+        let mut kernels = Vec::new();
+        // SAFETY: `receive` is given `kernels` back.
+        unsafe { outcome((self.bridge.kernels)(self.handle, receive, &mut kernels)) }?;
+        Ok(kernels)
     }
 }
 
@@ -104,7 +157,7 @@ impl Context {
     /// Runs the engine and waits for it. The first `inputs` bindings are read, the others written.
     ///
     /// # Safety
-    /// Each binding must have the memory of the engine's tensor of its name, and `stream` must be
+    /// Each binding must have the memory for its shape and for the type of its name, and `stream` must be
     /// a CUDA stream or null.
     pub unsafe fn run(
         &mut self,

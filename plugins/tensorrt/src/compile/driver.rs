@@ -8,8 +8,8 @@ use std::path::Path;
 use libloading::Library;
 use tenon_plugin_api::{Error, Result, ensure, error};
 
-/// Fails with CUDA's own words unless there is a driver and a device.
-pub fn find_gpu(cuda_runtime: &Path) -> Result<()> {
+/// Fails with CUDA's own words unless there is a driver and a GPU with this index.
+pub fn find_gpu(cuda_runtime: &Path, device: c_int) -> Result<()> {
     let library = open(cuda_runtime)?;
     // SAFETY: these are the declarations in `cuda_runtime_api.h`, and its messages are static.
     let (status, devices, message) = unsafe {
@@ -23,6 +23,11 @@ pub fn find_gpu(cuda_runtime: &Path) -> Result<()> {
     };
     ensure!(status == 0, "no usable NVIDIA driver or GPU (CUDA error {status}: {message})");
     ensure!(devices > 0, "CUDA finds no GPU");
+    ensure!(
+        device < devices,
+        "the option `device` is {device}, and CUDA's last GPU is {}",
+        devices - 1
+    );
     Ok(())
 }
 

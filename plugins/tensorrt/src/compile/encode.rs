@@ -2,12 +2,14 @@
 
 use tenon_plugin_api::sdk::Blob;
 
-use crate::network::{Argument, Network};
+use crate::network::{Argument, Call};
 
 /// The word for an operand that is left out.
 const ABSENT: i64 = -1;
 /// The word before weights.
 const WEIGHTS: i64 = -2;
+/// The word before a tensor of sizes.
+const COMPUTED: i64 = -3;
 
 /// The calls, and the weights whose addresses are among them.
 #[derive(Default)]
@@ -18,9 +20,9 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    pub fn new(network: &Network) -> Self {
+    pub fn new<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Self {
         let mut encoded = Self::default();
-        for call in &network.calls {
+        for call in calls {
             encoded.argument(&call.function.into());
             call.arguments.iter().for_each(|argument| encoded.argument(argument));
         }
@@ -46,6 +48,10 @@ impl Encoded {
             Argument::Shape(sizes) => self.list(sizes.iter().copied()),
             Argument::Fields(fields) => fields.iter().for_each(|field| self.argument(field)),
             Argument::Tensor(tensor) => self.word(tensor.index as i64),
+            Argument::Computed(sizes) => {
+                self.word(COMPUTED);
+                self.word(sizes.index as i64);
+            }
             Argument::Absent => self.word(ABSENT),
             Argument::Tensors(tensors) => self.list(tensors.iter().map(|x| x.index as i64)),
             Argument::Weights { dtype, weights } => {

@@ -14,28 +14,33 @@ use crate::templates::CLASSES;
 
 const SOURCE: (&str, &str) = ("bridge.cpp", include_str!("bridge.cpp"));
 
-/// The bridge over `libraries`, and a hash of all that it was made from.
+/// A hash of the C++ that builds and runs engines.
+pub fn source_hash() -> blake3::Hash {
+    blake3::hash(format!("{:?}", (SOURCE, CLASSES)).as_bytes())
+}
+
+/// The bridge over `libraries`, for the GPU with this index.
 pub fn load_bridge(
     installation: &Installation,
     libraries: [&Path; 2],
+    device: i32,
     host: &Host,
-) -> Result<(Bridge, blake3::Hash)> {
+) -> Result<Bridge> {
     // A library that cannot be loaded says why better than the linker would.
     libraries.iter().try_for_each(|library| driver::open(library).map(drop))?;
     let header = installation.tensorrt.include().join("NvInferVersion.h");
     let version = fs::read(&header).map_err(|why| error!("{}: {why}", header.display()))?;
     let resolved = [libraries[0].canonicalize()?, libraries[1].canonicalize()?];
     let key =
-        blake3::hash(format!("{:?}", (SOURCE, CLASSES, libraries, resolved, version)).as_bytes());
+        blake3::hash(format!("{:?}", (source_hash(), libraries, resolved, version)).as_bytes());
 
     let path = installation.cache.join(format!("bridge-{}.so", &key.to_hex()[..32]));
-    let open = || Bridge::new(driver::open(&path)?);
-    let bridge = open().or_else(|_| {
+    let open = || Bridge::new(driver::open(&path)?, device);
+    open().or_else(|_| {
         host.log(Level::INFO, "compiling the bridge to TensorRT");
         compile(installation, libraries, &path).map_err(|why| why.context(path.display()))?;
         open()
-    })?;
-    Ok((bridge, key))
+    })
 }
 
 fn compile(installation: &Installation, libraries: [&Path; 2], path: &Path) -> Result<()> {
@@ -55,8 +60,10 @@ fn compile(installation: &Installation, libraries: [&Path; 2], path: &Path) -> R
         SOURCE.0,
         "-obridge.so",
     ]);
-    for package in [&installation.tensorrt, &installation.cuda] {
-        command.arg("-isystem").arg(package.include());
+    let includes = [installation.tensorrt.include(), installation.cuda.include()];
+    // Naming the compiler's own folder would put it before that of the C++ library.
+    for include in includes.iter().filter(|&include| include != Path::new("/usr/include")) {
+        command.arg("-isystem").arg(include);
     }
     for library in libraries {
         command.arg(library).args(["-Xlinker", "-rpath", "-Xlinker"]).args(library.parent());

@@ -2,6 +2,7 @@
 
 mod model;
 mod plugins;
+mod sizes;
 
 use std::path::Path;
 
@@ -16,22 +17,31 @@ use self::model::Model;
 use crate::installation::Installation;
 use crate::network::Network;
 use crate::options::Options;
+use crate::profile::Profile;
 use crate::templates;
 
 /// The project for a region. Its build commands leave `model` and `model.engine` in its folder.
 pub fn emit(
     region: Region,
     network: &Network,
-    options: Options,
+    options: &Options,
     installation: &Installation,
 ) -> Result<Project> {
-    let Model { source, weights, .. } = Model::write(network)?;
+    let profile = Profile::around(&network.symbols, &network.symbols.hints(), None);
+    let Model { source, weights, .. } = Model::write(network, &profile)?;
     let (name, template) = templates::MODEL;
     let operators = Operators::of(region)?;
     let fields = [
         ("tf32", &*options.build.tf32.to_string()),
         ("workspace_bytes", &options.build.workspace_bytes.to_string()),
         ("opt_level", &options.build.optimization_level.to_string()),
+        (
+            "compute_capabilities",
+            &Cpp.literal(&Vec::from_iter(
+                options.compute_capabilities.iter().map(|&it| i64::from(it)),
+            )),
+        ),
+        ("checks", &sizes::checks(region, &network.symbols)?),
         ("renamed", &renamed(region, network)),
         ("plugins", &plugins::registrations(&operators)),
         ("base", if operators.is_empty() { "StoredLayers" } else { "PluginLayers" }),
@@ -55,7 +65,7 @@ pub fn emit(
 /// A map from the engine's names to the model's, where the two differ.
 fn renamed(region: Region, network: &Network) -> String {
     let values = region.inputs().chain(region.outputs());
-    let pairs = network.inputs.iter().chain(&network.outputs).zip(values);
+    let pairs = network.inputs.iter().map(|input| &input.name).chain(&network.outputs).zip(values);
     let pairs = pairs.filter(|(name, value)| *name != value.name());
     let pairs: Vec<_> = pairs.map(|(name, value)| Cpp.literal(&[name, value.name()])).collect();
     format!("{{{}}}", pairs.join(", "))

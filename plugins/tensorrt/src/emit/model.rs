@@ -8,6 +8,7 @@ use tenon_kit::weights::{self, Weights};
 use tenon_plugin_api::Result;
 
 use crate::network::{Argument, Call, Network, Tensor};
+use crate::profile::Profile;
 
 /// The statements and the weights that they load.
 pub struct Model {
@@ -19,10 +20,14 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn write(network: &Network) -> Result<Self> {
+    pub fn write(network: &Network, profile: &Profile) -> Result<Self> {
         // A variable would hide a method of the same name.
-        let methods: Vec<_> =
-            network.calls.iter().map(|call| call.function).chain(["weights"]).collect();
+        let methods: Vec<_> = network
+            .calls
+            .iter()
+            .map(|call| call.function)
+            .chain(["size_range", "weights"])
+            .collect();
         let mut model = Self {
             source: Source::indented(Cpp, 2),
             weights: Weights::default(),
@@ -33,7 +38,7 @@ impl Model {
         for operand in network.calls.iter().flat_map(Call::operands) {
             *uses.entry(operand).or_default() += 1;
         }
-        for call in &network.calls {
+        for call in profile.calls(network).iter().chain(&network.calls) {
             if call.function == "node" {
                 model.source.blank();
             }
@@ -80,7 +85,9 @@ impl Model {
             Argument::Text(text) => Cpp.literal(text),
             Argument::Shape(sizes) => Cpp.literal(sizes),
             Argument::Fields(fields) => format!("{{{}}}", self.list(fields)?),
-            Argument::Tensor(tensor) => self.expressions[tensor].clone(),
+            Argument::Tensor(tensor) | Argument::Computed(tensor) => {
+                self.expressions[tensor].clone()
+            }
             Argument::Absent => "nullptr".into(),
             Argument::Tensors(tensors) => {
                 let tensors: Vec<_> = tensors.iter().map(|x| &*self.expressions[x]).collect();

@@ -21,7 +21,7 @@ fn attention(net: &Builder, op: &ops::Attention, node: Node) -> Result<Tensor> {
     net.require(format_args!("Attention"), query, FLOATS);
     let (before, after) = ops::MaskedAttention::from(op).scale_factors();
     let query = net.scaled(query, before);
-    let mask = node.optional_input(3).map(|mask| (mask_in(net, mask, dtype), mask.shape()));
+    let mask = node.optional_input(3).map(|mask| (mask_in(net, mask, dtype), mask.sizes()));
     let without_nan = |x| match op.nan_to_zero {
         true => net.select(net.unary(Unary::IsNan, x), net.scalar(0.0, x), x),
         false => x,
@@ -30,12 +30,12 @@ fn attention(net: &Builder, op: &ops::Attention, node: Node) -> Result<Tensor> {
     // The layer hides its probabilities, so `nan_to_zero` can only clear its result, and with that
     // any NaN that came from the values. That is the price of 16 bits, and not of the model's type.
     let is_reduced = dtype != node.output(0).dtype();
-    let suits_layer = node.output(0).shape() == node.input(0).shape() && after == 1.0;
+    let suits_layer = node.output(0).sizes() == node.input(0).sizes() && after == 1.0;
     if suits_layer && (is_reduced || !op.nan_to_zero) {
         let mask = mask.map(|(mask, shape)| {
-            let from = with_rank(shape, 4);
-            let (queries, keys) = (node.input(0).shape()[2], node.input(1).shape()[2]);
-            net.expand(mask, &from, &[from[0], from[1], queries, keys])
+            let from = with_rank(&shape, 4);
+            let (queries, keys) = (node.input(0).size(2), node.input(1).size(2));
+            net.expand(mask, &from, &[from[0].clone(), from[1].clone(), queries, keys])
         });
         return Ok(without_nan(net.layer("attention", arguments![query, key, value, mask], query)));
     }

@@ -4,8 +4,10 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 
 use tenon_plugin_api::sdk::ValueId;
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{DType, Error, Result, error};
 
+use super::sizes::SizeTensors;
 use crate::network::{Argument, Call, Network, Tensor};
 use crate::nvinfer::DataType;
 use crate::options::Precision;
@@ -18,7 +20,7 @@ pub const MAX_SIZE: usize = i32::MAX as usize;
 const MAX_NODE_CHARS: usize = 200;
 
 /// A value, read as this type and shape.
-type View = (ValueId, DType, Vec<usize>);
+type View = (ValueId, DType, Vec<Size>);
 
 /// A network under construction.
 ///
@@ -32,6 +34,7 @@ pub struct Builder {
     pub views: RefCell<HashMap<View, Tensor>>,
     /// The scale that each i8 tensor was quantised with.
     pub scales: RefCell<HashMap<Tensor, f32>>,
+    pub size_tensors: RefCell<SizeTensors>,
     network: RefCell<Network>,
     tensors: Cell<usize>,
     refusal: OnceCell<Error>,
@@ -52,6 +55,7 @@ impl Builder {
             held: RefCell::default(),
             views: RefCell::default(),
             scales: RefCell::default(),
+            size_tensors: RefCell::default(),
             network: RefCell::default(),
             tensors: Cell::new(0),
             refusal: OnceCell::new(),

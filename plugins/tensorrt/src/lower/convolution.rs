@@ -1,11 +1,13 @@
 //! Convolutions and their transposes, with a bias of their own or one that is added after.
 
 use tenon_plugin_api::sdk::{Chain, Group, Node, Operand, PatternRule, Value};
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{DType, Operator, Result, ensure, ops, register};
 
 use super::builder::arguments;
 use super::layers::FLOATS;
 use super::pooling::window;
+use super::sizes::fixed;
 use super::values::with_rank;
 use super::{Builder, rule};
 use crate::network::{Argument, Tensor};
@@ -45,8 +47,9 @@ fn transposed(
     let shortened = paddings().map(|(end, &extra)| end.saturating_sub(extra));
     let pads: Vec<_> = starts.iter().copied().chain(shortened).collect();
     let beyond: Vec<_> = paddings().map(|(&end, extra)| extra.saturating_sub(end)).collect();
-    let shape = node.output(0).shape();
-    let is_reached = beyond.iter().zip(&shape[2..]).all(|(beyond, size)| beyond < size);
+    let shape = &node.output(0).sizes();
+    let is_reached =
+        beyond.iter().zip(&shape[2..]).all(|(&beyond, size)| size.at_least(beyond + 1));
     ensure!(is_reached, "the pads {:?} leave only output padding", op.pads);
 
     let window = window(&node.input(1).shape()[2..], &op.strides, &pads)?;
@@ -60,7 +63,7 @@ fn transposed(
         // What lies beyond the last window holds only the bias.
         let y = convolve(net, "deconvolution", dtype, node, None, geometry);
         let zero = net.scalar(0.0, Tensor { rank: 0, ..y });
-        let y = net.pad(SampleMode::Fill, y, &vec![0; y.rank], shape, Some(zero));
+        let y = net.pad(SampleMode::Fill, y, &fixed(&vec![0; y.rank]), shape, Some(zero));
         let bias = bias.map(|bias| net.view(bias, dtype, &per_channel(shape)));
         bias.map_or(y, |bias| net.binary(Binary::Sum, y, bias))
     };
@@ -75,14 +78,14 @@ fn convolve(
     bias: Option<Value>,
     geometry: Vec<Argument>,
 ) -> Tensor {
-    let x = net.view(node.input(0), dtype, node.input(0).shape());
+    let x = net.view(node.input(0), dtype, &node.input(0).sizes());
     net.require(format_args!("Convolution"), x, FLOATS);
     let parameter = |value: Value| match value.is_constant() {
         true => net.weights(value, dtype),
-        false => net.view(value, dtype, value.shape()).into(),
+        false => net.view(value, dtype, &fixed(value.shape())).into(),
     };
     let (kernel, bias) = (parameter(node.input(1)), bias.map_or(Argument::Absent, parameter));
-    let channels = node.output(0).shape()[1];
+    let channels = node.output(0).pin(1);
     let y = net.layer(function, [arguments![x, kernel, bias, channels], geometry].concat(), x);
     // TensorRT-RTX 1.7 crashes if a division and a product follow a convolution whose kernel is
     // computed. It sees through an identity or a reshape, but not through this.
@@ -94,8 +97,8 @@ fn with_added_bias(net: &mut Builder, group: Group) -> Result<()> {
     add.decode::<ops::Add>()?;
     ensure!(conv.optional_input(2).is_none(), "the convolution has a bias already");
     let (bias, shape) =
-        (add.input(usize::from(group.computes(add.input(0)))), conv.output(0).shape());
-    let is_bias = with_rank(bias.shape(), shape.len()) == per_channel(shape);
+        (add.input(usize::from(group.computes(add.input(0)))), &conv.output(0).sizes());
+    let is_bias = with_rank(&bias.sizes(), shape.len()) == per_channel(shape);
     ensure!(is_bias, "{:?} is not a bias for each channel", bias.shape());
     let y = match conv.is::<ops::Conv>() {
         true => forward(net, &conv.decode()?, conv, Some(bias))?,
@@ -106,6 +109,6 @@ fn with_added_bias(net: &mut Builder, group: Group) -> Result<()> {
 }
 
 /// The shape in which one number for each channel broadcasts against `shape`.
-fn per_channel(shape: &[usize]) -> Vec<usize> {
-    [&[1, shape[1]], &vec![1; shape.len() - 2][..]].concat()
+fn per_channel(shape: &[Size]) -> Vec<Size> {
+    fixed(&[&[1, shape[1].pin() as usize], &vec![1; shape.len() - 2][..]].concat())
 }

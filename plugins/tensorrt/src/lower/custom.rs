@@ -12,6 +12,12 @@ const TYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16, DType::I32, DType
 
 pub fn lower(net: &Builder, node: Node) -> Result<()> {
     node.require_dtypes(TYPES)?;
+    // A plugin's shapes are fixed, so no input of the network may change them.
+    for size in node.inputs().chain(node.outputs()).flat_map(Value::sizes) {
+        let Some(symbols) = size.symbols() else { continue };
+        let used = (0..symbols.hints().len()).filter(|&symbol| size.mentions(symbol));
+        used.for_each(|symbol| _ = symbols.symbol(symbol).pin());
+    }
     let Custom { declaration, values, .. } = Custom::of(node)?;
     let inputs: Vec<_> = node.inputs().map(|input| net.get(input)).collect();
     let layouts = node.inputs().map(|input| Argument::from(&*input.layout().order(input.rank())));

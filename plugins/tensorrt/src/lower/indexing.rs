@@ -45,12 +45,12 @@ fn scatter(
 /// that index the axes from there on.
 fn indices(net: &Builder, node: Node, axis: usize, are_tuples: bool) -> Result<Tensor> {
     let (value, indices) = (node.input(1), net.get(node.input(1)));
-    let width = if are_tuples { value.shape()[value.rank() - 1] } else { 1 };
-    let sizes = &node.input(0).shape()[axis..axis + width];
+    let width = if are_tuples { value.pin(value.rank() - 1) } else { 1 };
+    let sizes = &node.input(0).sizes()[axis..axis + width];
     if value.is_constant() && !has_negative(value)? {
         return Ok(indices);
     }
-    let sizes: Vec<_> = sizes.iter().map(|&size| net.integer(size as i64, indices)).collect();
+    let sizes: Vec<_> = sizes.iter().map(|size| net.size_like(size, indices)).collect();
     let sizes = match sizes[..] {
         [size] => size,
         _ => net.layer("concatenate", arguments![&sizes[..], indices.rank - 1], indices),

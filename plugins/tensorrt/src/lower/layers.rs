@@ -1,8 +1,10 @@
 //! The layers that rules of several families use, with the types that TensorRT gives and takes.
 
 use tenon_plugin_api::DType;
+use tenon_plugin_api::sizes::Size;
 
 use super::builder::{Builder, arguments};
+use super::sizes::fixed;
 use crate::network::Tensor;
 use crate::nvinfer::{
     ActivationType, ElementWiseOperation as Binary, MatrixOperation, ReduceOperation, SampleMode,
@@ -97,18 +99,22 @@ impl Builder {
         self.layer("identity", arguments![x], x)
     }
 
-    pub fn reshape(&self, x: Tensor, shape: &[usize]) -> Tensor {
-        self.layer("reshape", arguments![x, shape], Tensor { rank: shape.len(), ..x })
+    pub fn reshape(&self, x: Tensor, shape: &[Size]) -> Tensor {
+        self.layer("reshape", arguments![x, self.sizes(shape)], Tensor { rank: shape.len(), ..x })
     }
 
-    pub fn slice(&self, x: Tensor, starts: &[usize], sizes: &[usize], steps: &[i64]) -> Tensor {
-        if x.rank == 0 { x } else { self.layer("slice", arguments![x, starts, sizes, steps], x) }
+    pub fn slice(&self, x: Tensor, starts: &[Size], sizes: &[Size], steps: &[i64]) -> Tensor {
+        if x.rank == 0 {
+            return x;
+        }
+        self.layer("slice", arguments![x, self.sizes(starts), self.sizes(sizes), steps], x)
     }
 
     /// Broadcasts `x`, of shape `from`, to a shape of the same rank: a slice that stands still.
-    pub fn expand(&self, x: Tensor, from: &[usize], to: &[usize]) -> Tensor {
-        let steps: Vec<_> = from.iter().zip(to).map(|(from, to)| i64::from(from == to)).collect();
-        if from == to { x } else { self.slice(x, &vec![0; to.len()], to, &steps) }
+    pub fn expand(&self, x: Tensor, from: &[Size], to: &[Size]) -> Tensor {
+        let step = |(from, to): (&Size, &Size)| i64::from(from == to || from.fixed() != Some(1));
+        let steps: Vec<_> = from.iter().zip(to).map(step).collect();
+        if from == to { x } else { self.slice(x, &fixed(&vec![0; to.len()]), to, &steps) }
     }
 
     /// A tensor of this shape in which `x` starts after `before` elements along each axis.
@@ -116,22 +122,22 @@ impl Builder {
         &self,
         mode: SampleMode,
         x: Tensor,
-        before: &[usize],
-        shape: &[usize],
+        before: &[Size],
+        shape: &[Size],
         fill: Option<Tensor>,
     ) -> Tensor {
-        let starts: Vec<_> = before.iter().map(|&count| -(count as i64)).collect();
         if x.rank == 0 {
-            x
-        } else {
-            self.layer("pad", arguments![mode, x, &starts[..], shape, fill], x)
+            return x;
         }
+        let starts: Vec<_> = before.iter().map(|count| count * -1).collect();
+        self.layer("pad", arguments![mode, x, self.sizes(&starts), self.sizes(shape), fill], x)
     }
 
     /// The i32 numbers below `count`, along one of `rank` axes.
-    pub fn range(&self, count: usize, axis: usize, rank: usize) -> Tensor {
-        let [range] = self.call("range", arguments![count], [(DType::I32, 1)]);
-        let shape: Vec<_> = (0..rank).map(|other| if other == axis { count } else { 1 }).collect();
+    pub fn range(&self, count: &Size, axis: usize, rank: usize) -> Tensor {
+        let mut shape = fixed(&vec![1; rank]);
+        shape[axis] = count.clone();
+        let [range] = self.call("range", vec![self.sizes(&shape[axis..=axis])], [(DType::I32, 1)]);
         self.reshape(range, &shape)
     }
 

@@ -39,9 +39,9 @@ fn linear(net: &mut Builder, group: Group) -> Result<()> {
     add.decode::<ops::Add>()?;
     ensure!(matmul.input(1).is_constant(), "the weights are not constant");
     let bias = add.input(usize::from(group.computes(add.input(0))));
-    let columns = matmul.output(0).shape().last();
+    let columns = matmul.input(1).shape().last();
     let is_row = bias.shape().last() == columns && Some(&bias.elements()) == columns;
-    let is_bias = is_row && add.output(0).shape() == matmul.output(0).shape();
+    let is_bias = is_row && add.output(0).sizes() == matmul.output(0).sizes();
     ensure!(is_bias, "{:?} is not a bias for each column", bias.shape());
     let y = product(net, matmul, [false; 2]);
     net.set(add.output(0), net.binary(Binary::Sum, y, net.operand(bias, y.dtype, y.rank)));

@@ -1,5 +1,5 @@
-//! Lowers operators to a [`Network`]. Apart from `builder`, `edge`, `layers` and `values`, each
-//! file registers the rules of one family of operators. A rule's error is the reason for declining.
+//! Lowers operators to a [`Network`]. Apart from `builder`, `edge`, `layers`, `sizes` and `values`,
+//! each file registers the rules of one family of operators. A rule's error is the reason for declining.
 
 mod activation;
 mod attention;
@@ -18,11 +18,13 @@ mod quantization;
 mod ranking;
 mod reduction;
 mod sampling;
+mod sizes;
 mod unary;
 mod values;
 
 use tenon_plugin_api::kernel::Custom;
 use tenon_plugin_api::sdk::{Group, Node, OpRule, Pattern, Region, Rules, Value};
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{Operator, Result, ensure};
 
 use self::builder::{Builder, MAX_RANK, MAX_SIZE};
@@ -69,6 +71,9 @@ impl Lowerer {
 
     pub fn lower(&self, region: Region) -> Result<Network> {
         let (mut net, mut edge) = (Builder::new(self.precision), Edge::default());
+        if region.free_sizes().is_some() {
+            region.values().try_for_each(check_value)?;
+        }
         let inputs = region.inputs().map(|input| edge.input(&net, input)).collect();
         for group in region.groups() {
             net.node(group.first().name());
@@ -78,7 +83,8 @@ impl Lowerer {
             }
         }
         let outputs = region.outputs().map(|output| edge.output(&net, output)).collect();
-        Ok(Network { inputs, outputs, ..net.finish()? })
+        let symbols = region.free_sizes().map(|free| free.symbols().clone()).unwrap_or_default();
+        Ok(Network { inputs, outputs, symbols, ..net.finish()? })
     }
 }
 
@@ -92,12 +98,23 @@ fn rule<O: Operator>(
     })
 }
 
+/// The same for an operator whose attributes hold sizes, which `lower` must not take from the `O`.
+fn sized_rule<O: Operator>(
+    lower: impl Fn(&Builder, &O, Node) -> Result<Tensor> + Send + Sync + 'static,
+) -> OpRule<Builder, O> {
+    OpRule::sized(move |net: &mut Builder, op: &O, node: Node| {
+        net.set(node.output(0), lower(net, op, node)?);
+        Ok(())
+    })
+}
+
 fn check_value(value: Value) -> Result<()> {
-    let (dtype, shape) = (value.dtype(), value.shape());
+    let (dtype, shape) = (value.dtype(), value.sizes());
+    let elements: Size = shape.iter().product();
     ensure!(DataType::of(dtype).is_some(), "TensorRT has no type {dtype}");
-    ensure!(value.elements() > 0, "empty tensors are not supported, and one is {shape:?}");
+    ensure!(!value.is_empty(), "empty tensors are not supported, and one is {shape:?}");
     ensure!(value.rank() <= MAX_RANK, "{shape:?} has more than TensorRT's {MAX_RANK} axes");
-    ensure!(value.elements() <= MAX_SIZE, "{shape:?} has more than {MAX_SIZE} elements");
+    ensure!(elements.at_most(MAX_SIZE), "{shape:?} has more than {MAX_SIZE} elements");
     Ok(())
 }
 

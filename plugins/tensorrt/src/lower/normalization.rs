@@ -5,6 +5,7 @@ use tenon_plugin_api::{DType, Result, ensure, ops, register};
 
 use super::builder::arguments;
 use super::layers::FLOATS;
+use super::sizes::fixed;
 use super::values::with_rank;
 use super::{Builder, rule};
 use crate::network::Tensor;
@@ -22,7 +23,7 @@ fn softmax(net: &Builder, op: &ops::Softmax, node: Node) -> Result<Tensor> {
     let x = node.input(0);
     Ok(match x.rank() {
         // The layer wants two axes or more.
-        1 => net.reshape(net.softmax(net.operand(x, x.dtype(), 2), 1), x.shape()),
+        1 => net.reshape(net.softmax(net.operand(x, x.dtype(), 2), 1), &x.sizes()),
         _ => net.softmax(net.get(x), op.axis),
     })
 }
@@ -33,17 +34,17 @@ fn layer_normalization(net: &Builder, op: &ops::LayerNormalization, node: Node) 
     let bias = match node.optional_input(2) {
         Some(bias) => net.operand(bias, x.dtype, x.rank),
         None => {
-            let shape = with_rank(node.input(1).shape(), x.rank);
-            net.expand(net.scalar(0.0, x), &vec![1; x.rank], &shape)
+            let shape = with_rank(&node.input(1).sizes(), x.rank);
+            net.expand(net.scalar(0.0, x), &fixed(&vec![1; x.rank]), &shape)
         }
     };
     normalize(net, [x, scale, bias], op.axis, 1, op.epsilon)
 }
 
 fn group_normalization(net: &Builder, op: &ops::GroupNormalization, node: Node) -> Result<Tensor> {
-    let (x, channels) = (net.get(node.input(0)), node.input(0).shape()[1]);
+    let (x, channels) = (net.get(node.input(0)), node.input(0).pin(1));
     ensure!(x.rank > 2, "TensorRT's Normalization needs a spatial axis");
-    let shape = [&[1, channels], &vec![1; x.rank - 2][..]].concat();
+    let shape = fixed(&[&[1, channels], &vec![1; x.rank - 2][..]].concat());
     let [scale, bias] = [1, 2].map(|index| net.view(node.input(index), x.dtype, &shape));
     // To the layer, one group means that only the axes count.
     let (axis, groups) = match op.num_groups {

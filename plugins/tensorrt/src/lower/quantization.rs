@@ -40,7 +40,7 @@ impl Builder {
         if x.dtype() != DType::I8 {
             return layer(self.as_held(x));
         }
-        let stored = self.view(x, DType::I8, x.shape());
+        let stored = self.view(x, DType::I8, &x.sizes());
         let scale = self.scales.borrow().get(&stored).copied().unwrap_or(1.);
         self.quantize(layer(self.dequantize(stored, self.scale(scale), 0)), scale)
     }
@@ -121,7 +121,7 @@ fn dequantize(net: &Builder, op: &ops::DequantizeLinear, node: Node) -> Result<T
     let (x, scale) = (node.input(0), node.input(1));
     ensure!(op.block_size == 0, "a scale for each block is not implemented");
     require_parameters(scale, node.input(2))?;
-    Ok(net.dequantize(net.view(x, DType::I8, x.shape()), net.get(scale), op.axis))
+    Ok(net.dequantize(net.view(x, DType::I8, &x.sizes()), net.get(scale), op.axis))
 }
 
 /// A product's real weights, with this rank and their channels along `axis`.

@@ -67,14 +67,14 @@ fn position(
     keep: bool,
     last: bool,
 ) -> Tensor {
-    let (x, count) = (net.get(node.input(0)), node.input(0).shape()[axis]);
+    let (x, count) = (net.get(node.input(0)), node.input(0).size(axis));
     let mut is_best = net.binary(Binary::Equal, x, reduce_with_nan(net, best, x, &[axis], true));
     if x.dtype.is_float() {
         is_best = net.binary(Binary::Or, is_best, net.unary(Unary::IsNan, x));
     }
-    let places = net.range(count, axis, x.rank);
-    let (operation, loser) = if last { (Reduce::Max, 0) } else { (Reduce::Min, count as i64 - 1) };
-    let candidates = net.select(is_best, places, net.integer(loser, places));
+    let places = net.range(&count, axis, x.rank);
+    let (operation, loser) = if last { (Reduce::Max, 0.into()) } else { (Reduce::Min, count - 1) };
+    let candidates = net.select(is_best, places, net.size_like(&loser, places));
     net.cast(net.reduce(operation, candidates, &[axis], keep), DType::I64)
 }
 

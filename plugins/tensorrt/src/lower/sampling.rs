@@ -2,26 +2,29 @@
 
 use tenon_plugin_api::ops::{self, Coordinates, GridPadding, Interpolation, Nearest};
 use tenon_plugin_api::sdk::Node;
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{Result, bail, ensure, register};
 
 use super::builder::arguments;
 use super::layers::FLOATS;
-use super::{Builder, rule};
+use super::{Builder, rule, sized_rule};
 use crate::network::{Argument, Tensor};
 use crate::nvinfer::{
     InterpolationMode, ResizeCoordinateTransformation as Transformation, ResizeRoundMode,
     ResizeSelector, SampleMode,
 };
 
-register!(Builder, rule(resize), rule(grid_sample));
+register!(Builder, sized_rule(resize), rule(grid_sample));
 
 fn resize(net: &Builder, op: &ops::Resize, node: Node) -> Result<Tensor> {
-    let (x, shape) = (net.as_held(node.input(0)), node.input(0).shape());
+    let x = net.as_held(node.input(0));
+    let (shape, resized) = (node.input(0).sizes(), node.output(0).sizes());
     net.require(format_args!("Resize"), x, FLOATS);
     ensure!(!op.antialias, "TensorRT's Resize does not antialias");
-    let sizes = || shape.iter().zip(&op.sizes);
-    let is_ratio = |((&from, &to), &scale): ((&usize, &usize), &f32)| {
-        from as f64 * f64::from(scale) == to as f64
+    let sizes = || shape.iter().zip(&resized);
+    let is_ratio = |((from, to), &scale): ((&Size, &Size), &f32)| match scale.fract() == 0. {
+        true => to.equals(from * scale as i64),
+        false => from.pin() as f64 * f64::from(scale) == to.pin() as f64,
     };
     let scales = &op.scales;
     ensure!(sizes().zip(scales).all(is_ratio), "the scales {scales:?} do not give whole sizes");
@@ -30,7 +33,7 @@ fn resize(net: &Builder, op: &ops::Resize, node: Node) -> Result<Tensor> {
         Interpolation::Linear => (InterpolationMode::Linear, 3),
         Interpolation::Cubic => (InterpolationMode::Cubic, 2),
     };
-    let fits = x.rank >= 2 && sizes().rev().skip(axes).all(|(from, to)| from == to);
+    let fits = x.rank >= 2 && sizes().rev().skip(axes).all(|(from, to)| from.equals(to));
     ensure!(fits, "TensorRT resizes only the last {axes} axes of a tensor with two or more");
 
     let (transformation, single) = match op.coordinate_transformation_mode {
@@ -50,7 +53,7 @@ fn resize(net: &Builder, op: &ops::Resize, node: Node) -> Result<Tensor> {
     };
     let (coefficient, exclude) = (op.cubic_coeff_a, op.exclude_outside);
     let filter = arguments![mode, transformation, single, rounding, coefficient, exclude];
-    Ok(net.layer("resize", arguments![x, &op.sizes[..], Argument::Fields(filter)], x))
+    Ok(net.layer("resize", arguments![x, net.sizes(&resized), Argument::Fields(filter)], x))
 }
 
 fn grid_sample(net: &Builder, op: &ops::GridSample, node: Node) -> Result<Tensor> {

@@ -6,9 +6,11 @@
 //! range or its digits.
 
 use tenon_plugin_api::sdk::{Node, Value};
+use tenon_plugin_api::sizes::Size;
 use tenon_plugin_api::{DType, f16};
 
 use super::builder::{Builder, arguments};
+use super::sizes::declared;
 use crate::network::{Argument, Tensor};
 use crate::nvinfer::ElementWiseOperation as Binary;
 use crate::weights::{Weights, floats};
@@ -19,8 +21,8 @@ pub fn full_type(dtype: DType) -> DType {
 }
 
 /// A shape with leading axes of size 1, as broadcasting adds them.
-pub fn with_rank(shape: &[usize], rank: usize) -> Vec<usize> {
-    [&vec![1; rank.saturating_sub(shape.len())], shape].concat()
+pub fn with_rank(shape: &[Size], rank: usize) -> Vec<Size> {
+    [&vec![1.into(); rank.saturating_sub(shape.len())], shape].concat()
 }
 
 /// Whether a magnitude keeps its digits in f16, and so in range in bf16.
@@ -31,36 +33,37 @@ pub fn fits_16_bits(magnitude: f32) -> bool {
 impl Builder {
     pub fn set(&self, value: Value, tensor: Tensor) {
         self.name(tensor, value.name());
+        self.note_axes(tensor, value.sizes());
         self.held.borrow_mut().insert(value.id(), tensor);
     }
 
     /// A value in its full type.
     pub fn get(&self, value: Value) -> Tensor {
-        self.view(value, full_type(value.dtype()), value.shape())
+        self.view(value, full_type(value.dtype()), &value.sizes())
     }
 
     /// A value in the type that it is held in.
     pub fn as_held(&self, value: Value) -> Tensor {
-        self.view(value, self.common_type([value]), value.shape())
+        self.view(value, self.common_type([value]), &value.sizes())
     }
 
     /// A value in this type, ready to broadcast against tensors of this rank.
     pub fn operand(&self, value: Value, dtype: DType, rank: usize) -> Tensor {
-        self.view(value, dtype, &with_rank(value.shape(), rank))
+        self.view(value, dtype, &with_rank(&value.sizes(), rank))
     }
 
     /// A value in this type and shape.
-    pub fn view(&self, value: Value, dtype: DType, shape: &[usize]) -> Tensor {
+    pub fn view(&self, value: Value, dtype: DType, shape: &[Size]) -> Tensor {
         let key = (value.id(), dtype, shape.to_vec());
         if let Some(&view) = self.views.borrow().get(&key) {
             return view;
         }
         let view = if value.is_constant() {
-            let arguments = arguments![self.weights(value, dtype), shape];
+            let arguments = arguments![self.weights(value, dtype), declared(shape)];
             self.call("constant", arguments, [(dtype, shape.len())])[0]
         } else {
             let x = self.cast(self.held.borrow()[&value.id()], dtype);
-            if shape == value.shape() { x } else { self.reshape(x, shape) }
+            if shape == value.sizes() { x } else { self.reshape(x, shape) }
         };
         self.name(view, value.name());
         self.views.borrow_mut().insert(key, view);

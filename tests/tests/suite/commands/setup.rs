@@ -1,5 +1,6 @@
 //! `tenon setup` installs once, however many ask, and a failure leaves what was there.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::{fs, thread};
 
@@ -30,6 +31,20 @@ fn without_python_it_says_so_and_installs_nothing() {
     let error = failure(sandbox.tenon().env("TENON_PYTHON", "/absent/python"));
     assert!(error.contains("cannot set up `acme`") && error.contains("/absent/python"), "{error}");
     assert!(!sandbox.path("runtimes/acme").exists());
+}
+
+#[test]
+fn a_gpu_that_the_manifest_lists_gets_its_own_packages() {
+    let sandbox = Sandbox::default();
+    declare(&sandbox, "pip = ['usual']\n[runtime.for_gpus.'9.0 10.0']\npip = ['special']");
+    let program = sandbox.write("bin/nvidia-smi", "#!/bin/sh\necho \"$GPUS\"");
+    fs::set_permissions(program, fs::Permissions::from_mode(0o755)).unwrap();
+    for (gpus, package) in [("", "usual"), ("8.6", "usual"), ("8.6\n10.0", "special")] {
+        let mut tenon = sandbox.tenon();
+        tenon.env("PATH", sandbox.path("bin")).env("GPUS", gpus).env("TENON_PYTHON", "/absent");
+        let said = failure(&mut tenon);
+        assert!(said.contains(&format!("installing {package}\n")), "{said}");
+    }
 }
 
 #[test]

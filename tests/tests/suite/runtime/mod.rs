@@ -8,6 +8,7 @@ mod memory;
 mod onnx_runtime;
 mod opening;
 mod plans;
+mod ranges;
 mod sizes;
 mod slow_path;
 mod templates;

@@ -9,11 +9,12 @@ use std::sync::LazyLock;
 use assert_cmd::Command;
 use tenon_formats::read_npz;
 use tenon_tests::simulator::{
-    HOME, assert_covered, generators_used, in_home, on_case, real_runtime, stderr, stdout,
-    write_case,
+    HOME, assert_covered, generators_used, in_home, on_case, stderr, stdout, write_case,
 };
 use tenon_tests::{Case, Sandbox, repository, tenon_binary, test_python, zoo_model};
 use tenon_tools::compare;
+
+use super::editions::{headers, strict_compiler};
 
 /// ONNX's operator tests, of which each generator has at least one.
 const SAMPLE: &str = include_str!("../../../tensorrt/sample.txt");
@@ -73,22 +74,13 @@ fn is_right(project: &Path, case: &Path) -> bool {
     })
 }
 
-/// A compiler that turns warnings into errors, with one edition's headers.
-fn strict_compiler(edition: &str) -> Command {
-    let (mut compiler, runtime) = (Command::new("c++"), real_runtime());
-    compiler.args(["-std=c++17", "-Wall", "-Wextra", "-Werror"]);
-    compiler.arg("-isystem").arg(runtime.join("crates/trtx-sys/TensorRT-Headers").join(edition));
-    compiler.arg("-isystem").arg(runtime.join("cuda/include"));
-    compiler
-}
-
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
 fn the_sample_covers_every_generator_and_is_right_in_process() {
     let sandbox = Sandbox::default();
     let cases = sample(&sandbox);
-    // Only `emit` makes an Identity, which the test of the emitted C++ covers.
-    let mut covered = BTreeSet::from(["Identity".to_string()]);
+    // Only `emit` makes these, and the tests of the emitted C++ cover them.
+    let mut covered = BTreeSet::from(["Identity", "Sizes"].map(String::from));
     covered.extend(cases.iter().flat_map(|case| generators_used(case, 0)));
     assert_covered("## Operators", &covered);
 
@@ -136,22 +128,16 @@ fn the_emitted_sample_is_right_and_a_planted_stride_is_caught() {
     }
     assert!(program.contains("= identity("));
     let source = sandbox.write("all.cpp", format!("{program}int main() {{\n{calls}}}"));
-    let mut compile = strict_compiler("TRT-RTX-1.7");
+    let mut compile = strict_compiler(&headers("TRT-RTX-1.7"));
     compile.arg(&source).arg(HOME.join("runtimes/tensorrt/tensorrt/lib/libtensorrt_rtx.so"));
     compile.arg("-o").arg(sandbox.path("all")).assert().success();
     Command::new(sandbox.path("all")).assert().success();
     let wrong = cases.iter().enumerate().filter(|&(index, case)| !is_right(&project(index), case));
     assert_eq!(wrong.map(|(_, case)| case).collect::<Vec<_>>(), [&sandbox.path("planted")]);
 
-    let bridge = repository().join("plugins/tensorrt/src/compile/bridge.cpp");
-    let mut check = strict_compiler("TRT-Enterprise-11.4");
-    check.args(["-fsyntax-only", "-I"]).args([
-        project(0),
-        source,
-        project(0).join("main.cpp"),
-        bridge,
-    ]);
-    check.assert().success();
+    for edition in ["TRT-Enterprise-11.4", "TRT-Enterprise-10.16"] {
+        strict_compiler(&headers(edition)).arg("-fsyntax-only").arg(&source).assert().success();
+    }
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::{fs, ptr};
 use tenon_manager::{Home, Need, Registry, Services};
 use tenon_plugin_api::abi::{DLDevice, DLTensor, RunArgs};
 use tenon_plugin_api::{DType, ops};
-use tenon_tests::simulator::{Gpu, HOME, stderr};
-use tenon_tests::{Case, RegionBuilder, repository};
+use tenon_tests::simulator::{Gpu, HOME, alone, in_home, stderr};
+use tenon_tests::{Case, RegionBuilder, Sandbox, failure, printed, repository, tenon_binary};
 
 fn scaled_by(factor: f32) -> Case {
     Case::new("x[4]", &format!("k: f32[] = {factor}; a = Mul(x, k); y = Exp(a); return y"))
@@ -30,43 +30,68 @@ fn an_engine_is_built_again_only_if_what_it_depends_on_changes() {
     let options = ["precision=tf32", "opt_level=1", "workspace_mib=2"];
     let options = options.map(|option| format!("--option=tensorrt.{option}"));
     let built = builds(&case, &options.each_ref().map(String::as_str), &[]);
-    assert_eq!(built, "build tf32=1 level=1 workspace=2097152");
+    assert_eq!(built, "build tf32=1 level=1 workspace=2097152 sm_86");
 }
 
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
-fn a_damaged_or_stale_engine_is_reported_and_rebuilt() {
+fn an_engine_is_kept_with_its_kernels_and_is_rebuilt_if_damaged_or_stale() {
     let (gpu, case) = (Gpu::default(), scaled_by(2.0));
+    let counts = || ["build", "compile kernels"].map(|kind| gpu.events(kind).len());
     gpu.run(&case, &[], &[]);
-    let mut engines = fs::read_dir(gpu.0.path("cache/tensorrt/engines")).unwrap();
+    assert_eq!(counts(), [1, 1]);
+    let mut engines = fs::read_dir(gpu.0.path("cache/.compiled/tensorrt")).unwrap();
     let path = engines.next().unwrap().unwrap().path();
-    let whole = fs::read(&path).unwrap();
-    let mut flipped = whole.clone();
-    flipped[whole.len() / 2] ^= 1;
-    for (contents, fault, message) in [
-        (&whole[..200], "", "it is damaged: cannot load the engine\n  TensorRT: "),
-        (&[0xff; 4000], "", "it is damaged: cannot load the engine\n  TensorRT: "),
-        (&[], "", "it is damaged"),
-        (&flipped, "", "it is damaged: its checksum is wrong"),
-        (&whole, "stale", "it is stale: cannot load the engine\n  TensorRT: "),
-    ] {
+    let mut flipped = fs::read(&path).unwrap();
+    flipped[1000] ^= 1;
+    for contents in [&flipped[..200], &[], &flipped] {
         fs::write(&path, contents).unwrap();
-        let said = gpu.run(&case, &["--strict"], &[("SIMULATOR_FAULT", fault)]);
-        assert!(said.contains(&format!("rebuilding {}: {message}", path.display())), "{said}");
-        assert_eq!(gpu.events("build").len(), 1);
+        gpu.run(&case, &["--strict"], &[]);
+        assert_eq!(counts(), [1, 1]);
     }
-    assert_eq!(gpu.run(&case, &[], &[]), "");
+    let said = gpu.run(&case, &["--strict"], &[("SIMULATOR_FAULT", "stale")]);
+    assert!(said.contains("cannot load the engine\n  TensorRT: "), "{said}");
+    assert_eq!(counts(), [1, 1]);
+    assert_eq!((gpu.run(&case, &[], &[]), counts()), (String::new(), [0, 0]));
 }
 
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
-fn a_failed_build_quotes_tensorrt_and_falls_back() {
+fn an_engine_is_for_the_chosen_gpu_unless_rtx_does_not_support_it() {
     let (gpu, case) = (Gpu::default(), scaled_by(2.0));
-    let warning = gpu.run(&case, &[], &[("SIMULATOR_FAULT", "build")]);
-    let mut strict = gpu.command("run", &case);
-    let error = stderr(&strict.arg("--strict").env("SIMULATOR_FAULT", "build").assert().code(1));
-    for said in [warning, error] {
-        assert!(said.contains("cannot build the engine") && said.contains("one output"), "{said}");
+    gpu.run(&case, &["--strict", "--option=tensorrt.device=1"], &[("SIMULATOR_CAPABILITY", "75")]);
+    assert!(gpu.events("build")[0].ends_with(" sm_75"));
+    assert_eq!(gpu.events("context"), ["context on 1"]);
+
+    let said = failure(gpu.command("run", &case).arg("--option=tensorrt.device=2"));
+    assert!(said.contains("`device` is 2, and CUDA's last GPU is 1"), "{said}");
+    let said = failure(gpu.command("run", &case).env("SIMULATOR_CAPABILITY", "90"));
+    assert!(said.contains("does not support compute capability 9.0"), "{said}");
+}
+
+#[test]
+#[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
+fn it_is_used_only_when_it_is_named() {
+    let model = Sandbox::default();
+    let mut run = in_home(tenon_binary(), &HOME);
+    let report = printed(run.arg("run").arg(model.write("model.txt", scaled_by(2.0).text)));
+    assert!(report.starts_with("cpu: "), "{report}");
+}
+
+#[test]
+#[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
+fn a_failed_build_or_context_quotes_tensorrt_and_falls_back() {
+    let (gpu, case) = (Gpu::default(), scaled_by(2.0));
+    for (fault, step, cause) in [
+        ("build", "cannot build the engine", "one output"),
+        ("context", "cannot prepare the engine", "out of memory"),
+    ] {
+        let warning = gpu.run(&case, &[], &[("SIMULATOR_FAULT", fault)]);
+        let mut strict = gpu.command("run", &case);
+        let error = stderr(&strict.arg("--strict").env("SIMULATOR_FAULT", fault).assert().code(1));
+        for said in [warning, error] {
+            assert!(said.contains(step) && said.contains(cause), "{said}");
+        }
     }
 }
 
@@ -82,12 +107,12 @@ fn buffers_are_reused_and_only_the_edge_is_copied() {
 
 #[test]
 #[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
-fn tensors_on_the_gpu_are_used_in_place_on_the_callers_stream() {
-    // Other tests load the real TensorRT, and one process cannot hold the simulator too.
-    let Some(home) = std::env::var_os("TENON_TEST_SIMULATOR").map(std::path::PathBuf::from) else {
-        let mut alone = assert_cmd::Command::new(std::env::current_exe().unwrap());
-        alone.args(["--include-ignored", "tensors_on_the_gpu"]).env("TENON_TEST_SIMULATOR", &*HOME);
-        return assert!(tenon_tests::printed(&mut alone).contains("1 passed"));
+fn tensors_on_the_engines_gpu_are_used_on_the_callers_stream_and_in_place_if_aligned() {
+    let Some(home) = alone() else {
+        let gpu = Gpu::default();
+        gpu.run_test_alone("");
+        // Only the two tensors that are not aligned are copied.
+        return assert_eq!((gpu.events("run").len(), gpu.events("copy").len()), (2, 2));
     };
     let mut region = RegionBuilder::default();
     let x = region.input(&[2]);
@@ -104,22 +129,28 @@ fn tensors_on_the_gpu_are_used_in_place_on_the_callers_stream() {
             simulator.get::<extern "C" fn(&mut *mut c_void, usize)>("cudaMalloc").unwrap();
         let last_stream =
             simulator.get::<extern "C" fn() -> usize>("simulator_last_stream").unwrap();
-        let [input, output] = [(); 2].map(|()| {
-            let (mut data, device) = (ptr::null_mut(), DLDevice { device_type: 2, device_id: 0 });
-            allocate(&mut data, 8);
-            let dtype = DType::F32.into();
-            [DLTensor { data, device, ndim: 1, dtype, shape: &2, strides: &1, byte_offset: 0 }]
-        });
-        input[0].data.cast::<[f32; 2]>().write([1.0, -2.0]);
-        let args = RunArgs {
-            context: &executable.create_context().unwrap(),
-            inputs: input[..].into(),
-            outputs: output[..].into(),
-            scratch: ptr::dangling_mut(),
-            stream: ptr::without_provenance_mut(64),
+        let run = |device_id, byte_offset: u64| {
+            let [input, output] = [(); 2].map(|()| {
+                let (mut data, device) = (ptr::null_mut(), DLDevice { device_type: 2, device_id });
+                allocate(&mut data, 16);
+                let dtype = DType::F32.into();
+                [DLTensor { data, device, ndim: 1, dtype, shape: &2, strides: &1, byte_offset }]
+            });
+            let elements =
+                |it: &DLTensor| it.data.byte_add(byte_offset as usize).cast::<[f32; 2]>();
+            elements(&input[0]).write([1.0, -2.0]);
+            let args = RunArgs {
+                context: &executable.create_context().unwrap(),
+                inputs: input[..].into(),
+                outputs: output[..].into(),
+                scratch: ptr::dangling_mut(),
+                stream: ptr::without_provenance_mut(64),
+            };
+            executable.run(&args).map(|()| (elements(&output[0]).read(), last_stream()))
         };
-        executable.run(&args).unwrap();
-        assert_eq!((output[0].data.cast::<[f32; 2]>().read(), last_stream()), ([-1.0, 2.0], 64));
+        assert_eq!([run(0, 0).unwrap(), run(0, 4).unwrap()], [([-1.0, 2.0], 64); 2]);
+        let error = run(1, 0).unwrap_err().to_string();
+        assert!(error.contains("is on GPU 1, and the engine on GPU 0"), "{error}");
     }
 }
 
