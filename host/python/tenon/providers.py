@@ -31,7 +31,7 @@ def backends_of(providers: Sequence[Provider], plugin_dirs: list[str]) -> list[s
 def options_of(
     providers: Sequence[Provider], provider_options: Sequence[Mapping[str, Any]] | None
 ) -> list[str]:
-    """The backends' options for the providers' own, of which those without a meaning are ignored."""
+    """The backends' options that stand for the providers' own. The rest of those are ignored."""
     options = []
     for provider, listed in zip(providers, chain(provider_options or [], repeat({})), strict=False):
         name, given = (provider, listed) if isinstance(provider, str) else provider

@@ -70,7 +70,8 @@ inline Arrays run_engine(const Engine& engine, const Arrays& given, const Rename
         for (int32_t axis = 0; axis < shape.nbDims; ++axis) {
             if (shape.d[axis] < 0) shape.d[axis] = given_size(given, key(name), axis);
         }
-        const Array& array = find_input(given, key(name), numpy_type(engine.type(name)), list(shape));
+        const Array& array =
+            find_input(given, key(name), numpy_type(engine.type(name)), list(shape));
         inputs.push_back({name, const_cast<char*>(array.bytes.data()), false, shape});
     }
     Context context(engine);
@@ -109,10 +110,12 @@ int command(const std::filesystem::path& folder, const std::vector<std::string>&
     } else if (arguments.size() == 3 && arguments[0] == "run") {
         Arrays given = read_npz(arguments[1]);
         Model::check_sizes(given);
-        std::string kernels = std::filesystem::exists(kernels_path) ? Reader(kernels_path).rest() : "";
+        std::string kernels =
+            std::filesystem::exists(kernels_path) ? Reader(kernels_path).rest() : "";
         Engine engine(Reader(engine_path).rest(), kernels);
         write_npz(arguments[2], run_engine(engine, given, Model::renamed));
-        if (std::string now = engine.compiled_kernels(); now != kernels) keep_kernels(kernels_path, now);
+        std::string compiled = engine.compiled_kernels();
+        if (compiled != kernels) keep_kernels(kernels_path, compiled);
     } else {
         std::cerr << "usage: model build\n       model run INPUTS.npz OUTPUTS.npz\n";
         return 2;

@@ -180,7 +180,8 @@ public:
         };
         Tensor ones = for_each_group(1), zeros = for_each_group(0);
         Tensor y = finish(definition->addNormalization(*x, *ones, *zeros, mask(axes)));
-        return binary(ElementWiseOperation::kSUM, binary(ElementWiseOperation::kPROD, y, scale), bias);
+        Tensor scaled = binary(ElementWiseOperation::kPROD, y, scale);
+        return binary(ElementWiseOperation::kSUM, scaled, bias);
 #endif
     }
 

@@ -16,7 +16,7 @@ public:
         {{ opt_level }},  // The optimisation level
     };
 
-    // The GPUs that TensorRT-RTX builds for, as 86 stands for 8.6. With none, it is the one present.
+    // The GPUs that TensorRT-RTX builds for, as 86 stands for 8.6. None means the one present.
     static inline const std::vector<int32_t> compute_capabilities{{ compute_capabilities }};
 
     static inline const Renamed renamed{{ renamed }};

@@ -71,7 +71,7 @@ public:
 
     // The shapes that an input may have. Kernels are chosen for the largest.
     void size_range(const std::string& input, Shape smallest, Shape largest) {
-        if (!profile) profile = checked(builder->createOptimizationProfile(), "cannot add a profile");
+        if (!profile) profile = checked(builder->createOptimizationProfile(), "no profile");
         for (auto [which, shape] : {std::pair{OptProfileSelector::kMIN, smallest},
                                     {OptProfileSelector::kOPT, largest},
                                     {OptProfileSelector::kMAX, largest}}) {

@@ -48,7 +48,8 @@ entry_points! {
     fn restore(template, saved: &Blob) -> () {
         let Object { remote, id } = &template.object;
         let request = BackendRequest::Restore { id: *id };
-        Ok(remote.child()?.process.exchange(request, std::slice::from_ref(saved))?.body)
+        remote.child()?.process.exchange::<()>(request, std::slice::from_ref(saved))?;
+        Ok(())
     }
 }
 

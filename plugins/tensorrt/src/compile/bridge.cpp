@@ -209,8 +209,18 @@ const char* tenon_run(Context* context, const Binding* bindings, size_t inputs, 
     });
 }
 
-void tenon_free_engine(Engine* engine) { delete engine; }
+void tenon_free_engine(Engine* engine) {
+    guard([&] {
+        OnGpu on(engine->device);
+        delete engine;
+    });
+}
 
-void tenon_free_context(Context* context) { delete context; }
+void tenon_free_context(const Engine* engine, Context* context) {
+    guard([&] {
+        OnGpu on(engine->device);
+        delete context;
+    });
+}
 }
 #pragma GCC visibility pop

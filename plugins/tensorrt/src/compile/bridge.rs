@@ -33,7 +33,7 @@ pub struct Bridge {
     prepare: unsafe extern "C" fn(Handle, &mut Handle) -> Failure,
     run: unsafe extern "C" fn(Handle, *const Binding, usize, usize, *mut c_void) -> Failure,
     free_engine: unsafe extern "C" fn(Handle),
-    free_context: unsafe extern "C" fn(Handle),
+    free_context: unsafe extern "C" fn(Handle, Handle),
 }
 
 /// The struct of this name in `engine.hpp`.
@@ -181,7 +181,7 @@ impl Drop for Engine {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: the handle is this context's own.
-        unsafe { (self.engine.bridge.free_context)(self.handle) }
+        unsafe { (self.engine.bridge.free_context)(self.engine.handle, self.handle) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Lowers operators to a [`Network`]. Apart from `builder`, `edge`, `layers`, `sizes` and `values`,
-//! each file registers the rules of one family of operators. A rule's error is the reason for declining.
+//! each file registers the rules of one family of operators. A rule's error is the reason for
+//! declining.
 
 mod activation;
 mod attention;
