@@ -12,7 +12,7 @@ mod pattern;
 mod rules;
 mod run;
 
-pub use backend::{Backend, Compiled, Executable, Project, Template};
+pub use backend::{Backend, Compiled, Executable, Project, SavedTemplate, Template};
 pub use config::Config;
 pub use device::Device;
 pub use export::{create_backend, wrap_backend};
