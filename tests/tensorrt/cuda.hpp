@@ -44,6 +44,11 @@ const char* cudaGetErrorString(cudaError_t) { return "the simulator refuses thes
 cudaError_t cudaGetDeviceCount(int* count) { return *count = DEVICES, cudaSuccess; }
 cudaError_t cudaGetDevice(int* device) { return *device = current_device, cudaSuccess; }
 cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return free(stream), cudaSuccess; }
+
+cudaError_t cudaStreamCreate(cudaStream_t* stream) {
+    return *stream = static_cast<cudaStream_t>(malloc(1)), cudaSuccess;
+}
 
 cudaError_t cudaSetDevice(int device) {
     if (device < 0 || device >= DEVICES) return cudaErrorInvalidDevice;

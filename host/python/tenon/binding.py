@@ -97,7 +97,9 @@ class IOBinding:
     def _run(self, session: _native.Session) -> None:
         if not self._outputs:
             raise InvalidArgument("no output is bound")
-        targets = {name: value for name, value in self._outputs.items() if isinstance(value, OrtValue)}
+        targets = {
+            name: value for name, value in self._outputs.items() if isinstance(value, OrtValue)
+        }
         states = _states(self._inputs, targets)
         updated = set(states.values())
         given = session.run_into(

@@ -158,8 +158,8 @@ impl Plan {
             Ok(match (place, *home) {
                 (&Place::Input(_), _) if !self.schedule.is_read[block] => ptr::null_mut(),
                 (&Place::Input(index), None) => inputs[index].bytes().as_ptr().cast_mut(),
-                // SAFETY: the inputs outlive this function, and one that is copied is not updated.
                 (&Place::Input(index), Some(device)) => {
+                    // SAFETY: the inputs outlive this function, and one that is copied is not updated.
                     unsafe { queues.bring(device, &inputs[index]) }?
                 }
                 (Place::Constant(tensor), _) => tensor.bytes().as_ptr().cast_mut(),

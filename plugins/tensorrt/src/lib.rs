@@ -20,7 +20,7 @@ use std::sync::{Arc, OnceLock};
 
 use tenon_kit::custom::Operators;
 use tenon_plugin_api::kernel::Custom;
-use tenon_plugin_api::sdk::{Backend, Blob, Compiled, Config, Fingerprint, Group, Host};
+use tenon_plugin_api::sdk::{Backend, Blob, Compiled, Config, Device, Fingerprint, Group, Host};
 use tenon_plugin_api::sdk::{Pattern, Project, Region, Template};
 use tenon_plugin_api::{Result, ensure, export_backend};
 
@@ -105,6 +105,10 @@ impl Backend for TensorRt {
     fn load(&self, region: Region, saved: &Blob) -> Result<Compiled> {
         let network = self.lower_to_run(region)?;
         Runner::new(self.compiler()?.load(&network, saved)?, &network).map(Compiled::new)
+    }
+
+    fn device(&self) -> Option<&dyn Device> {
+        Some(self)
     }
 
     fn probe(&self) -> Result<()> {

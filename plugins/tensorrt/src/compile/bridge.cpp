@@ -141,6 +141,14 @@ const char* guard(Work work) noexcept {
     }
 }
 
+template <typename Call>
+const char* on_gpu(int device, const char* failure, Call call) noexcept {
+    return guard([&] {
+        OnGpu on(device);
+        cuda(call(), failure);
+    });
+}
+
 using Receive = void (*)(void* receiver, const void* bytes, size_t count);
 
 }  // namespace
@@ -207,6 +215,33 @@ const char* tenon_run(Context* context, const Binding* bindings, size_t inputs, 
         context->run({bindings, bindings + inputs}, {bindings + inputs, bindings + count},
                      stream ? stream : cudaStreamPerThread);
     });
+}
+
+const char* tenon_allocate(int device, size_t bytes, void** address) {
+    return on_gpu(device, "cannot allocate GPU memory", [&] { return cudaMalloc(address, bytes); });
+}
+
+const char* tenon_free(int device, void* address) {
+    return on_gpu(device, "cannot free GPU memory", [&] { return cudaFree(address); });
+}
+
+// Its work follows that of the default stream, on which DLPack's producers leave a tensor.
+const char* tenon_create_stream(int device, cudaStream_t* stream) {
+    return on_gpu(device, "cannot make a stream", [&] { return cudaStreamCreate(stream); });
+}
+
+const char* tenon_release_stream(int device, cudaStream_t stream) {
+    return on_gpu(device, "cannot destroy a stream", [&] { return cudaStreamDestroy(stream); });
+}
+
+const char* tenon_copy(int device, void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                       cudaStream_t stream) {
+    return on_gpu(device, "cannot copy a tensor",
+                  [&] { return cudaMemcpyAsync(to, from, bytes, kind, stream); });
+}
+
+const char* tenon_wait(int device, cudaStream_t stream) {
+    return on_gpu(device, "queued work failed", [&] { return cudaStreamSynchronize(stream); });
 }
 
 void tenon_free_engine(Engine* engine) {

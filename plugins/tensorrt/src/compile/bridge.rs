@@ -9,16 +9,18 @@ use libloading::Library;
 use tenon_plugin_api::{Error, Result};
 
 use super::encode::Encoded;
+use super::memory::Memory;
 use crate::options::BuildOptions;
 
 /// A message, or null for success.
-type Failure = *const c_char;
+pub type Failure = *const c_char;
 type Receive = unsafe extern "C" fn(&mut Vec<u8>, *const u8, usize);
 type Handle = *mut c_void;
 
 pub struct Bridge {
     /// CUDA's index of the GPU that it builds for and runs on.
     pub device: c_int,
+    pub memory: Memory,
     describe: unsafe extern "C" fn(c_int, Receive, &mut Vec<u8>) -> Failure,
     build: unsafe extern "C" fn(
         c_int,
@@ -77,6 +79,7 @@ impl Bridge {
         unsafe {
             Ok(Self {
                 device,
+                memory: Memory::new(library, device)?,
                 describe: *library.get("tenon_describe")?,
                 build: *library.get("tenon_build")?,
                 load: *library.get("tenon_load")?,
@@ -192,7 +195,7 @@ unsafe extern "C" fn receive(receiver: &mut Vec<u8>, bytes: *const u8, count: us
 
 /// # Safety
 /// `failure` must be what this thread's last call to the bridge returned.
-unsafe fn outcome(failure: Failure) -> Result<()> {
+pub unsafe fn outcome(failure: Failure) -> Result<()> {
     if failure.is_null() {
         return Ok(());
     }

@@ -14,9 +14,6 @@ use super::bridge::{Binding, Dims};
 use super::contexts::Contexts;
 use crate::network::Network;
 
-/// DLPack's `kDLCUDA`.
-const CUDA: i32 = 2;
-
 /// A region's engine. Clones share it, and all go on to one that [replaces](Self::replace) it.
 #[derive(Clone)]
 pub struct Runner(Arc<Shared>);
@@ -58,7 +55,7 @@ impl Executable for Runner {
 
     fn run(&self, _: &mut (), run: Run) -> Result<()> {
         let contexts = lock(&self.0.contexts).clone();
-        let gpu = DLDevice { device_type: CUDA, device_id: contexts.engine.device() };
+        let gpu = super::memory::gpu(contexts.engine.device());
         let tensors =
             run.inputs.iter().map(Input::dlpack).chain(run.outputs.iter().map(Output::dlpack));
         let bindings = self.0.names.iter().zip(tensors).map(|(name, it)| bind(name, it, gpu));
@@ -75,8 +72,8 @@ impl Executable for Runner {
 }
 
 fn bind(name: &CString, tensor: &DLTensor, gpu: DLDevice) -> Result<Binding> {
-    let (device, is_on_gpu) = (tensor.device, tensor.device.device_type == CUDA);
-    ensure!(is_on_gpu || device == DLDevice::CPU, "{name:?} is on {device:?}");
+    let (device, is_on_gpu) = (tensor.device, tensor.device.device_type == gpu.device_type);
+    ensure!(is_on_gpu || device == DLDevice::CPU, "{name:?} is on {device}");
     ensure!(
         !is_on_gpu || device == gpu,
         "{name:?} is on GPU {}, and the engine on GPU {}",

@@ -5,6 +5,7 @@ mod contexts;
 mod driver;
 mod encode;
 mod executable;
+mod memory;
 mod ranged;
 mod saved;
 mod toolchain;

@@ -182,7 +182,7 @@ fn a_missed_wait_spoils_the_result() {
     };
     let reference = printed(sandbox.tenon().args(["run", "m.txt", "--backends=reference"]));
     let is_right = |skipped| {
-        outputs(skipped).ends_with(reference[reference.find("output").unwrap()..].as_bytes())
+        outputs(skipped).ends_with(&reference.as_bytes()[reference.find("output").unwrap()..])
     };
     // The second ends the stage, and the output then follows on the same stream. There is no fourth.
     assert_eq!([1, 3, 4].map(is_right), [false, false, true]);

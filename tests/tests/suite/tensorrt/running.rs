@@ -102,7 +102,17 @@ fn buffers_are_reused_and_only_the_edge_is_copied() {
     gpu.command("bench", &scaled_by(2.0)).arg("--seconds=0.1").assert().success();
     let runs = gpu.events("run").len();
     assert!(runs > 1);
-    assert_eq!((gpu.events("allocate").len(), gpu.events("copy").len()), (2, 2 * runs));
+    // The arena, the input and the result.
+    assert_eq!((gpu.events("allocate").len(), gpu.events("copy").len()), (3, 2 * runs));
+}
+
+#[test]
+#[ignore = "needs TensorRT, g++ and Python: run scripts/test"]
+fn neighbouring_engines_share_tensors_on_the_gpu() {
+    let (gpu, case) =
+        (Gpu::default(), Case::new("x[2,3]", "a = Neg(x); b = Exp(a); y = Add(a, b); return y"));
+    gpu.run(&case, &["--strict", "--disable-pass=merge-regions"], &[]);
+    assert_eq!((gpu.events("run").len(), gpu.events("copy").len()), (3, 2));
 }
 
 #[test]
