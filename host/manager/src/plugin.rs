@@ -209,7 +209,9 @@ impl Plugin {
             placement.min_region_work = 0;
         }
         let folder = self.home.cache().join(".compiled").join(&self.name);
-        let archive = (!is_checked).then(|| Archive::new(folder, services.clone()));
+        let code =
+            Vec::from_iter(self.library().into_iter().chain(self.files().iter().map(|it| it.1)));
+        let archive = (!is_checked).then(|| Archive::new(folder, code, services.clone()));
         let (name, threads, files) = (self.name.clone(), services.threads(), self.files());
         let backend =
             Backend::new(table, Description { name, placement, build, threads, files, archive });

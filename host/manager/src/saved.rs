@@ -3,11 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::SystemTime;
 
 use blake3::{Hash, Hasher, OUT_LEN};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use tenon_formats::{Packed, write_atomically};
 use tenon_plugin_api::abi::sizes::FreeSizes;
@@ -35,6 +35,8 @@ pub fn is_saved_code(packed: &Packed) -> bool {
 #[derive(Default)]
 pub(crate) struct Bundled {
     offered: FxHashMap<Vec<u8>, Blob>,
+    /// The backends that a bundle has given anything. What they make of that must not reach other models.
+    supplied: FxHashSet<String>,
     /// Those of live executables, once somebody has asked for them to be held.
     pub held: Option<Vec<Weak<Packed>>>,
 }
@@ -42,6 +44,7 @@ pub(crate) struct Bundled {
 impl Bundled {
     /// Takes an entry if it is a saved executable.
     pub fn offer(&mut self, packed: &Packed) -> bool {
+        self.supplied.insert(packed.backend.clone());
         let is_saved = [CODE, DATA].iter().any(|prefix| packed.key.starts_with(prefix));
         self.offered.extend(is_saved.then(|| (packed.key.clone(), packed.bytes.clone())));
         is_saved
@@ -53,11 +56,13 @@ pub(crate) struct Archive {
     folder: PathBuf,
     services: Arc<Services>,
     constants: Mutex<FxHashMap<Key, Hash>>,
+    /// The plugin's library and further files, and their hash once it is needed.
+    code: (Vec<PathBuf>, OnceLock<Hash>),
 }
 
 impl Archive {
-    pub fn new(folder: PathBuf, services: Arc<Services>) -> Self {
-        Self { folder, services, constants: Mutex::default() }
+    pub fn new(folder: PathBuf, code: Vec<PathBuf>, services: Arc<Services>) -> Self {
+        Self { folder, services, constants: Mutex::default(), code: (code, OnceLock::new()) }
     }
 
     /// Loads a region's executable from a bundle or from disk, or else compiles and saves it.
@@ -112,7 +117,13 @@ impl Archive {
     fn hash(&self, backend: &Backend, fingerprint: &Fingerprint, region: &abi::Graph) -> Hash {
         let mut hasher = Hasher::new();
         let abi::Graph { values, nodes, groups, inputs, outputs } = region;
-        let maker = (backend.name(), backend.build(), processor(), &fingerprint.text);
+        let maker = (
+            backend.name(),
+            backend.build(),
+            self.code_hash().as_bytes(),
+            processor(),
+            &fingerprint.text,
+        );
         add(&mut hasher, (maker, inputs, outputs, values.len(), nodes.len()));
         for abi::Value { dtype, shape, layout, constant, .. } in values {
             let contents = constant.as_ref().into_option().map(|it| *self.contents(it).as_bytes());
@@ -124,6 +135,18 @@ impl Archive {
         }
         groups.iter().for_each(|group| add(&mut hasher, (&group.pattern, &group.nodes)));
         hasher.finalize()
+    }
+
+    /// An author rebuilds a plugin many times under one version.
+    fn code_hash(&self) -> &Hash {
+        self.code.1.get_or_init(|| {
+            let mut hasher = Hasher::new();
+            for path in &self.code.0 {
+                let read = File::open(path).and_then(|file| hasher.update_reader(file).map(drop));
+                add(&mut hasher, read.is_ok());
+            }
+            hasher.finalize()
+        })
     }
 
     /// A constant's own key holds only within one process.
@@ -157,6 +180,9 @@ impl Entry {
 
     /// Puts the bytes on disk, or warns that it cannot.
     pub fn write(&self, bytes: &[u8]) {
+        if self.services.bundled().supplied.contains(&self.backend) {
+            return;
+        }
         if let Err(error) = write(&self.path, bytes) {
             tracing::warn!("cannot keep what `{}` has compiled: {error}", self.backend);
         }

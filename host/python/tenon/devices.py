@@ -21,6 +21,6 @@ def name_of(device: Device) -> str:
 
 
 def device_of(tensor: object) -> Device:
-    """Where a DLPack tensor is. Pinned memory, whose type is 3, is main memory."""
+    """Where a DLPack tensor is. The host can address pinned and managed memory."""
     kind, number = getattr(tensor, "__dlpack_device__", lambda: CPU)()
-    return CPU if kind in (1, 3) else (int(kind), int(number))
+    return CPU if kind in (1, 3, 11, 13) else (int(kind), int(number))

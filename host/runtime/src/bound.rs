@@ -16,7 +16,8 @@ pub struct BoundOutput {
     /// The name of the input that the tensor holds before the run.
     pub input: Option<String>,
     /// It must have the output's type and shape. One in main memory is copied first if it has a
-    /// clone. One on a device is always written where it lies.
+    /// clone. One on a device is written where it lies, so read a clone of that with
+    /// [`to_main_memory`](Tensor::to_main_memory).
     pub tensor: Tensor,
 }
 
@@ -114,6 +115,29 @@ impl<'a> Bound<'a> {
         Ok(Self { graph, outputs, positions })
     }
 
+    /// Fails if a bound tensor on a device overlaps another, or an input. One in main memory is copied.
+    pub fn refuse_overlaps(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<()> {
+        let span = |tensor: &Tensor| {
+            let (device, start) = tensor.device_bytes()?.location();
+            Some((device, start, start + tensor.ty().byte_size()))
+        };
+        let inputs = inputs.iter().map(|(name, tensor)| (name.as_ref(), tensor));
+        let bound = self.outputs.iter().map(|it| (&*it.output, &it.tensor));
+        for (index, (name, tensor)) in bound.clone().enumerate() {
+            let Some((device, start, end)) = span(tensor) else { continue };
+            let overlaps = |other: &(_, &Tensor)| {
+                span(other.1).is_some_and(|it| it.0 == device && it.1.max(start) < it.2.min(end))
+            };
+            if let Some((other, _)) = bound.clone().take(index).chain(inputs.clone()).find(overlaps)
+            {
+                return Err(Error::Binding(format!(
+                    "output `{name}` shares memory on {device} with `{other}`"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// The inputs that the tensors hold, and which of them may be overwritten: those that only the node
     /// which makes their output reads. `uses` counts each value's readers.
     pub fn lend(
@@ -151,9 +175,13 @@ impl<'a> Bound<'a> {
         for (bound, &position) in self.outputs.iter().zip(&self.positions) {
             self.check(bound, position, &results[position].1)?;
         }
-        // A result may be an input, whose memory is about to change.
-        let own = |result: Tensor| match result.device_bytes() {
-            Some(_) if !inputs.contains(&result.location()) => Ok(result.refreshed(None)),
+        // A result may be another one, or an input whose memory is about to change.
+        let mut used = inputs.to_vec();
+        let mut own = |result: Tensor| match result.device_bytes() {
+            Some(_) if !used.contains(&result.location()) => {
+                used.push(result.location());
+                Ok(result.refreshed(None))
+            }
             _ => result.detached(),
         };
         let (mut copies, mut others) = (Vec::new(), Vec::new());

@@ -114,6 +114,7 @@ impl Session {
         should_stop: &dyn Fn() -> bool,
     ) -> Result<Named> {
         let mut bound = Bound::new(self.graph(), outputs)?;
+        bound.refuse_overlaps(inputs)?;
         let (results, locations) = {
             let (lent, updatable) = bound.lend(&self.uses)?;
             let given = inputs.iter().map(|(name, tensor)| (name.as_ref(), tensor.clone()));

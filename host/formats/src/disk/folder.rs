@@ -107,6 +107,15 @@ impl OwnedFolder<'_> {
     fn files_to_remove(&self, earlier: &Hashes, new: &Hashes) -> Result<Vec<PathBuf>> {
         let (mut removed, mut users) = (Vec::new(), Vec::new());
         for name in earlier.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let mut folders = name.ancestors().skip(1).filter(|it| *it != Path::new(""));
+            if let Some(link) = folders.find(|folder| self.path.join(folder).is_symlink()) {
+                ensure!(
+                    !new.contains_key(name),
+                    "{} is a link, which leads out of the folder",
+                    link.display()
+                );
+                continue;
+            }
             let path = self.path.join(name);
             let Ok(found) = path.symlink_metadata() else { continue };
             ensure!(!found.is_dir(), "{} is a folder", name.display());

@@ -100,6 +100,9 @@ fn a_second_process_loads_what_the_first_has_compiled() {
 
         assert_eq!(calls(verify().env("VENDOR_SDK", "2")), ["compile"]);
         assert_eq!(calls(verify().arg("--option=vendor.multiple=2")), ["compile"]);
+        let library = fs::read(sandbox.path("plugins/it/libvendor.so")).unwrap();
+        sandbox.write("plugins/it/libvendor.so", [&library[..], b"rebuilt"].concat());
+        assert_eq!(calls(&mut verify()), ["compile"]);
         sandbox.write("m.txt", LAYER.replace("-2", "-3"));
         assert_eq!(calls(&mut verify()), ["compile"]);
     }
@@ -120,6 +123,8 @@ fn a_bundle_holds_executables_and_its_code_needs_trust() {
         fs::remove_dir_all(sandbox.path("cache")).unwrap();
         assert_eq!(calls(&mut verify())[0], expected, "{saves}{flags}");
         assert_eq!(calls(verify().env("VENDOR_SDK", "2"))[0], "compile");
+        // It was compiled with the bundle's packed weights, which nobody has vouched for.
+        assert!(!sandbox.path("cache/.compiled").exists());
     }
 }
 
@@ -212,6 +217,11 @@ fn a_dumped_region_replays_alone() {
         || tenon(&sandbox, &format!("verify {files} --expected=d/001-vendor/expected.npz"));
     printed(&mut verify());
     failure(verify().args(["--option=vendor.rounds=true", "--tolerance=1e-6"]));
+
+    // What a link in the folder leads to is not Tenon's to remove.
+    printed(&mut sandbox.shell("mv d/003-vendor kept && ln -s ../kept d/003-vendor"));
+    printed(&mut tenon(&sandbox, "run m.txt --backends=cpu --dump-regions=d"));
+    assert!(sandbox.path("kept/model.tenon").exists() && !sandbox.path("d/001-vendor").exists());
 }
 
 #[test]

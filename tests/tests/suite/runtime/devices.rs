@@ -133,6 +133,9 @@ fn state_never_leaves_its_device() {
         [[11., 22.], [-10., -20.]]
     );
 
+    let error = session.run_into(&[("x", state[0].tensor.clone())], &mut state).unwrap_err();
+    assert_eq!(error.to_string(), "output `next` shares memory on ext:5 with `x`");
+
     // Each side may be in either memory, whatever the backend's is.
     for options in [&[][..], &["right.ops=Relu"]] {
         let session = open(&sandbox, [5, 5], options);
