@@ -166,7 +166,7 @@ pub struct Loading {
     #[arg(long, value_name = "BACKEND.KEY=VALUE")]
     option: Vec<String>,
 
-    /// How many threads compute [default: one for each processor]
+    /// How many threads compute [default: one for each physical core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=Services::MAX_THREADS as u64))]
     threads: Option<u64>,
 }

@@ -5,6 +5,9 @@
 //! the others. The caller waits only for workers that have joined: one that the system has not
 //! scheduled delays nobody.
 //!
+//! No cache line is written by all threads: a worker only reads a loop's gate, and says that it has
+//! joined on a line of its own.
+//!
 //! Loops that overlap each have a lane, and the workers go round the lanes.
 #![allow(unsafe_code)]
 
@@ -21,9 +24,11 @@ use super::bell::Bell;
 /// An idle worker looks at every lane, so more of them would make it slower to notice a loop.
 const MAX_LANES: usize = 8;
 
-// `Lane::gate` holds the loop's number, whether it may be joined, and how many have joined it.
-const JOINED: u64 = OPEN - 1;
-const OPEN: u64 = 1 << 16;
+/// A worker stops stealing once it has found this many shares in a row empty.
+const VICTIMS: usize = 4;
+
+// `Lane::gate` holds the loop's number, and whether it may be joined.
+const OPEN: u64 = 1;
 const NEXT_LOOP: u64 = OPEN << 1;
 
 thread_local! {
@@ -54,7 +59,13 @@ struct Lane {
     job: AtomicPtr<Job<'static>>,
     /// One for each thread. The caller's is the first.
     shares: Box<[Share]>,
+    /// For each thread, whether it is in the current loop.
+    joined: Box<[Flag]>,
 }
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Flag(AtomicBool);
 
 /// The indices that a thread has yet to do, on cache lines of their own.
 #[derive(Default)]
@@ -73,9 +84,11 @@ struct Job<'a> {
 impl Crew {
     /// Starts `threads - 1` workers, or as many as the system allows.
     pub fn new(threads: usize) -> Self {
-        let shares = || (0..threads).map(|_| Share::default()).collect();
-        let lanes =
-            (0..threads.min(MAX_LANES)).map(|_| Lane { shares: shares(), ..Lane::default() });
+        let lanes = (0..threads.min(MAX_LANES)).map(|_| Lane {
+            shares: (0..threads).map(|_| Share::default()).collect(),
+            joined: (0..threads).map(|_| Flag::default()).collect(),
+            ..Lane::default()
+        });
         let shared = Arc::new(Shared { lanes: lanes.collect(), ..Shared::default() });
         let spawn = |seat| {
             let shared = Arc::clone(&shared);
@@ -115,10 +128,12 @@ impl Crew {
         lane.gate.fetch_add(NEXT_LOOP + OPEN, SeqCst);
         shared.opened.ring();
 
-        job.work(0);
+        job.work(0, threads);
 
         lane.gate.fetch_sub(OPEN, SeqCst);
-        shared.left.wait_until(|| lane.gate.load(SeqCst) & JOINED == 0);
+        for Flag(joined) in &lane.joined[1..] {
+            shared.left.wait_until(|| !joined.load(SeqCst));
+        }
         self.free_lanes.fetch_or(1 << index, Release);
         if let Ok(Some(payload)) = job.panic.into_inner() {
             panic::resume_unwind(payload);
@@ -148,17 +163,19 @@ impl Shared {
         let mut seen = [0; MAX_LANES];
         while !self.stopping.load(SeqCst) {
             for (lane, seen) in self.lanes.iter().zip(&mut seen) {
-                let join = |gate| (gate & OPEN != 0 && gate / NEXT_LOOP != *seen).then(|| gate + 1);
-                let joined = lane.gate.fetch_update(SeqCst, SeqCst, join);
-                let (Ok(gate) | Err(gate)) = joined;
-                *seen = gate / NEXT_LOOP;
-                if joined.is_ok() {
+                let (gate, Flag(joined)) = (lane.gate.load(SeqCst), &lane.joined[seat]);
+                if std::mem::replace(seen, gate / NEXT_LOOP) == *seen || gate & OPEN == 0 {
+                    continue;
+                }
+                // Either the caller sees this flag, or this worker sees that the gate has closed.
+                joined.store(true, SeqCst);
+                if lane.gate.load(SeqCst) == gate {
                     // SAFETY: the job was stored before the gate opened, and its owner keeps it
                     // alive until every worker that has joined has left.
-                    unsafe { &*lane.job.load(Relaxed) }.work(seat);
-                    lane.gate.fetch_sub(1, SeqCst);
-                    self.left.ring();
+                    unsafe { &*lane.job.load(Relaxed) }.work(seat, VICTIMS);
                 }
+                joined.store(false, SeqCst);
+                self.left.ring();
             }
             let is_new = |(lane, seen): (&Lane, u64)| lane.gate.load(SeqCst) / NEXT_LOOP != seen;
             let has_news = || self.lanes.iter().zip(seen).any(is_new);
@@ -168,15 +185,22 @@ impl Shared {
 }
 
 impl Job<'_> {
-    /// Does what is left of this seat's share, and then of everybody else's. Never unwinds.
-    fn work(&self, seat: usize) {
+    /// Does what is left of this seat's share, and then of the next ones until `patience` in a row
+    /// have had nothing left. Never unwinds.
+    fn work(&self, seat: usize, patience: usize) {
         let (before, after) = self.shares.split_at(seat % self.shares.len());
         let drain = || {
+            let mut empty = 0;
             for share in after.iter().chain(before) {
                 let end = share.end.load(Relaxed);
                 let claim = |next| (next < end).then(|| next + 1);
+                empty += 1;
                 while let Ok(index) = share.next.fetch_update(Relaxed, Relaxed, claim) {
                     (self.body)(index);
+                    empty = 0;
+                }
+                if empty >= patience {
+                    break;
                 }
             }
         };

@@ -5,7 +5,7 @@ mod crew;
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Once, OnceLock, PoisonError, Weak};
 use std::{mem, thread};
 
 use self::crew::Crew;
@@ -36,10 +36,13 @@ impl Pool {
         }
     }
 
-    /// The process's one pool with a thread for each processor. It lasts while somebody holds it.
+    /// The process's one pool with a thread for each physical core. It lasts while somebody holds it.
     pub fn common() -> Arc<Self> {
         static COMMON: Mutex<Weak<Pool>> = Mutex::new(Weak::new());
-        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
+        // The two threads of a core share its arithmetic units, which one kernel keeps busy.
+        static CORES: LazyLock<usize> = LazyLock::new(num_cpus::get_physical);
+        let allowed = thread::available_parallelism().map_or(1, NonZero::get);
+        let threads = allowed.min(*CORES).min(MAX_THREADS);
         let mut common = COMMON.lock().unwrap_or_else(PoisonError::into_inner);
         // A process may have been given other processors since.
         let held = common.upgrade().filter(|pool| pool.threads == threads);
