@@ -55,8 +55,15 @@ mod x86 {
             } else {
                 return None;
             };
-            let has_vnni = is_x86_feature_detected!("avx512vnni");
-            Some([floats, if has_vnni { rate(128, || wide_bytes()) } else { floats }])
+            let bytes = if is_x86_feature_detected!("avx512vnni") {
+                rate(128, || wide_bytes())
+            } else if is_x86_feature_detected!("avxvnni") {
+                rate(64, || bytes())
+            } else {
+                // Each lane multiplies a pair of i16 in place of one f32.
+                2. * floats
+            };
+            Some([floats, bytes])
         }
     }
 
@@ -70,6 +77,12 @@ mod x86 {
     fn wide_floats() {
         let factor = black_box(_mm512_set1_ps(0.5));
         sums(factor, |sum| _mm512_fmadd_ps(sum, factor, factor));
+    }
+
+    #[target_feature(enable = "avxvnni")]
+    fn bytes() {
+        let factor = black_box(_mm256_set1_epi8(1));
+        sums(factor, |sum| _mm256_dpbusd_avx_epi32(sum, sum, factor));
     }
 
     #[target_feature(enable = "avx512f,avx512vnni")]

@@ -2,7 +2,7 @@
 //!
 //! The stage is compiled once with each backend first, and profiled whole, so that each kernel is
 //! timed with its fusions and in its real cache state. The cheapest way through the stage's parts
-//! is then compiled too, and kept only if it beats every single backend.
+//! is then compiled too, and the first backend stays unless another cover is surely faster.
 
 mod cache;
 mod cover;
@@ -21,8 +21,6 @@ use self::race::{Entrant, race};
 use crate::slow_path::Workload;
 use crate::{Plan, Planner, Result};
 
-/// A candidate replaces an earlier one only if it takes at most this share of that one's time.
-const CLEARLY_FASTER: f64 = 0.985;
 /// The covers that are tried count each boundary this many times, for what copying does not show.
 const CAUTIONS: [f64; 2] = [1., 4.];
 
@@ -131,7 +129,7 @@ fn measure(
     let ms: BTreeMap<_, _> = entrants.iter().map(|it| (it.name.clone(), it.ms)).collect();
     let names: Vec<_> = entrants[..singles].iter().map(|it| it.name.clone()).collect();
     let faster = |best: Entrant, next: Entrant| {
-        if next.ms <= best.ms * CLEARLY_FASTER { next } else { best }
+        if next.is_surely_faster_than(&best) { next } else { best }
     };
     let winner = entrants.into_iter().reduce(faster).expect("the first backend always enters");
     let [first, last] = [graph.nodes().first(), graph.nodes().last()]
