@@ -11,6 +11,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("gated-activation", activation::gated_activation),
     ("normalization", normalization::normalization),
     ("keras-layer-norm", normalization::keras_layer_norm),
+    ("group-normalization", normalization::group_normalization),
     ("normalization-scale", normalization::absorb_scale),
     ("normalization-bias", normalization::absorb_bias),
     ("attention", attention::attention),

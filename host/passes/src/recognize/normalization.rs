@@ -1,10 +1,11 @@
-//! LayerNorm and RMSNorm. The division is recognised first, with a scale of ones, and then takes
+//! LayerNorm, RMSNorm and GroupNorm. The division is recognised first, with a scale of ones, and then takes
 //! in the scale and the bias that follow it.
 
 use tenon_ir::{Node, ValueId};
 use tenon_plugin_api::Result;
 use tenon_plugin_api::ops::{
-    Add, Div, LayerNormalization, Mul, Pow, RMSNormalization, Reciprocal, ReduceMean, Sqrt, Sub,
+    Add, Div, GroupNormalization, LayerNormalization, Mul, Pow, RMSNormalization, Reciprocal,
+    ReduceMean, Reshape, Sqrt, Sub,
 };
 
 use crate::magnitude::fits_attribute;
@@ -105,6 +106,28 @@ pub fn keras_layer_norm(site: &mut Site, node: &Node) -> Replacement {
     let normalized = deviation.normalize(site).ok()?;
     let scaled = site.apply(Mul, &[normalized, scale]).ok()?;
     replace_by(site.apply(Add, &[scaled, bias]))
+}
+
+/// PyTorch reshapes an image so that each group is one channel, normalises that, and reshapes back.
+pub fn group_normalization(site: &mut Site, node: &Node) -> Replacement {
+    node.is::<Reshape>().then_some(())?;
+    let (op, operands) = site.producer::<GroupNormalization>(node.inputs[0])?;
+    let [grouped, scale, bias] = operands[..] else { return None };
+    let (image, groups) = (site.operand_of::<Reshape>(grouped)?, op.num_groups);
+    let (sizes, own) = (site.sizes(image), site.sizes(grouped));
+    let channels = usize::try_from(sizes.get(1)?.fixed()?).ok()?;
+    let fits = sizes == site.sizes(node.outputs[0])
+        && sizes[0] == own[0]
+        && site.shape(scale) == [groups]
+        && channels.is_multiple_of(groups);
+    fits.then_some(())?;
+    let mut for_each_channel = |vector| {
+        let column = site.reshape(vector, vec![groups, 1])?;
+        let repeated = site.expand(column, vec![groups, channels / groups])?;
+        site.reshape(repeated, vec![channels])
+    };
+    let (scale, bias) = (for_each_channel(scale).ok()?, for_each_channel(bias).ok()?);
+    replace_by(site.apply(op, &[image, scale, bias]))
 }
 
 pub fn absorb_scale(site: &mut Site, node: &Node) -> Replacement {
