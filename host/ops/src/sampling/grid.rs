@@ -1,6 +1,5 @@
 //! Sampling at the points of a grid, and the grid of an affine map.
 
-use super::filter::weight;
 use crate::framework::prelude::*;
 use crate::window::geometry::image_shape;
 
@@ -68,7 +67,7 @@ fn neighbours<F: Float>(
     };
     steps.filter_map(move |step| {
         let index = position.floor() as i64 + step;
-        let weight = F::of(weight(op.mode, -0.75, index as f64 - position));
+        let weight = F::of(op.mode.weight(-0.75, index as f64 - position));
         Some((resolve(op, index, size as i64)? as usize, weight))
     })
 }

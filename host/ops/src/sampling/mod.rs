@@ -1,7 +1,6 @@
 //! Operators that read a tensor at positions between its elements.
 
 mod deform;
-mod filter;
 mod grid;
 mod regions;
 mod resize;

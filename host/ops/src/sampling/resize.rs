@@ -1,6 +1,5 @@
 //! The core Resize operator, which resamples one axis after another.
 
-use super::filter::{Axis, Filter};
 use crate::framework::prelude::*;
 use crate::linear::product::add_scaled;
 use crate::quantization::affine::{integer_range, saturate};
@@ -56,7 +55,7 @@ impl Op for Resize {
             y = if dtype.is_float() { b.widen(y)? } else { b.cast(y, DType::F64)? };
         }
         let (from, to) = (b.sizes(y), b.attribute("sizes", &self.sizes));
-        let changing = Axis::changing(self, &shape);
+        let changing = ResizedAxis::changing(self, &shape);
         for index in (0..shape.len()).filter(|&it| changing.iter().all(|axis| axis.index != it)) {
             ensure!(from[index].equals(&to[index]), "axis {index} changes its size");
         }
@@ -102,6 +101,28 @@ impl Op for Resize {
 
 core_ops!(Resize);
 
+/// The neighbours of every result along an axis.
+struct Filter {
+    /// How many each result has.
+    taps: usize,
+    indices: Temporary<usize>,
+    weights: Temporary<f64>,
+}
+
+impl Filter {
+    /// The result must not be empty.
+    fn of(axis: &ResizedAxis) -> Result<Self> {
+        let taps = axis.taps();
+        let mut indices = Temporary::zeros(taps * axis.output)?;
+        let mut weights = Temporary::zeros(taps * axis.output)?;
+        let rows = indices.chunks_exact_mut(taps).zip(weights.chunks_exact_mut(taps));
+        for (i, (indices, weights)) in rows.enumerate().filter(|&(i, _)| !axis.is_outside(i)) {
+            axis.neighbours(i, indices, weights);
+        }
+        Ok(Self { taps, indices, weights })
+    }
+}
+
 /// Whether results fall between the values of their type.
 fn rounds(op: &Resize, dtype: DType) -> bool {
     op.mode != Interpolation::Nearest && !dtype.is_float()
@@ -110,9 +131,9 @@ fn rounds(op: &Resize, dtype: DType) -> bool {
 fn resize<N: Number>(op: &Resize, x: View, y: &mut [N]) -> Result<()> {
     let (mut shape, numbers) = (x.shape.clone(), x.numbers::<N>()?);
     let mut partial: Option<Temporary<N>> = None;
-    for axis in Axis::changing(op, &x.shape) {
+    for axis in ResizedAxis::changing(op, &x.shape) {
         shape[axis.index] = axis.output;
-        let (filter, inner) = (axis.filter()?, shape::split_at_axis(&shape, axis.index).2);
+        let (filter, inner) = (Filter::of(&axis)?, shape::split_at_axis(&shape, axis.index).2);
         let mut next = Temporary::<N>::zeros(shape.iter().product())?;
         let blocks = partial.as_deref().unwrap_or(&numbers).chunks_exact(axis.input * inner);
         blocks
@@ -164,8 +185,13 @@ fn repeat_along(b: &mut Builder, x: ValueId, axis: usize, times: i64) -> Result<
 }
 
 /// Resamples one axis by gathering each result's neighbours and summing them.
-fn gather_along(b: &mut Builder, x: ValueId, axis: &Axis, extrapolation: f32) -> Result<ValueId> {
-    let Filter { taps, indices, weights } = axis.filter()?;
+fn gather_along(
+    b: &mut Builder,
+    x: ValueId,
+    axis: &ResizedAxis,
+    extrapolation: f32,
+) -> Result<ValueId> {
+    let Filter { taps, indices, weights } = Filter::of(axis)?;
     let table = &[axis.output, taps][..taps.min(2)];
     let trailing = |shape: &[usize]| [shape, &vec![1; b.rank(x) - axis.index - 1]].concat();
     let weights = tabulate(b.hint(x).with_shape(trailing(table)), |i| weights[i])?;

@@ -1,38 +1,35 @@
 //! Which elements of its input a Resize weighs for each result, along one axis.
 
-use crate::framework::prelude::*;
+use super::{Coordinates, Interpolation, Nearest, Resize};
 
-/// The weight of a neighbour at `distance`, under linear or cubic interpolation.
-pub fn weight(mode: Interpolation, cubic_coefficient: f64, distance: f64) -> f64 {
-    let (a, d) = (cubic_coefficient, distance.abs());
-    match mode {
-        Interpolation::Cubic if d <= 1. => ((a + 2.) * d - (a + 3.)) * d * d + 1.,
-        Interpolation::Cubic if d < 2. => a * (((d - 5.) * d + 8.) * d - 4.),
-        _ if d >= 1. => 0.,
-        _ => 1. - d,
+impl Interpolation {
+    /// The weight of a neighbour at `distance`, under linear or cubic interpolation.
+    pub fn weight(self, cubic_coefficient: f64, distance: f64) -> f64 {
+        let (a, d) = (cubic_coefficient, distance.abs());
+        match self {
+            Interpolation::Cubic if d <= 1. => ((a + 2.) * d - (a + 3.)) * d * d + 1.,
+            Interpolation::Cubic if d < 2. => a * (((d - 5.) * d + 8.) * d - 4.),
+            _ if d >= 1. => 0.,
+            _ => 1. - d,
+        }
     }
 }
 
-/// One axis of a Resize.
-pub struct Axis<'a> {
+/// One axis of a [`Resize`].
+pub struct ResizedAxis<'a> {
     op: &'a Resize,
+    /// Which axis it is.
     pub index: usize,
+    /// Its size in the input.
     pub input: usize,
+    /// Its size in the result.
     pub output: usize,
     /// The scale as a fraction, so that a ratio of sizes stays exact.
     scale: (f64, f64),
     region: (f64, f64),
 }
 
-/// The neighbours of every result along an axis.
-pub struct Filter {
-    /// How many each result has.
-    pub taps: usize,
-    pub indices: Temporary<usize>,
-    pub weights: Temporary<f64>,
-}
-
-impl<'a> Axis<'a> {
+impl<'a> ResizedAxis<'a> {
     /// The axes that change. Those that shrink come first, so no step is larger than both ends.
     pub fn changing(op: &'a Resize, shape: &[usize]) -> Vec<Self> {
         let axis = |index: usize| {
@@ -97,35 +94,34 @@ impl<'a> Axis<'a> {
         }
     }
 
-    /// The filter. The result must not be empty.
-    pub fn filter(&self) -> Result<Filter> {
-        let op = self.op;
-        let shrink = if op.antialias { (self.scale.0 / self.scale.1).min(1.) } else { 1. };
-        let reach = (if op.mode == Interpolation::Cubic { 2. } else { 1. } / shrink).ceil();
-        let taps = if op.mode == Interpolation::Nearest { 1 } else { 2 * reach as usize };
-        let mut indices = Temporary::zeros(taps * self.output)?;
-        let mut weights = Temporary::<f64>::zeros(taps * self.output)?;
-        let last = self.input as f64 - 1.;
-        let rows = indices.chunks_exact_mut(taps).zip(weights.chunks_exact_mut(taps));
-        for (i, (indices, weights)) in rows.enumerate().filter(|&(i, _)| !self.is_outside(i)) {
-            let position = self.position(i);
-            if taps == 1 {
-                (indices[0], weights[0]) = (self.nearest(position).clamp(0., last) as usize, 1.);
-                continue;
-            }
-            for tap in 0..taps {
-                let at = position.floor() + 1. - reach + tap as f64;
-                indices[tap] = at.clamp(0., last) as usize;
-                if !op.exclude_outside || (0.0..=last).contains(&at) {
-                    weights[tap] =
-                        weight(op.mode, op.cubic_coeff_a.into(), (at - position) * shrink);
-                }
-            }
-            let sum: f64 = weights.iter().sum();
-            if (op.antialias || op.exclude_outside) && sum != 0. {
-                weights.iter_mut().for_each(|weight| *weight /= sum);
-            }
+    /// What distances are multiplied by, and how far the filter reaches to each side.
+    fn widths(&self) -> (f64, f64) {
+        let shrink = if self.op.antialias { (self.scale.0 / self.scale.1).min(1.) } else { 1. };
+        (shrink, (if self.op.mode == Interpolation::Cubic { 2. } else { 1. } / shrink).ceil())
+    }
+
+    /// How many neighbours each result has.
+    pub fn taps(&self) -> usize {
+        if self.op.mode == Interpolation::Nearest { 1 } else { 2 * self.widths().1 as usize }
+    }
+
+    /// Writes the index and the weight of each of the [`taps`](Self::taps) of result `i`.
+    pub fn neighbours(&self, i: usize, indices: &mut [usize], weights: &mut [f64]) {
+        let (op, position, last) = (self.op, self.position(i), self.input as f64 - 1.);
+        if op.mode == Interpolation::Nearest {
+            (indices[0], weights[0]) = (self.nearest(position).clamp(0., last) as usize, 1.);
+            return;
         }
-        Ok(Filter { taps, indices, weights })
+        let (shrink, reach) = self.widths();
+        for (tap, (index, weight)) in indices.iter_mut().zip(&mut *weights).enumerate() {
+            let at = position.floor() + 1. - reach + tap as f64;
+            let counts = !op.exclude_outside || (0.0..=last).contains(&at);
+            let own = op.mode.weight(op.cubic_coeff_a.into(), (at - position) * shrink);
+            (*index, *weight) = (at.clamp(0., last) as usize, if counts { own } else { 0. });
+        }
+        let sum: f64 = weights.iter().sum();
+        if (op.antialias || op.exclude_outside) && sum != 0. {
+            weights.iter_mut().for_each(|weight| *weight /= sum);
+        }
     }
 }
