@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenon_manager::{Backend, Need, Services};
+use tenon_manager::{Backend, Home, Need, Registry, Services};
 use tenon_partition::Policy;
 use tenon_runtime::SessionOptions;
 
@@ -20,15 +20,30 @@ pub struct CpuPath {
     pub vnni_flags: &'static [&'static str],
 }
 
-const AVX512: &[&str] = &["avx512f", "avx512bw", "avx512dq", "avx512vl"];
-const AVX2: &[&str] = &["avx2", "fma"];
-/// Every way through them.
-pub const CPU_PATHS: [CpuPath; 5] = [
-    CpuPath { isa: "avx512", vnni: true, threads: 2, flags: AVX512, vnni_flags: &["avx512_vnni"] },
-    CpuPath { isa: "avx512", vnni: false, threads: 3, flags: AVX512, vnni_flags: &[] },
-    CpuPath { isa: "avx2", vnni: true, threads: 1, flags: AVX2, vnni_flags: &["avx_vnni"] },
-    CpuPath { isa: "avx2", vnni: false, threads: 2, flags: AVX2, vnni_flags: &[] },
-    CpuPath { isa: "portable", vnni: false, threads: 5, flags: &[], vnni_flags: &[] },
+/// Every way through them. Many threads make the kernels cut their work in other ways.
+#[cfg(target_arch = "x86_64")]
+pub const CPU_PATHS: &[CpuPath] = {
+    const AVX512: &[&str] = &["avx512f", "avx512bw", "avx512dq", "avx512vl"];
+    const AVX2: &[&str] = &["avx2", "fma"];
+    &[
+        CpuPath {
+            isa: "avx512",
+            vnni: true,
+            threads: 2,
+            flags: AVX512,
+            vnni_flags: &["avx512_vnni"],
+        },
+        CpuPath { isa: "avx512", vnni: false, threads: 3, flags: AVX512, vnni_flags: &[] },
+        CpuPath { isa: "avx2", vnni: true, threads: 1, flags: AVX2, vnni_flags: &["avx_vnni"] },
+        CpuPath { isa: "avx2", vnni: false, threads: 2, flags: AVX2, vnni_flags: &[] },
+        CpuPath { isa: "portable", vnni: false, threads: 13, flags: &[], vnni_flags: &[] },
+    ]
+};
+/// Every way through them. Under emulation `/proc/cpuinfo` is the host's, so no flag is looked up.
+#[cfg(target_arch = "aarch64")]
+pub const CPU_PATHS: &[CpuPath] = &[
+    CpuPath { isa: "neon", vnni: true, threads: 2, flags: &[], vnni_flags: &[] },
+    CpuPath { isa: "neon", vnni: false, threads: 5, flags: &[], vnni_flags: &[] },
 ];
 
 impl CpuPath {
@@ -40,7 +55,12 @@ impl CpuPath {
     /// Loads `cpu` with those options.
     pub fn load(&self) -> tenon_manager::Result<Vec<Backend>> {
         let services = Services::new(self.threads);
-        bundled_registry().backends(Some(&["cpu".into()]), &self.options(), &services, Need::Run)
+        Registry::search(&[], &Home::from_env()?).backends(
+            Some(&["cpu".into()]),
+            &self.options(),
+            &services,
+            Need::Run,
+        )
     }
 }
 

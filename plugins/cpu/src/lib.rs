@@ -4,6 +4,7 @@
 //! goes. Each kernel is written once, over the vectors of [`simd`]. Checking a node is a trial
 //! lowering, so the backend accepts exactly what it can run.
 
+mod caches;
 mod kernels;
 mod lower;
 mod simd;
@@ -25,12 +26,14 @@ use crate::simd::Isa;
 struct Cpu {
     rules: Arc<Rules<Builder>>,
     machine: Machine,
+    logs_tasks: bool,
 }
 
 impl Cpu {
     fn new(config: Config, host: Host) -> Result<Self> {
         let isa = Isa::named(&config.option::<String>("isa")?, config.option("vnni")?)?;
-        Ok(Self { rules: Arc::new(Rules::collect()), machine: Machine { isa, host } })
+        let logs_tasks = config.option("log_tasks")?;
+        Ok(Self { rules: Arc::new(Rules::collect()), machine: Machine::new(isa, host), logs_tasks })
     }
 }
 
@@ -43,6 +46,9 @@ impl Backend for Cpu {
     fn compile(&self, region: Region) -> Result<Compiled> {
         let mut builder = Builder::new(self.machine.clone(), region);
         self.rules.generate(&mut builder, region)?;
+        if self.logs_tasks {
+            builder.log_tasks();
+        }
         builder.finish(region).map(Compiled::new)
     }
 

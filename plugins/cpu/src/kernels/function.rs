@@ -3,6 +3,7 @@
 use tenon_plugin_api::ops::{Affine, Rounding};
 
 use super::halves::widen;
+use super::normalize::for_vectors;
 use super::quantize::{dequantize, quantize};
 use crate::simd::{Half, Simd, Vector, math};
 
@@ -50,8 +51,13 @@ pub type Scalar = unsafe fn([*const u8; 3], *mut u8, usize);
 pub enum Function {
     Unary(Unary),
     Binary(Binary),
+    /// `a * b + c`, rounded after each step.
+    MulAdd,
     Quantize(Rounding),
-    Dequantize { affine: Affine, signed: bool },
+    Dequantize {
+        affine: Affine,
+        signed: bool,
+    },
     Widen(Half),
     Scalar(Scalar),
 }
@@ -116,13 +122,13 @@ impl Unary {
                 match self {
                     $(Self::$function $(($tuple))? $({ $($field),+ })? => crate::simd::enter!(simd, {
                         let function = Self::$function $(($tuple))? $({ $($field),+ })?;
-                        for at in (0..len).step_by(S::LANES) {
-                            // SAFETY: the caller vouches for the `len - at` floats from `at` on.
+                        for_vectors!(at, count in 0..len, {
+                            // SAFETY: the caller vouches for the `count` floats from `at` on.
                             unsafe {
-                                let x = simd.load_some(from.add(at), len - at);
-                                simd.store_some(to.add(at), len - at, function.of(simd, x));
+                                let x = simd.load_some(from.add(at), count);
+                                simd.store_some(to.add(at), count, function.of(simd, x));
                             }
-                        }
+                        });
                     }),)+
                 }
             };
@@ -160,14 +166,14 @@ impl Binary {
             ($($function:ident),+) => {
                 match self {
                     $(Self::$function => crate::simd::enter!(simd, {
-                        for at in (0..len).step_by(S::LANES) {
-                            // SAFETY: the caller vouches for the `len - at` floats from `at` on.
+                        for_vectors!(at, count in 0..len, {
+                            // SAFETY: the caller vouches for the `count` floats from `at` on.
                             unsafe {
-                                let a = simd.load_some(from[0].add(at), len - at);
-                                let b = simd.load_some(from[1].add(at), len - at);
-                                simd.store_some(to.add(at), len - at, Self::$function.of(simd, a, b));
+                                let a = simd.load_some(from[0].add(at), count);
+                                let b = simd.load_some(from[1].add(at), count);
+                                simd.store_some(to.add(at), count, Self::$function.of(simd, a, b));
                             }
-                        }
+                        });
                     }),)+
                 }
             };
@@ -190,6 +196,12 @@ impl Function {
                 Self::Binary(binary) => {
                     binary.map(simd, [from[0].cast(), from[1].cast()], to.cast(), len);
                 }
+                Self::MulAdd => for_vectors!(at, count in 0..len, {
+                    let load = |index: usize| from[index].cast::<f32>().add(at);
+                    let product = simd.load_some(load(0), count) * simd.load_some(load(1), count);
+                    let sum = product + simd.load_some(load(2), count);
+                    simd.store_some(to.cast::<f32>().add(at), count, sum);
+                }),
                 Self::Quantize(rounding) => quantize(simd, rounding, from[0].cast(), to, len),
                 Self::Dequantize { affine, signed } => {
                     dequantize(simd, affine, signed, from[0], to.cast(), len)

@@ -5,31 +5,12 @@ use std::sync::OnceLock;
 
 use tenon_kit::chain::{Kernels, Operands};
 use tenon_plugin_api::Result;
-use tenon_plugin_api::sdk::Host;
 
+use super::Machine;
 use super::epilogue::Epilogue;
+use super::partials::Partials;
 use crate::simd::Isa;
-
-/// The processor that kernels are made for.
-#[derive(Clone)]
-pub struct Machine {
-    pub isa: Isa,
-    pub host: Host,
-}
-
-impl Machine {
-    /// How many tasks to cut some work into, given in elements that pass through a simple loop.
-    /// Several for each thread let a fast one relieve a slow one.
-    pub fn tasks(&self, work: usize) -> usize {
-        const WORTH_A_TASK: usize = 8192;
-        let threads = self.host.threads();
-        match work / WORTH_A_TASK {
-            _ if threads == 1 => 1,
-            most if most < threads => most.max(1),
-            most => (most / threads).min(4) * threads,
-        }
-    }
-}
+use crate::walk::Walk;
 
 /// One parallel loop.
 pub trait Kernel: Any + Send + Sync {
@@ -49,6 +30,23 @@ pub trait Kernel: Any + Send + Sync {
     fn epilogue(&mut self) -> Option<&mut Epilogue> {
         None
     }
+
+    /// Asks a kernel whose output is a dense matrix with rows of `width` to put those rows at these
+    /// offsets instead. It says whether it will.
+    fn redirect(&mut self, _rows: &Walk<1>, _width: usize) -> bool {
+        false
+    }
+
+    /// How many floats and how many counters its tasks share as [`Partials`].
+    fn partials(&self) -> [usize; 2] {
+        [0, 0]
+    }
+
+    /// A task's work in the unit of [`Machine::tasks`], if that is more than moving its share of the
+    /// elements.
+    fn work(&self, _task: usize) -> Option<usize> {
+        None
+    }
 }
 
 /// The first element of each of a kernel's operands.
@@ -56,6 +54,7 @@ pub trait Kernel: Any + Send + Sync {
 pub struct Memory {
     inputs: Vec<*const u8>,
     outputs: Vec<*mut u8>,
+    pub(super) partials: Partials,
 }
 
 // SAFETY: these are only addresses; `Kernel::run` answers for what is done with them.
@@ -106,6 +105,7 @@ impl Kernels for Machine {
         };
         memory.inputs.extend(reads.map(address));
         memory.outputs.extend(writes.map(|(bytes, &at)| bytes.as_mut_ptr().wrapping_add(at)));
+        memory.partials.prepare(call.kernel.partials());
         let failure = OnceLock::new();
         self.host.parallel_for(call.kernel.tasks(), |task| {
             // SAFETY: lowering pairs each kernel with the tensors that it was made from.

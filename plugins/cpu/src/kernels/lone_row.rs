@@ -12,9 +12,12 @@ pub const STREAMS: usize = 4;
 /// How many bytes before their use the weights are prefetched.
 pub const AHEAD: usize = 512;
 
-/// Groups of up to [`STREAMS`] panels, in which each panel follows one of the group before.
-pub fn groups(panels: Range<usize>) -> impl Iterator<Item = impl Iterator<Item = usize> + Clone> {
-    let step = panels.len().div_ceil(STREAMS);
+/// Groups of up to `size` panels, in which each panel follows one of the group before.
+pub fn groups(
+    panels: Range<usize>,
+    size: usize,
+) -> impl Iterator<Item = impl Iterator<Item = usize> + Clone> {
+    let step = panels.len().div_ceil(size);
     (panels.start..panels.start + step).map(move |first| (first..panels.end).step_by(step))
 }
 

@@ -70,7 +70,7 @@ impl Panels {
         let (rows, lanes) = match format {
             Format::Floats => (self.depth, self.lanes),
             Format::Bytes { has_zero_points } => {
-                (self.depth + 1 + usize::from(has_zero_points), self.lanes)
+                (self.depth + 2 + usize::from(has_zero_points), self.lanes)
             }
             Format::Halves(_) => (self.depth.div_ceil(2), self.lanes),
             Format::Blocks(blocks) => {
@@ -118,12 +118,37 @@ impl Panels {
         }
     }
 
+    /// How many weights along the depth a panel stores together, and in how many of its rows.
+    pub fn grain(self) -> [usize; 2] {
+        match self.format {
+            Format::Floats | Format::Bytes { .. } => [blocks::GRAIN; 2],
+            Format::Halves(_) => [blocks::GRAIN, blocks::GRAIN / 2],
+            Format::Blocks(blocks) => [blocks.size, blocks.rows()],
+        }
+    }
+
     pub fn count(self) -> usize {
         self.columns.div_ceil(self.full_width)
     }
 
     pub fn words(self) -> usize {
-        self.rows * self.columns.next_multiple_of(self.lanes)
+        self.rows * self.padded_columns()
+    }
+
+    pub fn padded_columns(self) -> usize {
+        self.columns.next_multiple_of(self.lanes)
+    }
+
+    /// How many columns some panels have.
+    pub fn columns_in(self, panels: Range<usize>) -> usize {
+        (panels.end * self.full_width)
+            .min(self.columns)
+            .saturating_sub(panels.start * self.full_width)
+    }
+
+    /// How many of the first panels have all their vectors.
+    pub fn full_count(self) -> usize {
+        self.padded_columns() / self.full_width
     }
 
     #[inline(always)]

@@ -1,15 +1,46 @@
 //! Packs 8-bit weights as i8 into [panels](super::pack) whose words hold four neighbours along the depth.
 //!
-//! Each panel has one more row: the sum of each column, which takes the input's zero point out of
-//! the products. Weights that have zero points of their own end with a row of those, as i32.
+//! Each panel ends with a [`Summary`] of its columns.
 
 use tenon_plugin_api::{DType, Result};
 
-use super::pack::{Format, Panels};
+use super::pack::{Format, Panel, Panels};
 use super::{Kernel, Machine, Memory};
 use crate::simd::{Isa, Simd, Vector, dispatch};
 use crate::tensor::Tensor;
 use crate::walk::{Loop, Walk, pieces, share};
+
+/// The last rows of a panel, each with a word for each column.
+#[derive(Clone, Copy)]
+pub struct Summary {
+    /// The sums of the weights as i32, which take the input's zero point out of the products.
+    pub totals: *const f32,
+    /// The largest magnitude that the first or the last two weights of a word add up to, as f32.
+    largest_pairs: *const f32,
+    /// As i32, for weights that have zero points of their own.
+    pub zero_points: Option<*const f32>,
+    width: usize,
+}
+
+impl Summary {
+    #[inline(always)]
+    pub fn of<S: Simd>(packed: *const f32, panels: Panels, panel: Panel) -> Self {
+        let width = panel.vectors * S::LANES;
+        let row = |index: usize| packed.wrapping_add(panel.offset + (panels.depth + index) * width);
+        let zero_points =
+            (panels.format == Format::Bytes { has_zero_points: true }).then(|| row(2));
+        Self { totals: row(0), largest_pairs: row(1), zero_points, width }
+    }
+
+    /// Whether the weights suit [`Simd::dot_small_bytes`].
+    ///
+    /// # Safety
+    /// The panel must have been packed.
+    pub unsafe fn is_small(self) -> bool {
+        // SAFETY: the caller's promise.
+        (0..self.width).all(|at| unsafe { self.largest_pairs.add(at).read_unaligned() } <= 128.0)
+    }
+}
 
 #[derive(Debug)]
 pub struct PackBytes {
@@ -76,11 +107,11 @@ impl PackBytes {
         to: *mut f32,
     ) {
         let (panel, [step]) = (self.panels.get::<S>(index), self.channels.strides);
-        let (pitch, ones) = (panel.vectors * S::LANES, simd.splat(f32::from_bits(0x01010101)));
+        let (pitch, ones) = (panel.vectors * S::LANES, simd.splat(f32::from_bits(0x0001_0001)));
         // SAFETY: the caller vouches for both matrices, and this is one panel of them.
         unsafe {
             let mut row = to.add(panel.offset);
-            let totals = row.add(self.panels.depth * pitch);
+            let summary = Summary::of::<S>(to, self.panels, panel);
             for [tap] in (0..self.taps.len()).map(|tap| self.taps.at(tap)) {
                 for channels in pieces(0..self.channels.size, 4) {
                     let start = tap + channels.start as isize * step;
@@ -104,21 +135,24 @@ impl PackBytes {
                     row = row.add(pitch);
                 }
             }
+            let zero = simd.splat(0.0);
             for lane in (0..pitch).step_by(S::LANES) {
-                let mut total = simd.splat(0.0);
+                let (mut total, mut largest) = (zero, zero);
                 for row in 0..self.panels.depth {
-                    total = simd.dot_bytes(
-                        total,
-                        ones,
-                        simd.load(to.add(panel.offset + row * pitch + lane)),
-                    );
+                    for pair in simd.load(to.add(panel.offset + row * pitch + lane)).split_bytes() {
+                        let sum = simd.dot_shorts(zero, ones, pair);
+                        total = total.integers_plus(sum);
+                        largest = largest.at_least(sum.integers_minus(zero).abs());
+                    }
                 }
-                total.store(totals.add(lane));
+                total.store(summary.totals.cast_mut().add(lane));
+                largest.store(summary.largest_pairs.cast_mut().add(lane));
             }
-            for column in (0..pitch).filter(|_| !self.zero_points.is_empty()) {
+            let Some(zero_points) = summary.zero_points else { return };
+            for column in 0..pitch {
                 let at =
                     (matrix * self.panels.columns + panel.column + column) % self.zero_points.len();
-                totals.add(pitch + column).cast::<i32>().write(self.zero_points[at]);
+                zero_points.cast_mut().add(column).cast::<i32>().write(self.zero_points[at]);
             }
         }
     }

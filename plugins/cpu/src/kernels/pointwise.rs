@@ -1,11 +1,13 @@
 //! Runs a chain of elementwise operators as one loop, a block of elements at a time.
 
+use std::ops::Range;
+
 use tenon_plugin_api::Result;
 
 use super::function::Function;
 use super::workspace::Workspace;
 use super::{Kernel, Machine, Memory, copy};
-use crate::simd::{Isa, Simd, dispatch};
+use crate::simd::{Isa, Simd, dispatch, enter};
 use crate::tensor::Tensor;
 use crate::walk::{Walk, pieces, share};
 
@@ -15,7 +17,7 @@ const BLOCK: usize = 1024;
 const REGISTER: usize = 16 * BLOCK + 64;
 
 /// Where a function finds an operand.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operand {
     /// In the kernel's input with this index.
     Input(usize),
@@ -30,15 +32,18 @@ pub struct Instruction {
     pub operands: Vec<Operand>,
 }
 
-/// The last instruction writes the output, which is dense.
+/// The last instruction writes the output.
+#[derive(Clone)]
 pub struct Pointwise {
     pub program: Vec<Instruction>,
     /// Each input's walk in the output's order, and the size of its elements.
     inputs: Vec<(Walk<1>, usize)>,
     elements: usize,
     element: usize,
-    /// Blocks start at multiples of this, so that an input with this period is the same in each.
+    /// A block's length is a multiple of this, so that an input with this period is the same in each.
     period: usize,
+    /// Where the output's elements lie, unless it is dense.
+    scattered: Option<Walk<1>>,
     tasks: usize,
 }
 
@@ -59,22 +64,49 @@ impl Pointwise {
             program,
             period: periods.filter(|&period| period <= 2 * BLOCK).max().unwrap_or(1),
             inputs,
+            scattered: None,
             elements: output.elements(),
             element: output.dtype.size(),
         }
     }
 
+    pub fn elements(&self) -> usize {
+        self.elements
+    }
+
+    /// Computes some elements, of which the first goes to `output`. The inputs are those of `memory`
+    /// from `first_input` on.
+    ///
+    /// # Safety
+    /// They must be the tensors that the loop was made for, and `output` must have room.
+    #[inline(never)]
+    pub unsafe fn evaluate<S: Simd>(
+        &self,
+        simd: S,
+        elements: Range<usize>,
+        inputs: (&Memory, usize),
+        output: *mut u8,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        enter!(simd, unsafe { self.compute(simd, elements, inputs, output) })
+    }
+
     #[inline(always)]
-    unsafe fn compute<S: Simd>(&self, simd: S, task: usize, memory: &Memory) -> Result<()> {
+    unsafe fn compute<S: Simd>(
+        &self,
+        simd: S,
+        elements: Range<usize>,
+        (memory, first_input): (&Memory, usize),
+        output: *mut u8,
+    ) -> Result<()> {
         let floats = [self.inputs.len(), self.program.len()].map(|count| count * REGISTER / 4);
         let (_workspace, [gathered, results]) = Workspace::take(floats)?;
         let register = |area: *mut f32, index| area.cast::<u8>().wrapping_add(index * REGISTER);
         let mut inputs = vec![std::ptr::null(); self.inputs.len()];
-        let periods = share(self.elements / self.period, self.tasks, task);
-        let elements = periods.start * self.period..periods.end * self.period;
         for block in pieces(elements.clone(), (BLOCK / self.period).max(1) * self.period) {
             for (index, (walk, size)) in self.inputs.iter().enumerate() {
-                let (input, mut to) = (memory.input::<u8>(index), register(gathered, index));
+                let (input, mut to) =
+                    (memory.input::<u8>(first_input + index), register(gathered, index));
                 let [stride] = walk.innermost().strides;
                 if block.start > elements.start
                     && period(walk).is_some_and(|own| own == 1 || own == self.period)
@@ -101,13 +133,20 @@ impl Pointwise {
                         Operand::Result(earlier) => register(results, earlier),
                     };
                 }
-                let result = if index + 1 == self.program.len() {
-                    memory.output::<u8>(0).wrapping_add(block.start * self.element)
+                let result = if index + 1 == self.program.len() && self.scattered.is_none() {
+                    output.wrapping_add((block.start - elements.start) * self.element)
                 } else {
                     register(results, index)
                 };
                 // SAFETY: each pointer leads to this block of a value of the function's type.
                 unsafe { instruction.function.map(simd, operands, result, block.len()) };
+            }
+            let mut from = register(results, self.program.len() - 1);
+            for ([offset], len) in self.scattered.iter().flat_map(|walk| walk.runs(block.clone())) {
+                let to = memory.output::<u8>(0).wrapping_offset(offset * self.element as isize);
+                // SAFETY: the run is inside the register and the output, and is contiguous in both.
+                unsafe { to.copy_from_nonoverlapping(from, len * self.element) };
+                from = from.wrapping_add(len * self.element);
             }
         }
         Ok(())
@@ -134,7 +173,16 @@ impl Kernel for Pointwise {
     }
 
     unsafe fn run(&self, isa: Isa, task: usize, memory: &Memory) -> Result<()> {
+        let periods = share(self.elements / self.period, self.tasks, task);
+        let elements = periods.start * self.period..periods.end * self.period;
+        let output = memory.output::<u8>(0).wrapping_add(elements.start * self.element);
         // SAFETY: the caller's promise.
-        dispatch!(isa, simd => unsafe { self.compute(simd, task, memory) })
+        dispatch!(isa, simd => unsafe { self.evaluate(simd, elements, (memory, 0), output) })
+    }
+
+    fn redirect(&mut self, rows: &Walk<1>, width: usize) -> bool {
+        let loops = rows.loops().iter().map(|level| (level.size, level.strides));
+        self.scattered = Some(Walk::new(loops.chain([(width, [1])])));
+        true
     }
 }

@@ -9,7 +9,7 @@ use super::total::{STRETCH, Total};
 use super::{Kernel, Machine, Memory};
 use crate::simd::{Isa, Simd, Vector, dispatch};
 use crate::tensor::Tensor;
-use crate::walk::share;
+use crate::walk::{Walk, share};
 
 /// How a window moves along one axis.
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +60,7 @@ pub enum Pooling {
     },
 }
 
-/// Writes a dense output with the channels last.
+/// Writes an output with the channels last.
 pub struct Pool {
     pooling: Pooling,
     slides: [Slide; 3],
@@ -68,6 +68,8 @@ pub struct Pool {
     strides: [isize; 4],
     channels: usize,
     rows: usize,
+    /// Where each pixel of the output starts.
+    pixels: Walk<1>,
     tasks: usize,
 }
 
@@ -81,6 +83,7 @@ impl Pool {
             strides: [0, 2, 3, 4].map(|axis| input.strides[axis]),
             channels: input.shape[1],
             rows,
+            pixels: Walk::new([(rows * slides[2].output, [input.shape[1] as isize])]),
             tasks: machine.tasks(input.elements()).min(rows),
         }
     }
@@ -98,12 +101,14 @@ impl Pool {
                 let ys = height.inside(y).step_by(height.dilation);
                 lines.extend(ys.map(|y| plane + y as isize * self.strides[2]));
             }
+            let ([start], [step]) =
+                (self.pixels.at(row * width.output), self.pixels.innermost().strides);
             for x in 0..width.output {
                 taps.clear();
                 for x in width.inside(x).step_by(width.dilation) {
                     taps.extend(lines.iter().map(|line| line + x as isize * self.strides[3]));
                 }
-                let target = (row * width.output + x) * self.channels;
+                let target = (start + x as isize * step) as usize;
                 // SAFETY: the taps are inside the input, and the pixel is inside the output.
                 unsafe {
                     match self.pooling {
@@ -190,5 +195,12 @@ impl Kernel for Pool {
         // SAFETY: the caller's promise.
         dispatch!(isa, simd => unsafe { self.compute(simd, task, memory) });
         Ok(())
+    }
+
+    fn redirect(&mut self, rows: &Walk<1>, width: usize) -> bool {
+        if width == self.channels {
+            self.pixels = rows.clone();
+        }
+        width == self.channels
     }
 }

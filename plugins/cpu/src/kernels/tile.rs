@@ -3,11 +3,16 @@
 use std::array;
 use std::ops::Range;
 
+use super::Memory;
+use super::dot::{Dot, Floats};
+use super::epilogue::{Epilogue, Sums};
 use super::pack::Panels;
 use crate::simd::{Simd, Vector, enter, prefetch};
 
 /// The most rows that [`multiply_part`] takes.
 pub const FEW_ROWS: usize = 24;
+/// How many rows fill the registers beside a whole panel.
+pub const HEIGHT: usize = 6;
 
 /// A stretch of each row of the left operand: where it starts in bytes, and how many words it has.
 /// A convolution has one for each run of neighbouring taps.
@@ -17,7 +22,8 @@ pub struct Span {
     pub words: usize,
 }
 
-/// The operands of `sums (+)= left @ panel`.
+/// The operands of `sums (+)= left @ panel`. Offsets and words in the left operand are counted as
+/// they were before any [widening](Dot::WIDENING).
 #[derive(Clone, Copy)]
 pub struct Tile<'a> {
     pub left: *const u8,
@@ -36,44 +42,78 @@ pub struct Tile<'a> {
     pub upcoming: (*const u8, usize),
 }
 
-/// Cuts rows into the fewest tiles that fit the registers, of nearly equal heights.
+/// An epilogue that takes a tile's sums straight from the registers.
+pub type Finish<'a> = (&'a Epilogue, &'a Sums<'a>, &'a Memory);
+
+/// The fewest tiles that some rows fit into.
 #[inline(always)]
-pub fn heights<S: Simd>(rows: usize, vectors: usize) -> impl ExactSizeIterator<Item = usize> {
-    let tiles = if vectors == S::PANEL_VECTORS { rows.div_ceil(6) } else { rows.div_ceil(8) };
-    let (height, taller) = (rows / tiles, rows % tiles);
-    (0..tiles).map(move |tile| height + usize::from(tile < taller))
+pub fn count<S: Simd>(rows: usize, vectors: usize) -> usize {
+    if vectors == S::PANEL_VECTORS { rows.div_ceil(HEIGHT) } else { rows.div_ceil(8) }
+}
+
+/// How many of some rows go into tiles of the full height. A tile of under three is slow, so the
+/// rest are never so few unless all are.
+#[inline(always)]
+pub fn full_rows(rows: usize) -> usize {
+    (rows - rows % HEIGHT).saturating_sub(if (1..3).contains(&(rows % HEIGHT)) {
+        HEIGHT
+    } else {
+        0
+    })
 }
 
 impl Tile<'_> {
-    /// Multiplies any number of rows of floats.
+    /// Takes the first rows away, with their share of the prefetching.
+    #[inline(always)]
+    pub fn split_off<S: Simd>(&mut self, rows: usize) -> Self {
+        let (first, rest) = self.rows.split_at(rows);
+        let taken = Self { rows: first, ..*self };
+        let words: usize = self.spans.iter().map(|span| span.words).sum();
+        let prefetched = count::<S>(rows, self.vectors) * words * self.upcoming.1;
+        (self.rows, self.upcoming.0) = (rest, self.upcoming.0.wrapping_add(prefetched));
+        self.sums = self.sums.wrapping_add(rows * self.stride);
+        taken
+    }
+
+    /// Multiplies the rows, in tiles of nearly equal heights.
     ///
     /// # Safety
     /// The pointers must be valid for what the fields describe.
     #[inline(always)]
-    pub unsafe fn multiply_all<S: Simd>(mut self, simd: S) {
-        let mut rest = self.rows;
-        for height in heights::<S>(rest.len(), self.vectors) {
-            (self.rows, rest) = rest.split_at(height);
-            // SAFETY: these are some of the caller's rows.
-            unsafe { self.multiply::<S, false>(simd) };
-            self.sums = self.sums.wrapping_add(height * self.stride);
-            self.upcoming.0 = self.upcoming.0.wrapping_add(self.upcoming.1 * self.spans[0].words);
+    pub unsafe fn multiply<S: Simd, D: Dot>(mut self, simd: S) {
+        let tiles = count::<S>(self.rows.len(), self.vectors);
+        let (height, taller) = (self.rows.len() / tiles, self.rows.len() % tiles);
+        // SAFETY: these are the caller's rows.
+        unsafe {
+            if taller > 0 {
+                self.split_off::<S>(taller * (height + 1)).at_height::<S, D>(
+                    simd,
+                    height + 1,
+                    None,
+                );
+            }
+            self.at_height::<S, D>(simd, height, None);
         }
     }
 
-    /// Multiplies as many rows as [`heights`] allows. A word is one f32, or else four `BYTES`: u8 in
-    /// the rows and i8 in the panel, with i32 sums.
+    /// Multiplies [full rows](full_rows) by a whole panel, and leaves no sums but finishes them.
     ///
     /// # Safety
-    /// The pointers must be valid for what the fields describe.
+    /// As for [`multiply`](Self::multiply), and the epilogue must be light and have these rows.
     #[inline(always)]
-    pub unsafe fn multiply<S: Simd, const BYTES: bool>(&self, simd: S) {
+    pub unsafe fn multiply_and_finish<S: Simd, D: Dot>(self, simd: S, finish: Finish) {
+        // SAFETY: the caller's promise.
+        unsafe { self.at_height::<S, D>(simd, HEIGHT, Some(finish)) }
+    }
+
+    #[inline(never)]
+    unsafe fn at_height<S: Simd, D: Dot>(&self, simd: S, height: usize, finish: Option<Finish>) {
         macro_rules! sizes {
             ($($vectors:literal: $($rows:literal)+;)+) => {
-                match (self.vectors, self.rows.len()) {
-                    $($(($vectors, $rows) if const { $vectors <= S::PANEL_VECTORS } => {
+                match (self.vectors, height) {
+                    $($(($vectors, $rows) if const { fits::<S, D>($rows, $vectors) } => {
                         // SAFETY: the caller's promise.
-                        unsafe { self.sized::<S, BYTES, $rows, $vectors>(simd) }
+                        enter!(simd, unsafe { self.sized::<S, D, $rows, $vectors>(simd, finish) })
                     })+)+
                     size => unreachable!("no tile has the size {size:?}"),
                 }
@@ -87,68 +127,95 @@ impl Tile<'_> {
         }
     }
 
-    #[inline(never)]
-    unsafe fn sized<S: Simd, const BYTES: bool, const ROWS: usize, const VECTORS: usize>(
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
+    #[expect(clippy::manual_map, reason = "a closure would lack the instruction set")]
+    unsafe fn sized<S: Simd, D: Dot, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
+        finish: Option<Finish>,
     ) {
-        // SAFETY: the caller's promise.
-        enter!(simd, unsafe { self.in_registers::<S, BYTES, ROWS, VECTORS>(simd) })
+        let Self { sums: mut stored, stride, upcoming: (upcoming, pace), .. } = *self;
+        let mut upcoming = (upcoming, pace.div_ceil(D::WIDENING));
+        // SAFETY: every access is to a row, the panel, the sums or the output, as the fields describe.
+        unsafe {
+            let mut finish = match finish.filter(|_| ROWS == HEIGHT && VECTORS == S::PANEL_VECTORS)
+            {
+                Some((epilogue, sums, memory)) => Some((
+                    epilogue.finisher::<S, VECTORS>(simd, (sums, 0), memory),
+                    sums.rows.as_ptr(),
+                )),
+                None => None,
+            };
+            for rows in self.rows.as_chunks::<ROWS>().0 {
+                let mut sums = [[simd.splat(0.0); VECTORS]; ROWS];
+                if self.resume {
+                    for row in 0..ROWS {
+                        for vector in 0..VECTORS {
+                            let from = stored.add(row * stride + vector * S::LANES);
+                            sums[row][vector] = simd.load(from);
+                        }
+                    }
+                }
+                self.add::<S, D, ROWS, VECTORS>(simd, rows, &mut sums, &mut upcoming);
+                if let Some((finisher, targets)) = &mut finish {
+                    finisher.store(simd, sums, [D::HAS_INTEGERS; 2], &*targets.cast());
+                    *targets = targets.add(ROWS);
+                } else {
+                    for row in 0..ROWS {
+                        for vector in 0..VECTORS {
+                            sums[row][vector].store(stored.add(row * stride + vector * S::LANES));
+                        }
+                    }
+                }
+                stored = stored.wrapping_add(ROWS * stride);
+            }
+        }
     }
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
-    unsafe fn in_registers<S: Simd, const BYTES: bool, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn add<S: Simd, D: Dot, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
+        offsets: &[isize; ROWS],
+        sums: &mut [[S::Vector; VECTORS]; ROWS],
+        (upcoming, pace): &mut (*const u8, usize),
     ) {
-        let Self { mut panel, sums: stored, stride, upcoming: (mut upcoming, pace), .. } = *self;
-        let mut sums = [[simd.splat(0.0); VECTORS]; ROWS];
-        let mut rows = [self.left; ROWS];
-        // SAFETY: every access is to a row, a span, the panel or the sums, as the fields describe.
-        unsafe {
-            for row in 0..ROWS {
-                rows[row] = self.left.wrapping_offset(self.rows[row]);
-            }
-            if self.resume {
-                for row in 0..ROWS {
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = simd.load(stored.add(row * stride + vector * S::LANES));
-                    }
-                }
-            }
-            for span in self.spans {
-                let (mut at, end) = (span.offset, span.offset + 4 * span.words as isize);
-                while at != end {
-                    let mut weights = [simd.splat(0.0); VECTORS];
+        let (mut panel, mut rows, widening) = (self.panel, [self.left; ROWS], D::WIDENING as isize);
+        for row in 0..ROWS {
+            rows[row] = self.left.wrapping_offset(offsets[row] * widening);
+        }
+        for span in self.spans {
+            let mut at = span.offset * widening;
+            let end = at + 4 * widening * span.words as isize;
+            while at != end {
+                prefetch(*upcoming);
+                *upcoming = upcoming.wrapping_add(*pace);
+                let mut weights = [simd.splat(0.0); VECTORS];
+                // SAFETY: the word is inside each row, and the panel has a row for it.
+                unsafe {
                     for vector in 0..VECTORS {
                         weights[vector] = simd.load(panel.add(vector * S::LANES));
                     }
-                    prefetch(upcoming);
                     for row in 0..ROWS {
                         let word = rows[row].wrapping_offset(at).cast::<f32>().read_unaligned();
-                        let word = simd.splat(word);
                         for vector in 0..VECTORS {
-                            let (sum, weight) = (sums[row][vector], weights[vector]);
-                            sums[row][vector] = if BYTES {
-                                simd.dot_bytes(sum, word, weight)
-                            } else {
-                                word.mul_add(weight, sum)
-                            };
+                            let sum = &mut sums[row][vector];
+                            *sum = D::add(simd, *sum, simd.splat(word), weights[vector]);
                         }
                     }
-                    panel = panel.add(VECTORS * S::LANES);
-                    upcoming = upcoming.wrapping_add(pace);
-                    at += 4;
                 }
-            }
-            for row in 0..ROWS {
-                for vector in 0..VECTORS {
-                    sums[row][vector].store(stored.add(row * stride + vector * S::LANES));
-                }
+                (panel, at) = (panel.wrapping_add(VECTORS * S::LANES), at + 4);
             }
         }
     }
+}
+
+/// Whether a tile of this size is ever asked for, and so worth compiling.
+const fn fits<S: Simd, D: Dot>(rows: usize, vectors: usize) -> bool {
+    let is_whole = vectors == S::PANEL_VECTORS;
+    rows <= D::MOST_ROWS && (vectors < S::PANEL_VECTORS || is_whole && rows <= HEIGHT)
 }
 
 /// Multiplies up to [`FEW_ROWS`] rows by a part of a packed matrix: a range of its rows, and the panels
@@ -182,6 +249,6 @@ pub unsafe fn multiply_part<S: Simd>(
             upcoming: (packed.cast(), 0),
         };
         // SAFETY: the caller vouches for the three matrices.
-        unsafe { tile.multiply_all(simd) };
+        unsafe { tile.multiply::<S, Floats>(simd) };
     }
 }

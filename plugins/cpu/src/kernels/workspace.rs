@@ -1,12 +1,13 @@
 //! Each thread's own memory, which a task works in and which stays in that thread's cache.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
 use tenon_plugin_api::Result;
 use tenon_plugin_api::memory::{Buffer, HUGE_PAGE};
 
 thread_local! {
-    static SPARE: Cell<Option<Buffer>> = const { Cell::new(None) };
+    /// A stack, since a task may take one workspace while it holds another.
+    static SPARES: RefCell<Vec<Buffer>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Memory with arbitrary contents, which goes back to the thread when dropped.
@@ -17,7 +18,7 @@ impl Workspace {
     pub fn take<const N: usize>(floats: [usize; N]) -> Result<(Self, [*mut f32; N])> {
         let sizes = floats.map(|floats| floats.next_multiple_of(16) * size_of::<f32>());
         let bytes: usize = sizes.iter().sum();
-        let mut buffer = match SPARE.take() {
+        let mut buffer = match SPARES.with_borrow_mut(Vec::pop) {
             Some(spare) if spare.len() >= bytes => spare,
             // One huge page maps to the cache without conflicts, and is all that most tasks need.
             _ if bytes > HUGE_PAGE / 16 => Buffer::zeroed(bytes.next_multiple_of(HUGE_PAGE))?,
@@ -35,6 +36,6 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        SPARE.set(self.0.take());
+        SPARES.with_borrow_mut(|spares| spares.extend(self.0.take()));
     }
 }

@@ -9,6 +9,7 @@ use tenon_kit::chain::{self, BufferId, Buffers, Chain, Home, Kernels, Operands, 
 use tenon_plugin_api::sdk::{Blob, Group, KernelKind, Key, Node, Region, Value, ValueId};
 use tenon_plugin_api::{DType, Element, Layout, Result, ensure};
 
+use super::joining::Seating;
 use crate::kernels::copy::Copy;
 use crate::kernels::{Call, Kernel, Machine, Memory};
 use crate::tensor::Tensor;
@@ -38,11 +39,13 @@ pub struct Builder {
     keys: FxHashMap<BufferId, SmallVec<Key>>,
     tensors: FxHashMap<ValueId, Tensor>,
     uses: FxHashMap<ValueId, usize>,
+    outputs: Vec<ValueId>,
     /// A step that was fused into a later one leaves a gap.
     steps: Vec<Option<Step>>,
     /// For each buffer that one step writes and only one operand will read, that step.
     private: FxHashMap<BufferId, usize>,
     node: String,
+    pub(super) seating: Seating,
     /// Inputs, each with the buffer that could take its place.
     updates: Vec<(BufferId, BufferId)>,
     /// The last matrix that was rounded in blocks, their size, and the result.
@@ -52,6 +55,8 @@ pub struct Builder {
 impl Builder {
     pub fn new(machine: Machine, region: Region) -> Self {
         let mut builder = Self::with_inputs(machine, region.inputs());
+        builder.outputs = region.outputs().map(Value::id).collect();
+        builder.seating = Seating::of(region);
         let count = region.values().len();
         builder.tensors.reserve(count);
         builder.uses.reserve(count);
@@ -78,9 +83,11 @@ impl Builder {
             keys: FxHashMap::default(),
             tensors: FxHashMap::default(),
             uses: FxHashMap::default(),
+            outputs: Vec::new(),
             steps: Vec::new(),
             private: FxHashMap::default(),
             node: String::new(),
+            seating: Seating::default(),
             updates: Vec::new(),
             last_rounded: None,
         };
@@ -111,10 +118,45 @@ impl Builder {
 
     /// Says where a node's result lies.
     pub fn define(&mut self, value: Value, tensor: Tensor) {
+        let tensor = self.take_seat(value, &tensor).unwrap_or(tensor);
         if self.uses.get(&value.id()) != Some(&1) {
-            self.private.remove(&tensor.buffer);
+            self.share(&tensor);
         }
         self.tensors.insert(value.id(), tensor);
+    }
+
+    /// Says that several kernels read a tensor, so that none may absorb the step that writes it.
+    pub fn share(&mut self, tensor: &Tensor) {
+        self.private.remove(&tensor.buffer);
+    }
+
+    /// Says that later nodes find a copy of a value here.
+    pub fn alias(&mut self, value: Value, copy: Tensor) {
+        if !value.is_constant() {
+            self.tensors.insert(value.id(), copy);
+        }
+    }
+
+    /// Has the step that writes an image with its channels last write it to a view of another tensor
+    /// instead, whose channels are contiguous. It says whether that could be done.
+    pub fn redirect(&mut self, image: &Tensor, view: &Tensor) -> bool {
+        let layout = Layout::channels_last(image.rank());
+        let pixels = layout.order(image.rank());
+        let pixels = view.permuted(&pixels[..image.rank() - 1]).walk(&Layout::plain());
+        let accept = |step: &mut Step| {
+            image.is_dense(&layout)
+                && step.reads.iter().all(|read| read.buffer != view.buffer)
+                && step.kernel.redirect(&pixels, image.shape[1])
+        };
+        let Some(mut step) = self.absorb(image, accept) else { return false };
+        step.writes[0] = view.clone();
+        self.steps.push(Some(step));
+        true
+    }
+
+    /// The steps so far.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().flatten()
     }
 
     /// A new temporary.
@@ -134,6 +176,10 @@ impl Builder {
     /// A new constant of rank zero.
     pub fn scalar<T: Element>(&mut self, element: T) -> Tensor {
         self.constant(&[element]).permuted(&[])
+    }
+
+    pub fn is_output(&self, value: Value) -> bool {
+        self.outputs.contains(&value.id())
     }
 
     pub fn is_constant(&self, tensor: &Tensor) -> bool {
@@ -216,11 +262,20 @@ impl Builder {
         self.produce(Copy::new(&self.machine, parts), &reads, whole)
     }
 
+    /// Like [`assemble`](Self::assemble), where other steps write the rest.
+    pub fn fill(&mut self, parts: &[(Tensor, Tensor)], whole: &Tensor) {
+        if !parts.is_empty() {
+            self.assemble(parts, whole.clone());
+            self.share(whole);
+        }
+    }
+
     /// The tensor if it is dense in `layout`, or else a copy that is.
     pub fn dense(&mut self, tensor: &Tensor, layout: &Layout) -> Tensor {
-        if tensor.is_dense(layout) {
-            return tensor.clone();
-        }
+        if tensor.is_dense(layout) { tensor.clone() } else { self.copy(tensor, layout) }
+    }
+
+    pub fn copy(&mut self, tensor: &Tensor, layout: &Layout) -> Tensor {
         let copy = self.allocate(tensor.dtype, &tensor.shape, layout);
         self.assemble(&[(tensor.clone(), copy.clone())], copy)
     }
@@ -270,7 +325,7 @@ impl Builder {
         for (index, output) in region.outputs().enumerate() {
             let computed = self.tensors[&output.id()].clone();
             // Another output may be the same tensor, so its writer must stay.
-            self.private.remove(&computed.buffer);
+            self.share(&computed);
             let tensor = self.narrow(&computed, output.dtype());
             let whole = self.buffers.bytes(tensor.buffer) == tensor.bytes();
             if whole && self.buffers.is_temporary(tensor.buffer) && tensor.is_dense(output.layout())

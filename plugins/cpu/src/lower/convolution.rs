@@ -6,7 +6,7 @@ use tenon_plugin_api::sdk::Node;
 use tenon_plugin_api::{DType, Layout, Result, ops, register};
 
 use super::normalization::along_channels;
-use super::packing::Factor;
+use super::packing::{Factor, Packed};
 use super::window::{Window, grouped, widen, windows};
 use super::{Builder, product_rule};
 use crate::kernels::Kernel;
@@ -16,7 +16,7 @@ use crate::kernels::function::Binary;
 use crate::kernels::pack::Format;
 use crate::kernels::pool::Slide;
 use crate::kernels::product::{Geometry, Product};
-use crate::kernels::winograd::{Gains, Winograd};
+use crate::kernels::winograd::{Gains, IntegerWinograd, Tiling, Winograd};
 use crate::simd::Half;
 use crate::tensor::Tensor;
 
@@ -37,11 +37,11 @@ fn convolve(
         Some((_, flat)) if *group > 1 && [channels, shape[1]] == [*group; 2] => {
             depthwise(builder, (x, 0), weights, flat, epilogue, output)?
         }
-        Some((image, flat)) if *group == 1 && Winograd::pays(flat, images, channels, shape[1]) => {
+        Some((image, flat)) if *group == 1 && Tiling::pays(flat, images, channels, shape[1]) => {
             let image = builder.contiguous(&image, 1);
             let gains = gains(builder, weights)?;
             let (packed, panels) = builder.pack(&weights.permuted(&[1, 2, 3, 0]), 0)?;
-            let kernel = Winograd::new(&builder.machine, &image, flat, panels, epilogue);
+            let kernel = Winograd(Tiling::new(&builder.machine, &image, flat, panels, epilogue));
             builder.produce(kernel, &[image, packed, gains], output)
         }
         _ => {
@@ -85,11 +85,7 @@ pub fn direct(
         (channels / weights.shape[1], builder.pad_image(x, extra, &pads, &factor.zero));
     let steps = |it: &Slide| [(it.output, it.stride as isize), (it.taps, it.dilation as isize)];
     let left = windows(&grouped(&image, 1, groups), &slides.iter().map(steps).collect::<Vec<_>>());
-    // From [groups, channels, taps…, columns] to [groups, taps…, channels, columns].
-    let order: Vec<_> =
-        [0].into_iter().chain(2..weights.rank()).chain([1, weights.rank()]).collect();
-    let (packed, panels) =
-        builder.pack_with(&grouped(weights, 0, groups).permuted(&order), 1, &factor.zero_points)?;
+    let (packed, panels) = by_taps(builder, factor, weights)?;
     let geometry = Geometry {
         left: &left,
         output: &grouped(&output, 1, groups),
@@ -97,7 +93,40 @@ pub fn direct(
         panels,
     };
     let product = Product::new(&builder.machine, factor.kind, geometry, epilogue);
-    Ok(builder.produce(product, &[&[left, packed], &factor.parameters[..]].concat(), output))
+    let reads = [&[left, packed], &factor.parameters[..]].concat();
+    Ok(builder.produce_product(product, &image, reads, output))
+}
+
+/// A convolution of bytes that is not depthwise.
+pub fn of_bytes(
+    builder: &mut Builder,
+    factor: &Factor,
+    weights: &Tensor,
+    slides: &[Slide],
+    epilogue: Epilogue,
+    output: Tensor,
+) -> Result<Tensor> {
+    let (images, channels) = (factor.x.shape[0], factor.x.shape[1]);
+    let pays = |(_, flat): &(Tensor, _)| {
+        weights.shape[1] == channels
+            && Tiling::pays(*flat, images, channels, weights.shape[0])
+            && IntegerWinograd::suits(&builder.machine, channels)
+    };
+    let Some((image, flat)) = widen(&factor.x, slides).filter(pays) else {
+        return direct(builder, factor, weights, slides, epilogue, output);
+    };
+    let (image, (packed, panels)) =
+        (builder.contiguous(&image, 1), by_taps(builder, factor, weights)?);
+    let tiling = Tiling::new(&builder.machine, &image, flat, panels, epilogue);
+    let reads = [&[image, packed], &factor.parameters[..]].concat();
+    Ok(builder.produce(IntegerWinograd { tiling, kind: factor.kind }, &reads, output))
+}
+
+/// Packs a matrix for each group, whose rows are `[taps…, channels]`.
+fn by_taps(builder: &mut Builder, factor: &Factor, weights: &Tensor) -> Result<Packed> {
+    let (groups, rank) = (factor.x.shape[1] / weights.shape[1], weights.rank());
+    let order: Vec<_> = [0].into_iter().chain(2..rank).chain([1, rank]).collect();
+    builder.pack_with(&grouped(weights, 0, groups).permuted(&order), 1, &factor.zero_points)
 }
 
 /// A convolution with one filter of floats for each channel, which absorbs the product that makes `x`.

@@ -6,6 +6,7 @@ use super::Builder;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::function::{Binary, Function, Unary};
 use crate::kernels::pointwise::{Instruction, Operand, Pointwise};
+use crate::kernels::product::Product;
 use crate::tensor::{Axes, Tensor};
 
 /// A loop stops growing at this many functions, so that its blocks stay in the first-level cache.
@@ -79,12 +80,12 @@ impl Builder {
     pub fn retyped_in_epilogue(
         &mut self,
         x: &Tensor,
-        extra: &Tensor,
+        extra: Option<&Tensor>,
         dtype: DType,
         extend: impl FnOnce(&mut Epilogue, usize) -> bool,
     ) -> Option<Tensor> {
         let is_whole = x.offset == 0 && x.is_dense(&x.layout());
-        let result = self.in_epilogue(x, Some(extra), |it, input| is_whole && extend(it, input))?;
+        let result = self.in_epilogue(x, extra, |it, input| is_whole && extend(it, input))?;
         if dtype == x.dtype {
             return Some(result);
         }
@@ -92,6 +93,27 @@ impl Builder {
         let buffer = self.allocate(dtype, &x.shape, &x.layout()).buffer;
         step.writes[0] = Tensor { buffer, dtype, ..result };
         Some(self.restore(step))
+    }
+
+    /// Adds a product whose left operand is a view of `x`. If a loop makes `x` for it alone, each of
+    /// its tasks runs that loop for its own rows, which then never leave the cache.
+    pub fn produce_product(
+        &mut self,
+        mut product: Product,
+        x: &Tensor,
+        mut reads: Vec<Tensor>,
+        result: Tensor,
+    ) -> Tensor {
+        let is_matrix = reads[0].is_dense(&Layout::plain()) && reads[0].elements() == x.elements();
+        let fits = is_matrix && product.can_start_with_loop();
+        let step = self.absorb(x, |step| fits && step.kernel::<Pointwise>().is_some());
+        if let Some((step, prologue)) = step.as_ref().and_then(|it| Some((it, it.kernel()?))) {
+            product.start_with(Pointwise::clone(prologue), reads.len());
+            // The left operand no longer exists.
+            reads[0] = step.reads[0].clone();
+            reads.extend_from_slice(&step.reads);
+        }
+        self.produce(product, &reads, result)
     }
 
     /// Applies any function to operands that broadcast, in one loop with those that make them.
@@ -118,10 +140,23 @@ impl Builder {
                 inputs.push(view);
             }
         }
-        program.push(Instruction { function, operands: places });
+        append(&mut program, Instruction { function, operands: places });
         let result = self.allocate(dtype, &shape, &layout);
         self.produce(Pointwise::new(&self.machine, program, &inputs, &result), &inputs, result)
     }
+}
+
+/// Adds an instruction to a program. A sum joins the product just before it, which only it reads.
+fn append(program: &mut Vec<Instruction>, instruction: Instruction) {
+    let product = Operand::Result(program.len().wrapping_sub(1));
+    if let (Function::Binary(Binary::Add), Some(last)) = (instruction.function, program.last_mut())
+        && let Function::Binary(Binary::Mul) = last.function
+        && let Some(index) = instruction.operands.iter().position(|it| *it == product)
+    {
+        last.function = Function::MulAdd;
+        return last.operands.push(instruction.operands[1 - index]);
+    }
+    program.push(instruction);
 }
 
 /// An instruction of a program that now follows some inputs and instructions.

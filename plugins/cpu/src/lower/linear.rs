@@ -46,7 +46,8 @@ impl Builder {
             strides[..batch_rank].iter().map(|&stride| [stride as usize, 0]).collect();
         let geometry = Geometry { left: &left, output: &output, batch: &batch, panels };
         let product = Product::new(&self.machine, factor.kind, geometry, epilogue);
-        Ok(self.produce(product, &[&[left, packed], &factor.parameters[..]].concat(), output))
+        let reads = [&[left, packed], &factor.parameters[..]].concat();
+        Ok(self.produce_product(product, &a, reads, output))
     }
 
     fn scaled(&mut self, x: Tensor, factor: f32) -> Tensor {

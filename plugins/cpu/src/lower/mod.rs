@@ -11,6 +11,7 @@ mod elementwise;
 mod fusion;
 mod indexing;
 mod integer;
+mod joining;
 mod linear;
 mod movement;
 mod normalization;
@@ -22,7 +23,9 @@ mod quantized_linear;
 mod ranking;
 mod recurrent;
 mod reduction;
+mod resizing;
 mod scatter;
+mod task_log;
 mod transposed;
 mod window;
 

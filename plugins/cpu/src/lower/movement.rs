@@ -11,8 +11,8 @@ impl Builder {
     /// The same elements in row-major order under another shape, copied only if they have to be.
     pub fn reshape(&mut self, x: &Tensor, shape: &[usize]) -> Tensor {
         x.reshaped(shape).unwrap_or_else(|| {
-            let copy = self.dense(x, &Layout::plain());
-            Tensor::dense(copy.buffer, copy.dtype, shape, &Layout::plain())
+            let copy = self.copy(x, &layout_for_reshaping(x, shape));
+            copy.reshaped(shape).expect("the axes that merge are neighbours in the copy")
         })
     }
 
@@ -35,6 +35,10 @@ impl Builder {
                 parts.extend((len > 0).then(|| (value.broadcast(&border.shape), border)));
             }
             inside = inside.sliced(axis, before, size);
+        }
+        if x.rank() > 2 && inside.strides[1] == 1 && self.redirect(x, &inside) {
+            self.fill(&parts, &whole);
+            return whole;
         }
         parts.push((x.clone(), inside));
         self.assemble(&parts, whole)
@@ -59,6 +63,22 @@ impl Builder {
         }
         self.assemble(&parts, whole)
     }
+}
+
+/// A layout in which `x` can take another shape. It keeps the innermost axis innermost, along with
+/// those that it merges with, so that an image stays as the next convolution wants it.
+fn layout_for_reshaping(x: &Tensor, shape: &[usize]) -> Layout {
+    let is_kept = |&boundary: &usize| {
+        let outer: usize = x.shape[..boundary].iter().product();
+        (0..=shape.len()).any(|own| shape[..own].iter().product::<usize>() == outer)
+    };
+    let Some(inner) = (0..x.rank()).rfind(|&axis| x.shape[axis] >= 8 && x.strides[axis] == 1)
+    else {
+        return Layout::plain();
+    };
+    let start = (0..=inner).rfind(is_kept).unwrap_or(0);
+    let end = (inner + 1..=x.rank()).find(is_kept).unwrap_or(x.rank());
+    Layout::new(&Vec::from_iter((0..start).chain(end..x.rank()).chain(start..end)))
 }
 
 fn pad(builder: &mut Builder, op: &ops::Pad, operands: &[Tensor], _: Node) -> Result<Tensor> {
@@ -117,7 +137,9 @@ register!(
     movement_rule(|_, _: &ops::Expand, x, node| Ok(x[0].broadcast(node.output(0).shape()))),
     movement_rule(|_, op: &ops::Slice, x, _| Ok(slice(op, &x[0]))),
     movement_rule(|builder, op: &ops::Reshape, x, _| Ok(builder.reshape(&x[0], &op.shape))),
-    movement_rule(|builder, op: &ops::Concat, x, _| Ok(builder.concat(x, op.axis))),
+    movement_rule(|builder, op: &ops::Concat, x, node| {
+        Ok(builder.join_seated(node, x).unwrap_or_else(|| builder.concat(x, op.axis)))
+    }),
     movement_rule(pad),
     movement_rule(tile),
     OpRule::new(split),

@@ -7,6 +7,7 @@ use tenon_plugin_api::{DType, Layout, Result, error, ops, register};
 
 use super::{Builder, float_rule};
 use crate::kernels::function::Binary;
+use crate::kernels::moments::Moments;
 use crate::kernels::normalize::{Norm, Normalize};
 use crate::tensor::Tensor;
 
@@ -51,6 +52,27 @@ fn group(
     _: Node,
 ) -> Result<Tensor> {
     let shape = &operands[0].shape;
+    let layout = Layout::channels_last(shape.len().max(2));
+    if shape.len() > 2 && shape[1] > 1 && operands[0].strides[1] == 1 {
+        let reads =
+            [builder.dense(&operands[0], &layout), builder.dense(&operands[1], &Layout::plain())];
+        let sizes = [shape[0], operands[0].elements() / shape[0] / shape[1], shape[1]];
+        let each = [&shape[..2], &vec![1; shape.len() - 2]].concat();
+        let found = [(); 2].map(|()| builder.allocate(DType::F32, &each, &Layout::plain()));
+        builder.push(
+            Moments::new(&builder.machine, sizes, op.num_groups, op.epsilon),
+            &reads,
+            &found,
+        );
+        builder.share(&reads[0]);
+        let centered = builder.binary(Binary::Sub, &reads[0], &found[0]);
+        let scaled = builder.binary(Binary::Mul, &centered, &found[1]);
+        return Ok(builder.binary(
+            Binary::Add,
+            &scaled,
+            &along_channels(&operands[2], shape.len()),
+        ));
+    }
     let grouped = [shape[0], op.num_groups, operands[0].elements() / shape[0] / op.num_groups];
     let x = builder.reshape(&operands[0], &grouped);
     let x = standardize(builder, &[x], 2, true, op.epsilon);

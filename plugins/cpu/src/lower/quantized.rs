@@ -5,9 +5,9 @@ use tenon_plugin_api::sdk::{Node, OpRule};
 use tenon_plugin_api::{DType, Layout, Result, ensure, error, register};
 
 use super::{Builder, rule};
+use crate::kernels::epilogue::Addend;
 use crate::kernels::function::{Binary, Function};
 use crate::kernels::quantize::{Lookup, QuantizeToRange, Ranges};
-use crate::kernels::rounding::Addend;
 use crate::tensor::Tensor;
 
 impl Builder {
@@ -108,17 +108,18 @@ fn add(builder: &mut Builder, op: &ops::QAdd, operands: &[Tensor], _: Node) -> R
         let factors = [own, other].map(|index| affines[index].scale / output.scale);
         let zeros = factors[0] * affines[own].zero_point as f32
             + factors[1] * affines[other].zero_point as f32;
-        let fused = builder.retyped_in_epilogue(x, addend, output.dtype, |epilogue, input| {
-            let addend = Addend {
-                input,
-                signed: addend.dtype == DType::I8,
-                rounds_first: !is_real,
-                factors,
-                bias: output.zero_point as f32 - zeros,
-                bounds: [output.min as f32, output.max as f32],
-            };
-            if is_real { epilogue.add_and_round(addend) } else { epilogue.add_rounded(addend) }
-        });
+        let fused =
+            builder.retyped_in_epilogue(x, Some(addend), output.dtype, |epilogue, input| {
+                let addend = Addend {
+                    input,
+                    signed: addend.dtype == DType::I8,
+                    rounds_first: !is_real,
+                    factors,
+                    bias: output.zero_point as f32 - zeros,
+                    bounds: [output.min as f32, output.max as f32],
+                };
+                if is_real { epilogue.add_and_round(addend) } else { epilogue.add_rounded(addend) }
+            });
         if let Some(sum) = fused {
             return Ok(sum);
         }

@@ -4,7 +4,7 @@ use tenon_plugin_api::ops::{self, Affine, Rounding};
 use tenon_plugin_api::sdk::Node;
 use tenon_plugin_api::{DType, Layout, Result, ensure, error, register};
 
-use super::convolution::{depthwise, direct};
+use super::convolution::{depthwise, of_bytes};
 use super::packing::Factor;
 use super::window::{Window, widen};
 use super::{Builder, rule};
@@ -33,10 +33,11 @@ fn epilogue(
 
 /// The processor multiplies u8 by i8, so the left operand and its zero point must be u8.
 fn unsigned(builder: &mut Builder, x: &Tensor) -> Tensor {
-    match x.dtype {
-        DType::U8 => x.clone(),
-        _ => builder.pointwise(scalar!(|x: u8| -> u8 { x ^ 0x80 }), &[x], DType::U8),
+    if x.dtype == DType::U8 {
+        return x.clone();
     }
+    let fused = builder.retyped_in_epilogue(x, None, DType::U8, |it, _| it.make_unsigned());
+    fused.unwrap_or_else(|| builder.pointwise(scalar!(|x: u8| -> u8 { x ^ 0x80 }), &[x], DType::U8))
 }
 
 /// The weights' zero points, of which there may be one for each column.
@@ -117,7 +118,7 @@ fn convolve(
         return depthwise(builder, (x, input.zero_point), &weights, flat, epilogue, result);
     }
     let factor = fixed_factor(builder, operands, *input)?;
-    direct(builder, &factor, weights, &slides, epilogue, result)
+    of_bytes(builder, &factor, weights, &slides, epilogue, result)
 }
 
 fn convolve_exactly(
@@ -144,7 +145,7 @@ fn convolve_exactly(
     }
     let (one, result) = (builder.scalar(1f32), builder.allocate(DType::I32, shape, &layout));
     let factor = dynamic_factor(builder, [x, &one, &operands[2], &operands[3]])?;
-    direct(builder, &factor, weights, &slides, Epilogue::of_integers(shape[1]), result)
+    of_bytes(builder, &factor, weights, &slides, Epilogue::of_integers(shape[1]), result)
 }
 
 fn multiply(

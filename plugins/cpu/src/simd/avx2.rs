@@ -1,5 +1,6 @@
 //! AVX2 with FMA: 16 registers of 8 lanes.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::{Half, Simd, Vector, intrinsics, operators};
@@ -36,11 +37,51 @@ fn power_of_two(exponent: __m256i) -> __m256 {
     _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_add_epi32(exponent, _mm256_set1_epi32(127))))
 }
 
+// A tile fills all the registers. Given these two as intrinsics, the compiler regroups the sums and
+// keeps some of them in memory.
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_products_of_shorts(mut sums: __m256, a: __m256, b: __m256) -> __m256 {
+    // SAFETY: the instructions touch only these registers.
+    unsafe {
+        asm!(
+            "vpmaddwd {products}, {a}, {b}",
+            "vpaddd {sums}, {sums}, {products}",
+            sums = inout(ymm_reg) sums, a = in(ymm_reg) a, b = in(ymm_reg) b,
+            products = out(ymm_reg) _,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_products_of_bytes(mut sums: __m256, unsigned: __m256, signed: __m256) -> __m256 {
+    #[repr(align(32))]
+    struct Ones([i16; 16]);
+    static ONES: Ones = Ones([1; 16]);
+    // SAFETY: the instructions touch only these registers, and read that constant.
+    unsafe {
+        asm!(
+            "vpmaddubsw {products}, {unsigned}, {signed}",
+            "vpmaddwd {products}, {products}, [{ones}]",
+            "vpaddd {sums}, {sums}, {products}",
+            sums = inout(ymm_reg) sums, unsigned = in(ymm_reg) unsigned, signed = in(ymm_reg) signed,
+            products = out(ymm_reg) _, ones = in(reg) ONES.0.as_ptr(),
+            options(pure, readonly, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Vector = F32x8;
     type Vnni = Avx2<true>;
     const LANES: usize = 8;
     const PANEL_VECTORS: usize = 2;
+    const FAVOURS_SMALL_BYTES: bool = true;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -76,6 +117,12 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(a), _mm256_srai_epi16::<8>(b));
             F32x8(_mm256_castsi256_ps(_mm256_add_epi32(sums, _mm256_add_epi32(even, odd))))
         }
+        fn dot_small_bytes(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
+            F32x8(add_products_of_bytes(sums.0, unsigned.0, signed.0))
+        }
+        fn dot_shorts(self, sums: F32x8, a: F32x8, b: F32x8) -> F32x8 {
+            F32x8(add_products_of_shorts(sums.0, a.0, b.0))
+        }
         fn dot_nibbles(self, sums: F32x8, unsigned: F32x8, signed: F32x8) -> F32x8 {
             if VNNI {
                 return self.dot_bytes(sums, unsigned, signed);
@@ -103,6 +150,12 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 }
             })
         }
+    }
+
+    #[inline(always)]
+    unsafe fn load_shorts(self, from: *const u8) -> F32x8 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { F32x8(_mm256_castsi256_ps(_mm256_cvtepu8_epi16(_mm_loadu_si128(from.cast())))) }
     }
 
     #[inline(always)]
@@ -153,8 +206,22 @@ impl Vector for F32x8 {
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
-        // SAFETY: the caller vouches for the lanes that the mask keeps.
-        unsafe { _mm256_maskstore_ps(to, first(count), self.0) }
+        // A masked store is slow on AMD's processors.
+        // SAFETY: only `count` floats are written.
+        unsafe {
+            let (mut to, mut rest) = (to, _mm256_castps256_ps128(self.0));
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(self.0));
+            }
+            if count & 2 != 0 {
+                to.cast::<f64>().write_unaligned(_mm_cvtsd_f64(_mm_castps_pd(rest)));
+                (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if count & 1 != 0 {
+                to.write_unaligned(_mm_cvtss_f32(rest));
+            }
+        }
     }
 
     #[inline(always)]
@@ -187,6 +254,20 @@ impl Vector for F32x8 {
         }
         fn integers_minus(self, other: Self) -> Self {
             Self(_mm256_cvtepi32_ps(_mm256_sub_epi32(self.bits(), other.bits())))
+        }
+        fn integers_shifted(self, bits: i32) -> Self {
+            Self(_mm256_castsi256_ps(_mm256_sra_epi32(self.bits(), _mm_cvtsi32_si128(bits))))
+        }
+        fn shorts_mul_add(self, factor: i16, addend: Self) -> Self {
+            let product = _mm256_mullo_epi16(self.bits(), _mm256_set1_epi16(factor));
+            Self(_mm256_castsi256_ps(_mm256_add_epi16(product, addend.bits())))
+        }
+        fn split_bytes(self) -> [Self; 2] {
+            let first = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 0, 1, 1, 4, 4, 5, 5, 8, 8, 9, 9, 12, 12, 13, 13));
+            let last = _mm256_add_epi8(first, _mm256_set1_epi8(2));
+            let first = _mm256_srai_epi16::<8>(_mm256_shuffle_epi8(self.bits(), first));
+            let last = _mm256_srai_epi16::<8>(_mm256_shuffle_epi8(self.bits(), last));
+            [Self(_mm256_castsi256_ps(first)), Self(_mm256_castsi256_ps(last))]
         }
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))

@@ -35,6 +35,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type Vnni = Avx512<true>;
     const LANES: usize = 16;
     const PANEL_VECTORS: usize = 4;
+    const FAVOURS_SMALL_BYTES: bool = true;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -70,6 +71,15 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(a), _mm512_srai_epi16::<8>(b));
             F32x16(_mm512_castsi512_ps(_mm512_add_epi32(sums, _mm512_add_epi32(even, odd))))
         }
+        fn dot_small_bytes(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
+            let pairs = _mm512_maddubs_epi16(unsigned.bits(), signed.bits());
+            let products = _mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+            F32x16(_mm512_castsi512_ps(_mm512_add_epi32(sums.bits(), products)))
+        }
+        fn dot_shorts(self, sums: F32x16, a: F32x16, b: F32x16) -> F32x16 {
+            let products = _mm512_madd_epi16(a.bits(), b.bits());
+            F32x16(_mm512_castsi512_ps(_mm512_add_epi32(sums.bits(), products)))
+        }
         fn dot_nibbles(self, sums: F32x16, unsigned: F32x16, signed: F32x16) -> F32x16 {
             if VNNI {
                 return self.dot_bytes(sums, unsigned, signed);
@@ -96,6 +106,14 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
                     _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits)))
                 }
             })
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_shorts(self, from: *const u8) -> F32x16 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            F32x16(_mm512_castsi512_ps(_mm512_cvtepu8_epi16(_mm256_loadu_si256(from.cast()))))
         }
     }
 
@@ -175,6 +193,20 @@ impl Vector for F32x16 {
         }
         fn integers_minus(self, other: Self) -> Self {
             Self(_mm512_cvtepi32_ps(_mm512_sub_epi32(self.bits(), other.bits())))
+        }
+        fn integers_shifted(self, bits: i32) -> Self {
+            Self(_mm512_castsi512_ps(_mm512_sra_epi32(self.bits(), _mm_cvtsi32_si128(bits))))
+        }
+        fn shorts_mul_add(self, factor: i16, addend: Self) -> Self {
+            let product = _mm512_mullo_epi16(self.bits(), _mm512_set1_epi16(factor));
+            Self(_mm512_castsi512_ps(_mm512_add_epi16(product, addend.bits())))
+        }
+        fn split_bytes(self) -> [Self; 2] {
+            let first = _mm512_broadcast_i32x4(_mm_setr_epi8(0, 0, 1, 1, 4, 4, 5, 5, 8, 8, 9, 9, 12, 12, 13, 13));
+            let last = _mm512_add_epi8(first, _mm512_set1_epi8(2));
+            let first = _mm512_srai_epi16::<8>(_mm512_shuffle_epi8(self.bits(), first));
+            let last = _mm512_srai_epi16::<8>(_mm512_shuffle_epi8(self.bits(), last));
+            [Self(_mm512_castsi512_ps(first)), Self(_mm512_castsi512_ps(last))]
         }
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))

@@ -21,12 +21,14 @@ fn exp2_near_zero<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     polynomial(simd, x, [1.0, LN_2, 0.24022242, 0.055507336, 0.00967152, 0.001326475])
 }
 
-/// `2^x` for `x` up to 250.
+/// `2^x` for `x` up to 128. It is zero below -126.5, and infinite above 127.5.
 #[inline(always)]
 pub fn exp2<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    let x = x.at_least(simd.splat(-200.0));
-    let whole = x.round();
-    exp2_near_zero(simd, x - whole).scale(whole)
+    // Adding this rounds `x`, and leaves the exponent of its power of two in the lowest bits.
+    let shifter = simd.splat((3 << 22) as f32 + 127.0);
+    let x = x.at_least(simd.splat(-127.0));
+    let shifted = x + shifter;
+    exp2_near_zero(simd, x - (shifted - shifter)) * shifted.integers_times(1 << 23)
 }
 
 #[inline(always)]
@@ -49,7 +51,7 @@ pub fn expm1<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
 /// `numerator * sigmoid(slope * x)`.
 #[inline(always)]
 pub fn gate<S: Simd>(simd: S, numerator: S::Vector, slope: f32, x: S::Vector) -> S::Vector {
-    let exponent = (x * simd.splat(-slope * LOG2_E)).at_most(simd.splat(200.0));
+    let exponent = (x * simd.splat(-slope * LOG2_E)).at_most(simd.splat(128.0));
     numerator / (simd.splat(1.0) + exp2(simd, exponent))
 }
 

@@ -9,6 +9,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use std::ops::{Add, Div, Mul, Sub};
@@ -17,6 +19,8 @@ use tenon_plugin_api::{DType, Result, error};
 
 #[cfg(target_arch = "x86_64")]
 pub use self::{avx2::Avx2, avx512::Avx512};
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 
 /// The most lanes that any vector has.
@@ -42,11 +46,15 @@ impl Half {
 /// Proof that the processor has an instruction set. Only a token makes vectors.
 pub trait Simd: Copy + Send + Sync {
     type Vector: Vector;
-    /// The same instruction set with VNNI, if there is such a thing.
+    /// The same instruction set with VNNI, or on Arm with the dot-product instructions.
     type Vnni: Simd<Vector = Self::Vector>;
     const LANES: usize;
     /// How many vectors wide a matrix product's tile is, given the number of registers.
     const PANEL_VECTORS: usize;
+    /// What [`dot_lowered_bytes`](Self::dot_lowered_bytes) takes from each u8.
+    const LOWERING: i32 = 0;
+    /// Whether [`dot_small_bytes`](Self::dot_small_bytes) is faster than widening both operands.
+    const FAVOURS_SMALL_BYTES: bool = false;
 
     /// Calls `work` in a function of its own that is compiled for this instruction set.
     fn enter<R>(self, work: impl FnOnce() -> R) -> R;
@@ -64,6 +72,32 @@ pub trait Simd: Copy + Send + Sync {
         signed: Self::Vector,
     ) -> Self::Vector;
 
+    /// Like [`dot_bytes`](Self::dot_bytes), with each u8 less [`LOWERING`](Self::LOWERING).
+    #[inline(always)]
+    fn dot_lowered_bytes(
+        self,
+        sums: Self::Vector,
+        unsigned: Self::Vector,
+        signed: Self::Vector,
+    ) -> Self::Vector {
+        self.dot_bytes(sums, unsigned, signed)
+    }
+
+    /// Like [`dot_bytes`](Self::dot_bytes), where the first two products of a lane add up to an i16,
+    /// and so do the last two. They do if no u8 is above 128, or no such sum of two i8 is.
+    #[inline(always)]
+    fn dot_small_bytes(
+        self,
+        sums: Self::Vector,
+        unsigned: Self::Vector,
+        signed: Self::Vector,
+    ) -> Self::Vector {
+        self.dot_bytes(sums, unsigned, signed)
+    }
+
+    /// Reads lanes as i32, and adds to each of `sums` the products of two pairs of i16.
+    fn dot_shorts(self, sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
     /// Like [`dot_bytes`](Self::dot_bytes), for u8 below 16. The sums have a form of their own, which
     /// starts as zero and holds up to eight calls.
     fn dot_nibbles(
@@ -79,6 +113,12 @@ pub trait Simd: Copy + Send + Sync {
     /// # Safety
     /// A float of 16 bits for each lane must be readable at `from`, which need not be aligned.
     unsafe fn load_halves(self, from: *const u16, half: Half) -> Self::Vector;
+
+    /// Widens two u8 for each lane to i16.
+    ///
+    /// # Safety
+    /// They must be readable.
+    unsafe fn load_shorts(self, from: *const u8) -> Self::Vector;
 
     /// Converts as many of `count` u8 or i8 as a vector holds.
     ///
@@ -180,6 +220,12 @@ pub trait Vector:
     fn integers_times(self, factor: i32) -> Self;
     /// Reads the lanes of both as i32, and gives their differences as floats.
     fn integers_minus(self, other: Self) -> Self;
+    /// Reads the lanes as i32, and shifts them right with their signs.
+    fn integers_shifted(self, bits: i32) -> Self;
+    /// Reads each lane as two i16, and gives `self * factor + addend`, which wraps.
+    fn shorts_mul_add(self, factor: i16, addend: Self) -> Self;
+    /// Reads each lane as four i8, and gives its first two and its last two as i16.
+    fn split_bytes(self) -> [Self; 2];
     /// `self * factor + addend`.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// Raises the lanes that are below `bound`. NaN stays, and a bound that is NaN has no effect.
@@ -225,6 +271,8 @@ pub enum Isa {
     Avx512(Avx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
     Portable(Portable),
 }
 
@@ -236,6 +284,8 @@ macro_rules! dispatch {
             $crate::simd::Isa::Avx512($simd) => $crate::simd::enter!($simd, $work),
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx2($simd) => $crate::simd::enter!($simd, $work),
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Isa::Neon($simd) => $crate::simd::enter!($simd, $work),
             $crate::simd::Isa::Portable($simd) => $crate::simd::enter!($simd, $work),
         }
     };
@@ -258,17 +308,23 @@ impl Isa {
     /// The set that the `isa` option names, if this processor has it, with VNNI if that is
     /// allowed and present.
     pub fn named(name: &str, vnni: bool) -> Result<Self> {
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let _ = vnni;
         let widest_first = [
             #[cfg(target_arch = "x86_64")]
             ("avx512", Avx512::detect(vnni).map(Self::Avx512)),
             #[cfg(target_arch = "x86_64")]
             ("avx2", Avx2::detect(vnni).map(Self::Avx2)),
+            #[cfg(target_arch = "aarch64")]
+            ("neon", Some(Self::Neon(Neon::detect(vnni)))),
             ("portable", Some(Self::Portable(Portable))),
         ];
         let mut allowed = widest_first.into_iter().filter(|(own, _)| ["auto", own].contains(&name));
         allowed.find_map(|(_, isa)| isa).ok_or_else(|| error!("this processor has no {name}"))
+    }
+
+    pub fn has_vnni(self) -> bool {
+        dispatch!(self, simd => simd.vnni().is_some())
     }
 
     pub fn lanes(self) -> usize {
@@ -296,12 +352,18 @@ pub fn prefetch(address: *const u8) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above, for every 64-bit Arm.
+    unsafe {
+        let address = address.addr();
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
 /// Defines methods whose bodies are intrinsics that touch no memory.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)+) => {
         $(#[inline(always)]
@@ -313,7 +375,7 @@ macro_rules! intrinsics {
 }
 
 /// Implements the arithmetic operators of a vector, each with one intrinsic.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! operators {
     ($vector:ident: $($trait:ident $method:ident $intrinsic:ident),+) => {
         $(impl std::ops::$trait for $vector {
@@ -325,5 +387,5 @@ macro_rules! operators {
     };
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use {intrinsics, operators};

@@ -1,5 +1,6 @@
 //! Arrays of four lanes, which the compiler maps to whatever the target always has.
 
+use bytemuck::cast;
 use tenon_plugin_api::{bf16, f16};
 
 use super::{Half, Simd, Vector};
@@ -49,6 +50,14 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn dot_shorts(self, sums: F32x4, a: F32x4, b: F32x4) -> F32x4 {
+        let dot = |[a, b]: [[i16; 2]; 2]| {
+            (i32::from(a[0]) * i32::from(b[0])).wrapping_add(i32::from(a[1]) * i32::from(b[1]))
+        };
+        lanes!(i => from_integer(sums.integer(i).wrapping_add(dot(cast([a.0[i], b.0[i]])))))
+    }
+
+    #[inline(always)]
     fn dot_nibbles(self, sums: F32x4, unsigned: F32x4, signed: F32x4) -> F32x4 {
         self.dot_bytes(sums, unsigned, signed)
     }
@@ -66,6 +75,12 @@ impl Simd for Portable {
             Half::F16 => bits.map(|bits| f16::from_bits(bits).to_f32()),
             Half::Bf16 => bits.map(|bits| bf16::from_bits(bits).to_f32()),
         })
+    }
+
+    #[inline(always)]
+    unsafe fn load_shorts(self, from: *const u8) -> F32x4 {
+        // SAFETY: the caller vouches for the memory.
+        F32x4(cast(unsafe { from.cast::<[u8; 8]>().read() }.map(i16::from)))
     }
 
     #[inline]
@@ -164,13 +179,27 @@ impl Vector for F32x4 {
     }
 
     #[inline(always)]
+    fn integers_shifted(self, bits: i32) -> Self {
+        lanes!(i => from_integer(self.integer(i) >> bits))
+    }
+
+    #[inline(always)]
+    fn shorts_mul_add(self, factor: i16, addend: Self) -> Self {
+        let [own, addend]: [[i16; 8]; 2] = cast([self.0, addend.0]);
+        let sum = |at: usize| own[at].wrapping_mul(factor).wrapping_add(addend[at]);
+        Self(cast::<[i16; 8], _>(std::array::from_fn(sum)))
+    }
+
+    #[inline(always)]
+    fn split_bytes(self) -> [Self; 2] {
+        let pairs: [[[i8; 2]; 2]; 4] = cast(self.0);
+        [0, 1].map(|half| lanes!(i => cast(pairs[i][half].map(i16::from))))
+    }
+
+    #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
-        // Elsewhere the fused operation may be a call into the C library.
-        if cfg!(target_arch = "aarch64") {
-            lanes!(i => self.0[i].mul_add(factor.0[i], addend.0[i]))
-        } else {
-            self * factor + addend
-        }
+        // The fused operation may be a call into the C library.
+        self * factor + addend
     }
 
     #[inline(always)]

@@ -1,8 +1,11 @@
 //! The built-in backend against `reference`, on every instruction set that this processor has.
+//! `scripts/test-arm` builds this folder as a program of its own.
 
 mod blocks;
 mod convolution;
 mod decoding;
+mod exact;
+mod images;
 mod linear;
 mod pointwise;
 mod quantized;
@@ -11,11 +14,11 @@ mod winograd;
 
 use std::collections::BTreeSet;
 
-use tenon_manager::{Need, Services};
 use tenon_runtime::SessionOptions;
-use tenon_tests::{CPU_PATHS, Case, bundled_registry, cpu_paths, processor_has};
+use tenon_tests::{CPU_PATHS, Case, cpu_paths, processor_has};
 
-/// The kernels that a case runs, without their sizes and without copies.
+/// The kernels that a case runs, without their sizes and without copies. A loop that a product runs
+/// for its own rows counts by itself, since that depends on the threads.
 fn kernels(case: &Case, options: SessionOptions) -> Vec<String> {
     let timings = case.session(options).profile(&case.inputs).unwrap();
     let name = |kernel: &str| {
@@ -23,7 +26,15 @@ fn kernels(case: &Case, options: SessionOptions) -> Vec<String> {
             kernel.split(' ').filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()));
         words.collect::<Vec<_>>().join(" ")
     };
-    timings.iter().map(|timing| name(&timing.kernel)).filter(|name| name != "copy").collect()
+    let apart = |name: String| match name.strip_prefix("pointwise + ") {
+        Some(product) => vec!["pointwise".into(), product.into()],
+        None => vec![name],
+    };
+    timings
+        .iter()
+        .flat_map(|timing| apart(name(&timing.kernel)))
+        .filter(|it| it != "copy")
+        .collect()
 }
 
 /// Checks that every path takes the whole case and is right.
@@ -45,7 +56,7 @@ const NOT_FINITE: [f32; 7] = [f32::NAN, 0.5, f32::INFINITY, -0.0, 1.0, f32::NEG_
 
 #[test]
 fn an_instruction_set_is_refused_exactly_if_the_processor_lacks_it() {
-    for path in &CPU_PATHS {
+    for path in CPU_PATHS {
         let (name, refusal) =
             (path.options().join(" "), path.load().err().map(|it| it.to_string()));
         assert_eq!(refusal.is_none(), processor_has(path.flags), "{name}: {refusal:?}");
@@ -56,10 +67,4 @@ fn an_instruction_set_is_refused_exactly_if_the_processor_lacks_it() {
             tenon_tests::note(&format!("this processor cannot test {name}"));
         }
     }
-}
-
-#[test]
-fn it_is_the_first_default_backend() {
-    let backends = bundled_registry().backends(None, &[], &Services::new(1), Need::Run).unwrap();
-    assert_eq!(backends[0].name(), "cpu");
 }

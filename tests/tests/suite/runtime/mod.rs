@@ -13,6 +13,7 @@ mod ranges;
 mod sizes;
 mod slow_path;
 mod templates;
+mod threads;
 
 use tenon::Tensor;
 use tenon_runtime::{Session, SessionOptions};

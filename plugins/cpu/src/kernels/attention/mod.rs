@@ -4,6 +4,7 @@
 //! position. A block of rows is multiplied only by the keys that one of them sees.
 
 mod direct;
+mod merge;
 mod packed;
 mod weigh;
 
@@ -15,6 +16,7 @@ use tenon_plugin_api::ops::{GroupedAttention, MaskedAttention};
 use self::direct::Direct;
 use self::packed::Packed;
 use self::weigh::{Row, Weighing, scale_row};
+use super::machine::MULTIPLY_ADDS;
 use super::normalize::for_vectors;
 use super::pack::Pack;
 use super::tile::FEW_ROWS;
@@ -28,6 +30,9 @@ use crate::walk::{Walk, share};
 const ROWS: usize = FEW_ROWS;
 /// Up to this many rows, packing the keys and the values costs more than it saves.
 const DIRECT_ROWS: usize = 4;
+/// The least that a task should have of a group's rows, or of a lone query's scores.
+const FEWEST_ROWS: usize = 8;
+const FEWEST_SCORES: usize = 96;
 
 /// Which keys a query sees, besides what a mask says.
 pub enum Sight {
@@ -68,6 +73,8 @@ pub struct Attention {
     direct: Option<[isize; 2]>,
     /// How many tasks share the rows of a group.
     parts: usize,
+    /// How many tasks share its keys instead, as they do for a lone query.
+    key_parts: usize,
 }
 
 /// The keys and the values of a task, from the first that it uses.
@@ -98,13 +105,14 @@ impl Attention {
         };
         let groups =
             Walk::new([level(0, 1, [1, 0]), level(1, sharing as isize, [0, sharing as isize])]);
-        let threads = machine.host.threads();
-        let uneven = groups.len() < 4 * threads && !groups.len().is_multiple_of(threads);
         let is_direct = (queries == 1 || queries * sharing <= DIRECT_ROWS)
             && k.is_contiguous(3)
             && v.is_contiguous(3);
         let (query_scale, scale) = op.scale_factors();
         let softcap = if let Sight::Cached(op) = &sight { op.softcap } else { 0.0 };
+        let splits_keys = is_direct && queries == 1 && sharing <= ROWS;
+        let parts = machine.parts(groups.len(), queries * sharing / FEWEST_ROWS);
+        let key_parts = machine.parts(groups.len(), k.shape[2] * sharing / FEWEST_SCORES);
         Self {
             weighing: Weighing { scale, softcap, zero_rows: op.zero_rows },
             query_scale,
@@ -117,7 +125,8 @@ impl Attention {
             keys: Pack::new(machine, &k.permuted(&[3, 2]), 0),
             values: Pack::new(machine, &v.permuted(&[2, 3]), 0),
             direct: is_direct.then(|| [k.strides[2], v.strides[2]]),
-            parts: if uneven { threads.min((queries * sharing).div_ceil(ROWS)) } else { 1 },
+            parts: if splits_keys { 1 } else { parts },
+            key_parts: if splits_keys { key_parts } else { 1 },
         }
     }
 
@@ -140,13 +149,25 @@ impl Attention {
         GroupedAttention::extent(start, length, keys)
     }
 
+    /// Does one part of a group's rows. With a `key_part` it sees only that part of the keys, and
+    /// leaves its results to be [merged](merge).
     #[inline(always)]
-    unsafe fn compute<S: Simd>(&self, simd: S, task: usize, memory: &Memory) -> Result<()> {
-        let [places @ .., k, v, sample, head] = self.groups.at(task / self.parts);
+    unsafe fn compute<S: Simd>(
+        &self,
+        simd: S,
+        [group, part]: [usize; 2],
+        key_part: Option<usize>,
+        memory: &Memory,
+    ) -> Result<()> {
+        let [places @ .., k, v, sample, head] = self.groups.at(group);
         // SAFETY: the sample is one of the batch.
         let extent = unsafe { self.extent(sample, memory) }?;
-        let used =
+        let mut used =
             self.seen(0, extent, false).start..self.seen(self.queries - 1, extent, false).end;
+        if let Some(key_part) = key_part {
+            let own = share(used.len(), self.key_parts, key_part);
+            used = used.start + own.start..used.start + own.end;
+        }
         let (depth, size) = (self.keys.panels.depth, self.values.panels.columns);
         let pitches =
             [used.len() + S::LANES, size, depth].map(|len| len.next_multiple_of(S::LANES));
@@ -178,9 +199,9 @@ impl Attention {
             };
             // A key or a value that is not finite shows through a mask that is added.
             let may_skip = matches!((&self.sight, &cache), (Sight::Causal { .. }, Cache::Packed(it)) if it.is_finite(simd));
-            let blocks = all.div_ceil(ROWS);
+            let blocks = all.div_ceil(ROWS).next_multiple_of(self.parts);
             // Later rows see more keys, so the tasks take turns.
-            for block in (task % self.parts..blocks).step_by(self.parts) {
+            for block in (part..blocks).step_by(self.parts) {
                 let rows = share(all, blocks, block);
                 let (mut starts, mut seen) = ([[0; 4]; ROWS], [const { 0..0 }; ROWS]);
                 for (row, index) in rows.clone().enumerate() {
@@ -188,7 +209,10 @@ impl Attention {
                     let [heads, queries] = self.strides;
                     starts[row] = [0, 1, 2, 3]
                         .map(|at| places[at] + member * heads[at] + query as isize * queries[at]);
-                    let keys = self.seen(query, extent, may_skip);
+                    let keys = match key_part {
+                        Some(_) => used.clone(),
+                        None => self.seen(query, extent, may_skip),
+                    };
                     seen[row] = keys.start - used.start..keys.end - used.start;
                     let from = memory.input::<f32>(0).offset(starts[row][0]);
                     scale_row(simd, from, scaled.add(row * pitches[2]), depth, self.query_scale);
@@ -214,18 +238,24 @@ impl Attention {
                         sink: self
                             .extras
                             .sinks
+                            .filter(|_| key_part.is_none_or(|it| it == 0))
                             .map(|input| memory.input::<f32>(input).add(head).read_unaligned()),
                     }
                 };
-                self.weighing.apply(simd, count, row);
+                let [largest, totals] = self.weighing.apply(simd, count, row);
                 let (left, result) = ((scores.cast_const(), pitches[0]), (sums, pitches[1]));
                 match &cache {
                     Cache::Direct(direct) => direct.mix(simd, count, left, keys, result),
                     Cache::Packed(packed) => packed.mix(simd, count, left, keys, result),
                 }
                 for (row, start) in starts[..count].iter().enumerate() {
-                    let (from, to) =
-                        (sums.add(row * pitches[1]), memory.output::<f32>(0).offset(start[3]));
+                    let from = sums.add(row * pitches[1]);
+                    let to = match key_part {
+                        Some(key_part) => {
+                            self.leave([group, row, key_part], [largest[row], totals[row]], memory)
+                        }
+                        None => memory.output::<f32>(0).offset(start[3]),
+                    };
                     for_vectors!(at, count in 0..size, {
                         simd.store_some(to.add(at), count, simd.load(from.add(at)));
                     });
@@ -243,11 +273,37 @@ impl Kernel for Attention {
     }
 
     fn tasks(&self) -> usize {
-        self.groups.len() * self.parts
+        self.groups.len() * self.parts * self.key_parts
     }
 
     unsafe fn run(&self, isa: Isa, task: usize, memory: &Memory) -> Result<()> {
+        let (rows, key_part) = (task / self.key_parts, task % self.key_parts);
+        let (group, part) = (rows / self.parts, rows % self.parts);
         // SAFETY: the caller's promise.
-        dispatch!(isa, simd => unsafe { self.compute(simd, task, memory) })
+        let compute = |key_part| dispatch!(isa, simd => unsafe { self.compute(simd, [group, part], key_part, memory) });
+        if self.key_parts > 1 {
+            compute(Some(key_part))?;
+            let is_last = memory.partials.completes(group, self.key_parts);
+            // SAFETY: as above, and all parts have been left.
+            if !is_last || unsafe { self.merge(group, memory) } {
+                return Ok(());
+            }
+        }
+        compute(None)
+    }
+
+    fn partials(&self) -> [usize; 2] {
+        match self.key_parts {
+            1 => [0, 0],
+            parts => {
+                [self.groups.len() * self.sharing * parts * self.partial_len(), self.groups.len()]
+            }
+        }
+    }
+
+    fn work(&self, _: usize) -> Option<usize> {
+        let (keys, size) = (self.keys.panels, self.values.panels.columns);
+        let rows = (self.queries * self.sharing).div_ceil(self.parts).max(FEWEST_ROWS);
+        Some(rows * keys.columns.div_ceil(self.key_parts) * (keys.depth + size) / MULTIPLY_ADDS)
     }
 }

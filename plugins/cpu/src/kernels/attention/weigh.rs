@@ -29,11 +29,17 @@ pub struct Row {
 
 impl Weighing {
     /// Takes each step for all `count` rows before the next, so that they overlap in the processor.
+    /// Gives each row's largest score, and the sum of its powers once that is taken away.
     ///
     /// # Safety
     /// The rows' pointers must be valid for what their fields describe.
     #[inline(always)]
-    pub unsafe fn apply<S: Simd>(&self, simd: S, count: usize, row: impl Fn(usize) -> Row) {
+    pub unsafe fn apply<S: Simd>(
+        &self,
+        simd: S,
+        count: usize,
+        row: impl Fn(usize) -> Row,
+    ) -> [[f32; ROWS]; 2] {
         let mut rows = [row(0); ROWS];
         (1..count).for_each(|index| rows[index] = row(index));
         let (rows, mut largest, mut totals) = (&rows[..count], [0.0; ROWS], [0.0; ROWS]);
@@ -61,6 +67,7 @@ impl Weighing {
                 }
             }
         }
+        [largest, totals]
     }
 
     /// Scales, caps, selects and masks a row, and returns its largest score.

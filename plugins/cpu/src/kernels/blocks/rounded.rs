@@ -23,6 +23,11 @@ fn run_len(block_size: usize) -> usize {
     if block_size.is_multiple_of(2 * GRAIN) { 2 * GRAIN } else { GRAIN }
 }
 
+/// The bytes of a rounded row that come before an element, which must start a block.
+pub fn rounded_bytes(elements: usize, block_size: usize) -> usize {
+    elements / run_len(block_size) * (run_len(block_size) + TRAILER)
+}
+
 /// Rounds the rows of a dense matrix, and pads each with zeros to whole blocks.
 pub struct RoundRows {
     rows: usize,
@@ -38,8 +43,7 @@ impl RoundRows {
 
     /// The size of a row of the result.
     pub fn row_words(&self) -> usize {
-        let len = run_len(self.block_size);
-        self.depth.next_multiple_of(self.block_size) / len * (len + TRAILER) / 4
+        rounded_bytes(self.depth.next_multiple_of(self.block_size), self.block_size) / 4
     }
 
     #[inline(always)]

@@ -1,10 +1,15 @@
 //! What happens to sums on their way to memory: scale, bias, residual and activation.
 
+mod ending;
+mod finisher;
+
 use tenon_plugin_api::ops::Rounding;
 
+pub use self::ending::Addend;
+use self::ending::{Ending, Rounded};
 use super::Memory;
 use super::function::Unary;
-use super::rounding::{Addend, Rounded};
+use super::normalize::for_vectors;
 use crate::simd::{MAX_LANES, Simd, Vector, enter};
 
 /// `activation(sum * scale + bias + residual)`, where scale and bias go by column.
@@ -45,13 +50,15 @@ pub struct Integers {
     /// The sum of the weights in each column.
     pub totals: *const f32,
     /// The input's zero point, and as much of its scale as the epilogue does not hold.
-    pub zero_point: u8,
+    pub zero_point: i32,
     pub scale: f32,
+    /// What was taken from each element of the input before it was multiplied.
+    pub lowering: i32,
 }
 
 /// Scale and bias for one vector of columns.
 #[derive(Clone, Copy)]
-pub struct Affine<S: Simd> {
+struct Affine<S: Simd> {
     /// What the input's zero point has added to sums that are i32.
     excess: Option<S::Vector>,
     scale: S::Vector,
@@ -60,7 +67,7 @@ pub struct Affine<S: Simd> {
 
 impl<S: Simd> Affine<S> {
     #[inline(always)]
-    pub fn of(self, sum: S::Vector) -> S::Vector {
+    fn of(self, sum: S::Vector) -> S::Vector {
         match self.excess {
             Some(excess) => sum.integers_minus(excess).mul_add(self.scale, self.bias),
             None => sum.mul_add(self.scale, self.bias),
@@ -185,6 +192,22 @@ impl Epilogue {
         possible
     }
 
+    /// Adds 128 to a rounded result, which turns i8 into u8, and says whether it could.
+    pub fn make_unsigned(&mut self) -> bool {
+        let raised = |bounds: [f32; 2]| bounds.map(|bound| bound + 128.0);
+        match &mut self.rounded {
+            Some(Rounded { addend: Some(addend), .. }) => {
+                (addend.bias, addend.bounds) = (addend.bias + 128.0, raised(addend.bounds));
+            }
+            Some(rounded) => {
+                rounded.bounds = raised(rounded.bounds);
+                self.add(&[128.0]);
+            }
+            None => return false,
+        }
+        true
+    }
+
     /// Stores a rounded result that has no addend as floats, less `zero_point`.
     pub fn keep_floats(&mut self, zero_point: i32) {
         if let Some(rounded) = &mut self.rounded {
@@ -205,66 +228,50 @@ impl Epilogue {
         possible
     }
 
+    #[inline(always)]
+    fn ending(&self, sums: &Sums, memory: &Memory) -> Ending {
+        let addend = self.rounded.and_then(|it| it.addend).map(|addend| addend.input);
+        Ending {
+            output: sums.output,
+            other: self.residual.or(addend).map(|input| memory.input(input)),
+            activation: self.activation,
+            rounded: self.rounded,
+        }
+    }
+
     /// Finishes some sums and stores them.
     ///
     /// # Safety
     /// The pointers must be valid for what `sums` describes, and so must the residual.
     #[inline(never)]
     pub unsafe fn store<S: Simd>(&self, simd: S, sums: &Sums, memory: &Memory) {
-        macro_rules! with {
-            ($activation:expr) => {
-                // SAFETY: the caller's promise.
-                enter!(simd, unsafe { self.store_with(simd, *sums, memory, $activation) })
-            };
-        }
-        macro_rules! rounding {
-            ($rounded:expr, $integers:expr) => {
-                enter!(simd, {
-                    let (sums, rounded) = (Sums { integers: $integers, ..*sums }, $rounded);
-                    for first in (0..sums.width).step_by(S::LANES) {
-                        // SAFETY: the caller's promise.
-                        unsafe {
-                            rounded.store(
-                                simd,
-                                &sums,
-                                first,
-                                self.affine(simd, &sums, first),
-                                memory,
-                            )
-                        };
-                    }
-                })
-            };
-        }
         if let Some(integers) = sums.integers.filter(|_| self.keeps_integers) {
             // SAFETY: the caller's promise.
             return enter!(simd, unsafe { store_integers(simd, sums, integers) });
         }
-        // The common cases have loops of their own, with no choice left inside them.
-        match (self.rounded, sums.integers) {
-            (Some(Rounded { bounds, as_floats: false, addend: None }), Some(integers)) => {
-                return rounding!(
-                    Rounded { bounds, as_floats: false, addend: None },
-                    Some(integers)
-                );
-            }
-            (Some(Rounded { bounds, addend: Some(addend), .. }), Some(integers)) => {
-                return rounding!(
-                    Rounded { bounds, as_floats: false, addend: Some(addend) },
-                    Some(integers)
-                );
-            }
-            (Some(rounded), integers) => return rounding!(rounded, integers),
-            (None, _) => {}
+        let ending = self.ending(sums, memory);
+        // Each case has a loop of its own, with no choice left inside it.
+        macro_rules! with {
+            ($activation:expr, $rounded:expr) => {
+                // SAFETY: the caller's promise.
+                enter!(simd, unsafe {
+                    let ending = Ending { activation: $activation, rounded: $rounded, ..ending };
+                    self.store_with(simd, *sums, ending)
+                })
+            };
         }
-        match self.activation {
-            None => with!(None),
-            Some(Unary::Clip { min, max }) => with!(Some(Unary::Clip { min, max })),
-            Some(Unary::Gelu) => with!(Some(Unary::Gelu)),
-            Some(Unary::HardSwish) => with!(Some(Unary::HardSwish)),
-            Some(Unary::LeakyRelu(alpha)) => with!(Some(Unary::LeakyRelu(alpha))),
-            Some(Unary::Swish(alpha)) => with!(Some(Unary::Swish(alpha))),
-            Some(other) => unreachable!("{other:?} is never fused"),
+        match (self.activation, self.rounded) {
+            (_, Some(Rounded { bounds, as_floats: false, addend: None })) => {
+                with!(None, Some(Rounded { bounds, as_floats: false, addend: None }))
+            }
+            (_, Some(rounded)) => with!(None, Some(rounded)),
+            (None, _) => with!(None, None),
+            (Some(Unary::Clip { min, max }), _) => with!(Some(Unary::Clip { min, max }), None),
+            (Some(Unary::Gelu), _) => with!(Some(Unary::Gelu), None),
+            (Some(Unary::HardSwish), _) => with!(Some(Unary::HardSwish), None),
+            (Some(Unary::LeakyRelu(alpha)), _) => with!(Some(Unary::LeakyRelu(alpha)), None),
+            (Some(Unary::Swish(alpha)), _) => with!(Some(Unary::Swish(alpha)), None),
+            (Some(other), _) => unreachable!("{other:?} is never fused"),
         }
     }
 
@@ -276,40 +283,25 @@ impl Epilogue {
             let scale = self.scale.load(simd, sums.column + first);
             let bias = self.bias.load(simd, sums.column + first);
             let Some(integers) = sums.integers else { return Affine { excess: None, scale, bias } };
-            let excess =
-                simd.load(integers.totals.add(first)).integers_times(integers.zero_point.into());
+            let excess = simd
+                .load(integers.totals.add(first))
+                .integers_times(integers.zero_point - integers.lowering);
             Affine { excess: Some(excess), scale: scale * simd.splat(integers.scale), bias }
         }
     }
 
     #[inline(always)]
-    unsafe fn store_with<S: Simd>(
-        &self,
-        simd: S,
-        sums: Sums,
-        memory: &Memory,
-        activation: Option<Unary>,
-    ) {
-        let residual = self.residual.map(|input| memory.input::<f32>(input));
-        for first in (0..sums.width).step_by(S::LANES) {
-            let count = sums.width - first;
+    unsafe fn store_with<S: Simd>(&self, simd: S, sums: Sums, ending: Ending) {
+        for_vectors!(first, count in 0..sums.width, {
             // SAFETY: the caller's promise.
             unsafe {
                 let affine = self.affine(simd, &sums, first);
                 for (row, offset) in sums.rows.iter().enumerate() {
-                    let at = sums.origin + offset + first as isize;
                     let sum = simd.load(sums.values.add(row * sums.stride + first));
-                    let mut value = affine.of(sum);
-                    if let Some(residual) = residual {
-                        value = value + simd.load_some(residual.offset(at), count);
-                    }
-                    if let Some(activation) = activation {
-                        value = activation.of(simd, value);
-                    }
-                    simd.store_some(sums.output.cast::<f32>().offset(at), count, value);
+                    ending.put(simd, affine.of(sum), sums.origin + offset + first as isize, count);
                 }
             }
-        }
+        });
     }
 }
 
@@ -320,7 +312,7 @@ unsafe fn store_integers<S: Simd>(simd: S, sums: &Sums, integers: Integers) {
         unsafe {
             let correction = simd
                 .load(integers.totals.add(first))
-                .integers_times(-i32::from(integers.zero_point));
+                .integers_times(integers.lowering - integers.zero_point);
             for (row, offset) in sums.rows.iter().enumerate() {
                 let sum =
                     simd.load(sums.values.add(row * sums.stride + first)).integers_plus(correction);

@@ -2,9 +2,8 @@
 //!
 //! Each adds its product with the sum of the row, less the input's zero point for each term.
 
-use super::epilogue::Integers;
-use super::normalize::for_vectors;
-use super::tile::Span;
+use crate::kernels::normalize::for_vectors;
+use crate::kernels::tile::Span;
 use crate::simd::{Simd, Vector, enter};
 
 /// The sum of the bytes in each row.
@@ -39,29 +38,26 @@ pub unsafe fn sum_rows<S: Simd>(
     sums
 }
 
-/// Corrects a row of `stride` sums for each of `row_sums`, which are of `depth` words.
+/// Corrects a row of `stride` sums for each of `row_sums`, which would be `of_zeros` for a row of the
+/// input's zero points.
 ///
 /// # Safety
-/// The sums must be there, and the panel's zero points must follow its totals.
-#[inline(always)]
+/// The sums must be there, and so must a zero point for each of their columns.
+#[inline(never)]
 pub unsafe fn correct<S: Simd>(
     simd: S,
     (sums, stride): (*mut f32, usize),
-    row_sums: &[i32],
-    depth: usize,
-    integers: Integers,
+    (row_sums, of_zeros): (&[i32], i32),
+    zero_points: *const f32,
 ) {
-    let of_zeros = (4 * depth as i32).wrapping_mul(integers.zero_point.into());
-    for (row, &row_sum) in row_sums.iter().enumerate() {
-        for lane in (0..stride).step_by(S::LANES) {
-            // SAFETY: the caller's promise.
-            unsafe {
-                let (sum, zero_points) =
-                    (sums.add(row * stride + lane), simd.load(integers.totals.add(stride + lane)));
-                simd.load(sum)
-                    .integers_plus(zero_points.integers_times(of_zeros.wrapping_sub(row_sum)))
-                    .store(sum);
+    // SAFETY: the caller's promise.
+    enter!(simd, unsafe {
+        for (row, &row_sum) in row_sums.iter().enumerate() {
+            for lane in (0..stride).step_by(S::LANES) {
+                let (sum, zero_points) = (sums.add(row * stride + lane), zero_points.add(lane));
+                let excess = simd.load(zero_points).integers_times(of_zeros.wrapping_sub(row_sum));
+                simd.load(sum).integers_plus(excess).store(sum);
             }
         }
-    }
+    })
 }
