@@ -1,22 +1,24 @@
 """Compare Tenon with ONNX Runtime and OpenVINO, and print a Markdown table.
 
-The engines take turns for several rounds, each in its own process, and each one's best median
-counts. The exit status is 1 if Tenon gives a wrong answer.
+The engines take short turns, and each ratio is the median over rounds against the faster peer whose
+answer is right. The exit status is 1 if Tenon gives a wrong answer.
 """
 
 import argparse
 import json
-import shlex
+import math
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from peers import PEERS, first_array, relative_error
+from peers import PEERS
+from turns import Engine, Ratio
 
 HERE = Path(__file__).parent
 F32_MODELS = [
@@ -44,7 +46,19 @@ SHIPPED = {
     "resnet18_f16": 0.02,
     "resnet18_dynamic": 0.08,
 }
-TOLERANCES = ZOO | SHIPPED
+# The names of wide_set.py, and of some of their int8 forms. Untrained models amplify rounding.
+TUNING = """densenet121 googlenet squeezenet resnext50 regnety shufflenet mobilenetv3 convnext swin
+    mobilevit unet lraspp ssdlite yolos whisper wav2vec2 googlenet_qdq squeezenet_qdq regnety_qdq
+    mobilenetv3_qdq densenet121_qdq whisper_dynamic swin_dynamic"""
+ASIDE = """inception_v3 dpn68 mixnet poolformer maxvit segformer fcos spectrogram_transformer
+    inception_v3_qdq mixnet_qdq fcos_qdq spectrogram_transformer_dynamic"""
+SETS = {"zoo": ZOO, "shipped": SHIPPED} | {
+    name: {
+        it: 0.25 if it.endswith(("_qdq", "_dynamic")) else F32_TOLERANCE for it in models.split()
+    }
+    for name, models in {"tuning": TUNING, "aside": ASIDE}.items()
+}
+TOLERANCES = {model: allowed for models in SETS.values() for model, allowed in models.items()}
 
 # What `tenon bench --json` or peers.py prints.
 Figures = dict[str, float]
@@ -70,24 +84,18 @@ class Case:
     options: argparse.Namespace
     folder: Path
 
-    def tenon(self, command: str, flags: str, model: Path | None = None) -> list[object]:
+    def tenon(self, command: str, model: Path | None = None) -> list[object]:
         files = [model or self.folder / "model.onnx", "--inputs", self.folder / "inputs.npz"]
-        threads = f"--threads={self.options.threads}"
-        return [self.options.tenon, command, *files, threads, *shlex.split(flags)]
+        return [self.options.tenon, command, *files, f"--threads={self.options.threads}"]
 
-    def bench(self, flags: str, model: Path | None = None) -> Figures:
-        seconds = f"--seconds={self.options.seconds}"
-        return figures_of(*self.tenon("bench", flags, model), "--json", seconds)
+    def bench(self, model: Path | None = None) -> Figures:
+        return figures_of(
+            *self.tenon("bench", model), "--json", f"--seconds={self.options.seconds}"
+        )
 
     def peer(self, name: str) -> Figures:
         arguments = [name, self.folder, self.options.threads, self.options.seconds]
         return figures_of(sys.executable, HERE / "peers.py", *arguments)
-
-    def error(self, flags: str) -> float:
-        with tempfile.TemporaryDirectory() as scratch:
-            outputs = Path(scratch, "outputs.npz")
-            output_of(*self.tenon("run", flags), "--outputs", outputs)
-            return relative_error(first_array(outputs), first_array(self.folder / "expected.npz"))
 
     def take_turns(self, engines: list[Callable[[], Figures]]) -> list[list[Figures]]:
         """Each engine's figures in every round."""
@@ -112,42 +120,61 @@ def print_headings(headings: list[str], first: str = "Model") -> None:
     print_row(["---"] + ["--:"] * len(headings))
 
 
+def race(case: Case, setups: list[str]) -> tuple[list[Engine], list[float]]:
+    """The peers and each setup of Tenon, with their times, and each one's error."""
+    options = case.options
+    with ExitStack() as stack:
+        engines, errors = [], []
+        for name in [*PEERS, *setups]:
+            engines.append(stack.enter_context(Engine(name, case.folder, options.threads)))
+            errors.append(engines[-1].answer())
+        running = [it for it, error in zip(engines, errors, strict=True) if error != math.inf]
+        for _ in range(options.rounds):
+            for engine in running:
+                engine.take_turn(options.seconds)
+            # No engine always follows the same other.
+            running.reverse()
+    return engines, errors
+
+
 def compare_warm_runs(cases: list[Case], options: argparse.Namespace) -> list[str]:
     """Gives a complaint for each wrong answer."""
     setups: list[str] = options.setups or [""]
-    columns = [f"`{flags}`" if flags else "Tenon" for flags in setups]
-    print_headings([*PEERS, *(it for name in columns for it in (name, "Ratio")), "Spread", "Error"])
-    ratios, complaints = [], []
+    columns = [f"`{keywords}`" if keywords else "Tenon" for keywords in setups]
+    print_headings([*PEERS, *(it for name in columns for it in (name, "Ratio")), "Error"])
+    medians, complaints = [], []
     for case in cases:
-        error = max(case.error(flags) for flags in setups)
-        engines: list[Callable[[], Figures]] = [partial(case.peer, name) for name in PEERS]
-        results = case.take_turns(engines + [partial(case.bench, flags) for flags in setups])
-        times = [least(rounds, "median_ms") for rounds in results]
-        theirs, ours = times[: len(PEERS)], times[len(PEERS) :]
-        ratios.append([min(theirs) / ms for ms in ours])
-        # How much an engine differs from itself: its middle round against its best.
-        middles = [statistics.median(it["median_ms"] for it in rounds) for rounds in results]
-        spread = max(middle / best - 1 for middle, best in zip(middles, times, strict=True))
-        pairs = [it for pair in zip(ours, ratios[-1], strict=True) for it in pair]
-        numbers = (f"{number:.2f}" for number in [*theirs, *pairs])
-        print_row([case.folder.name, *numbers, f"{spread:.0%}", f"{error:.1e}"])
-        allowed = TOLERANCES.get(case.folder.name.split("@")[0], F32_TOLERANCE)
-        if not error <= max(allowed, options.tolerance):
-            complaints.append(f"{case.folder.name}: the relative error is {error:.1e}")
-    means = [f"**{statistics.geometric_mean(it):.2f}**" for it in zip(*ratios, strict=True)]
-    cells = [it for mean in means for it in ("", mean)]
-    print_row(["Geometric mean", *[""] * len(PEERS), *cells, "", ""])
+        name, (engines, errors) = case.folder.name, race(case, setups)
+        allowed = max(TOLERANCES.get(name.split("@")[0], F32_TOLERANCE), options.tolerance)
+        peers, ours, error = engines[: len(PEERS)], engines[len(PEERS) :], max(errors[len(PEERS) :])
+        if not error <= allowed:
+            complaints.append(f"{name}: the relative error is {error:.1e}")
+        right = [peer for peer, own in zip(peers, errors, strict=False) if own <= allowed]
+        rivals = right or [peer for peer in peers if peer.times]
+        if not rivals or not all(engine.times for engine in ours):
+            sys.exit(f"{name}: Tenon or both peers could not run it")
+        fastest = min(rivals, key=lambda peer: statistics.median(peer.times))
+        ratios = [Ratio.of(fastest.times, engine.times) for engine in ours]
+        medians.append([ratio.median for ratio in ratios])
+        ms = {it: f"{statistics.median(it.times):.2f}" if it.times else "" for it in engines}
+        cells = [ms[peer] if peer in right else f"{ms[peer]} (wrong)" for peer in peers]
+        cells += [
+            it for own, ratio in zip(ours, ratios, strict=True) for it in (ms[own], str(ratio))
+        ]
+        print_row([name, *cells, f"{error:.1e}"])
+    means = [f"**{statistics.geometric_mean(it):.2f}**" for it in zip(*medians, strict=True)]
+    print_row(["Geometric mean", *[""] * len(PEERS), *(it for m in means for it in ("", m)), ""])
     return complaints
 
 
-def compare_start_up(cases: list[Case], flags: str) -> None:
+def compare_start_up(cases: list[Case]) -> None:
     engines = ["onnxruntime", "Tenon", "from a bundle"]
     print_headings([f"{engine}, {unit}" for unit in ("ms", "MiB") for engine in engines])
     for case in cases:
         with tempfile.TemporaryDirectory() as scratch:
             bundle = Path(scratch, "model.tenon")
-            output_of(*case.tenon("compile", flags), "--output", bundle)
-            ours = [partial(case.bench, flags), partial(case.bench, "", bundle)]
+            output_of(*case.tenon("compile"), "--output", bundle)
+            ours: list[Callable[[], Figures]] = [case.bench, partial(case.bench, bundle)]
             results = case.take_turns([partial(case.peer, "onnxruntime"), *ours])
         times = [least(rounds, "first_result_ms") for rounds in results]
         sizes = [min(map(model_memory_mib, rounds)) for rounds in results]
@@ -158,18 +185,18 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     add = parser.add_argument
     add("models", nargs="*", help="zoo names, or folders of cases")
-    add("--shipped", action="store_true", help="time what ONNX Runtime's tools make of the zoo")
-    add("--tenon", type=Path, required=True, help="the program to time")
+    add("--set", choices=SETS, default="zoo", help="the models to time, if none is named")
+    add("--tenon", type=Path, required=True, help="the program, for --start-up")
     add("--zoo", type=Path, required=True, help="missing models are made here")
-    add("--with", dest="setups", action="append", metavar="FLAGS", help="a column for Tenon")
+    add("--with", dest="setups", action="append", metavar="TOML", help="Tenon's keywords")
     add("--start-up", action="store_true", help="compare the first result and peak memory")
     add("--batch", type=int, default=1, help="of the zoo's models")
     add("--tolerance", type=float, default=0.0, help="allow this error too, as bf16 needs")
     add("--threads", type=int, default=2)
-    add("--rounds", type=int, default=4)
-    add("--seconds", type=float, default=2.0, help="for each engine and round")
+    add("--rounds", type=int, default=12)
+    add("--seconds", type=float, default=0.04, help="for each engine and round")
     options = parser.parse_args()
-    options.models = options.models or list(SHIPPED if options.shipped else ZOO)
+    options.models = options.models or list(SETS[options.set])
     if unknown := [it for it in options.models if it not in TOLERANCES and not Path(it).is_dir()]:
         parser.error(f"unknown model {unknown[0]}: the zoo has {', '.join(TOLERANCES)}")
     if min(options.threads, options.rounds, options.seconds, options.batch) <= 0:
@@ -190,9 +217,10 @@ def find_case(model: str, options: argparse.Namespace) -> Case:
 def main() -> None:
     options = parse_options()
     cases = [find_case(model, options) for model in options.models]
-    output_of(options.tenon, "setup", "dnnl")
+    if options.setups:
+        output_of(options.tenon, "setup", "dnnl")
     if options.start_up:
-        compare_start_up(cases, (options.setups or [""])[0])
+        compare_start_up(cases)
     elif complaints := compare_warm_runs(cases, options):
         sys.exit("\n".join(complaints))
 

@@ -39,8 +39,8 @@ def f16(source: Path, result: Path) -> None:
     onnx.save(converted, result)
 
 
-def dynamic_int8(source: Path, result: Path) -> None:
+def dynamic_int8(source: Path, result: Path, form: str = "QUInt8") -> None:
     """The quantiser stumbles over the shapes that PyTorch's exporter records."""
     model = onnx.load(source)
     model.graph.ClearField("value_info")
-    quantization.quantize_dynamic(model, result, weight_type=quantization.QuantType.QUInt8)
+    quantization.quantize_dynamic(model, result, weight_type=quantization.QuantType[form])
