@@ -5,6 +5,6 @@
 
 #include "loops.hpp"
 
-inline void build_model(Network& net) {
+{{ idioms }}inline void build_model(Network& net) {
 {{ body }}
 }

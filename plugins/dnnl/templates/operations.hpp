@@ -41,13 +41,22 @@ struct PostOp {
     std::optional<Tensor> operand;
 };
 
-using PostOps = std::vector<PostOp>;
+// Post-ops in order. A list of such chains is the chain of them all.
+struct PostOps : std::vector<PostOp> {
+    PostOps() = default;
+    explicit PostOps(const PostOp& only) { push_back(only); }
+    PostOps(std::initializer_list<PostOps> chains) {
+        for (const PostOps& chain : chains) insert(end(), chain.begin(), chain.end());
+    }
+};
 
-inline PostOp then(algorithm function, float alpha = 0, float beta = 0) {
-    return {function, alpha, beta, std::nullopt};
+inline PostOps then(algorithm function, float alpha = 0, float beta = 0) {
+    return PostOps(PostOp{function, alpha, beta, std::nullopt});
 }
 
-inline PostOp then(algorithm operation, const Tensor& operand) { return {operation, 0, 0, operand}; }
+inline PostOps then(algorithm operation, const Tensor& operand) {
+    return PostOps(PostOp{operation, 0, 0, operand});
+}
 
 // The operands of a primitive by oneDNN's numbers, and its attributes.
 struct Call {
@@ -148,6 +157,11 @@ inline Tensor binary(Network& net, const Format& y, const Tensors& x, algorithm 
                                 x[0].desc(), x[1].desc(), y.desc);
 }
 
+// Applies only the post-ops. oneDNN's eltwise primitive is slow with them, so `max(x, x)` carries them.
+inline Tensor elementwise(Network& net, const Format& y, const Tensors& x, const PostOps& post_ops) {
+    return binary(net, y, {x[0], x[0]}, algorithm::binary_max, post_ops);
+}
+
 // Works on each row of a matrix.
 inline Tensor softmax(Network& net, const Format& y, const Tensors& x, algorithm kind,
                       const PostOps& post_ops = {}) {
@@ -159,7 +173,7 @@ inline Tensor softmax(Network& net, const Format& y, const Tensors& x, algorithm
 inline Tensor reduction(Network& net, const Format& y, const Tensors& x, algorithm kind,
                         const PostOps& post_ops = {}) {
     // oneDNN refuses to reduce nothing, as happens when a free size is 1.
-    if (x[0].shape == y.shape) return binary(net, y, {x[0], x[0]}, algorithm::binary_max, post_ops);
+    if (x[0].shape == y.shape) return elementwise(net, y, x, post_ops);
     return append<dnnl::reduction>(net, y, {x, {DNNL_ARG_SRC}, post_ops}, kind, x[0].desc(), y.desc,
                                    0.0f, 0.0f);
 }

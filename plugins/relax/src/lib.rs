@@ -29,6 +29,7 @@ static RELAX: Framework = Framework {
     reshape: "op.reshape($0, $1)",
     assert_shape: Some("with_shape($0, $1)"),
     transpose: "op.permute_dims($0, $1)",
+    container: None,
     declare,
     check: ops::check_tensors,
     custom: Some(custom::SUPPORT),

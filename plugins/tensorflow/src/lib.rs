@@ -25,6 +25,7 @@ static TENSORFLOW: Framework = Framework {
     reshape: "tf.reshape($0, $1)",
     assert_shape: None,
     transpose: "tf.transpose($0, $1)",
+    container: None,
     declare,
     check: ops::check_ranks,
     custom: None,
@@ -34,5 +35,6 @@ export_backend!(|config, host| PythonBackend::new(&TENSORFLOW, config, &host));
 
 fn declare(constant: &Constant) -> (String, String) {
     let (key, class) = (constant.key, if constant.is_trainable { "Variable" } else { "constant" });
-    (format!("self.{key} = tf.{class}(weights[\"{key}\"])"), format!("self.{key}"))
+    let attribute = constant.attribute;
+    (format!("{attribute} = tf.{class}(weights[\"{key}\"])"), attribute.into())
 }

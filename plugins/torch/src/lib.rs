@@ -35,6 +35,7 @@ static TORCH: Framework = Framework {
     reshape: "$0.reshape($1)",
     assert_shape: None,
     transpose: "$0.permute($1)",
+    container: Some("Block()"),
     declare,
     check: |_| Ok(()),
     custom: Some(custom::SUPPORT),
@@ -43,10 +44,10 @@ static TORCH: Framework = Framework {
 export_backend!(|config, host| PythonBackend::new(&TORCH, config, &host));
 
 fn declare(constant: &Constant) -> (String, String) {
-    let Constant { key, dtype, shape, is_trainable } = *constant;
+    let Constant { attribute, dtype, shape, is_trainable, .. } = *constant;
     let class = if is_trainable { "Parameter" } else { "Buffer" };
     let empty = format!("torch.empty({}{})", tuple(shape), dtype_argument(dtype));
-    (format!("self.{key} = nn.{class}({empty})"), format!("self.{key}"))
+    (format!("{attribute} = nn.{class}({empty})"), attribute.into())
 }
 
 /// The last argument of a constructor, unless the type is PyTorch's default.

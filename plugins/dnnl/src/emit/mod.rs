@@ -1,6 +1,7 @@
 //! Writes a [`Program`] as a stand-alone C++ project on oneDNN's API.
 
 mod expression;
+mod idioms;
 mod model;
 
 use std::path::Path;
@@ -33,10 +34,16 @@ const FIXED: [(&str, &str); 8] = [
 
 /// The project for a region. Its build command uses the oneDNN in `runtime_dir`.
 pub fn emit(region: Region, program: &Program, runtime_dir: &Path) -> Result<Project> {
-    let Model { source, weights, .. } = Model::write(region, program)?;
+    let Model { source, weights, idioms, .. } = Model::write(region, program)?;
     let (name, template) = template!("model.hpp");
     let project = Project::default()
-        .file(name, render(template, &[("body", source.text().trim_end())])?)
+        .file(
+            name,
+            render(
+                template,
+                &[("idioms", &idioms::definitions(idioms)), ("body", source.text().trim_end())],
+            )?,
+        )
         .file(weights::FILE_NAME, weights.to_bytes()?);
     let project = FIXED.iter().fold(project, |project, &(name, text)| project.file(name, text));
 

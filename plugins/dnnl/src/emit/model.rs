@@ -1,5 +1,7 @@
 //! Writes the body of the function that builds the network: one statement for each step.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 use tenon_kit::chain::{BufferId, Home};
 use tenon_kit::source::Language::Cpp;
@@ -9,13 +11,14 @@ use tenon_plugin_api::sdk::Region;
 use tenon_plugin_api::{Result, bail, error};
 
 use super::expression::{self, Writer};
-use crate::program::{PostOp, Program, Step};
+use super::idioms::{self, IDIOMS};
+use crate::program::{Algorithm, PostOp, Primitive, Program, Step};
 use crate::tensor::{Desc, Tensor, numbers};
 
 /// What the templates declare and a statement refers to.
 const RESERVED: &str = "
     algorithm batch_normalization binary channels_last concat convolution cumulative_sum
-    deconvolution each eltwise floor_div gather gather_nd group_normalization int32_t int64_t int8_t
+    deconvolution each elementwise eltwise floor_div gather gather_nd group_normalization int32_t int64_t int8_t
     layer_normalization linear matmul net plain pooling reduction reorder require_sizes
     rms_normalization size_vector softmax std strided then uint8_t view";
 
@@ -23,6 +26,8 @@ const RESERVED: &str = "
 pub struct Model<'a> {
     pub source: Source,
     pub weights: Weights,
+    /// The positions of the idioms that the statements call.
+    pub idioms: BTreeSet<usize>,
     program: &'a Program,
     names: Names,
     writer: Writer,
@@ -32,11 +37,13 @@ pub struct Model<'a> {
 
 impl<'a> Model<'a> {
     pub fn write(region: Region, program: &'a Program) -> Result<Self> {
+        let reserved = RESERVED.split_whitespace().chain(IDIOMS.iter().map(|idiom| idiom.name));
         let mut model = Self {
             source: Source::indented(Cpp, 1),
             weights: Weights::default(),
+            idioms: BTreeSet::new(),
             program,
-            names: Names::new(Cpp, &Vec::from_iter(RESERVED.split_whitespace())),
+            names: Names::new(Cpp, &Vec::from_iter(reserved)),
             writer: Writer { symbols: Vec::new() },
             variables: FxHashMap::default(),
         };
@@ -79,22 +86,45 @@ impl<'a> Model<'a> {
     }
 
     fn step(&mut self, step: &Step) -> Result<()> {
-        let callee = expression::callee(step)?;
+        let (mut callee, mut function) = (expression::callee(step)?, step.primitive.name());
+        let (mut sources, mut parameters) = (&step.sources[..], self.writer.parameters(step));
+        // The maximum of a tensor and itself only carries post-ops.
+        if let (Primitive::Binary(Algorithm::MAX), [x, same]) = (&step.primitive, sources)
+            && x == same
+            && !step.post_ops.is_empty()
+        {
+            function = "elementwise";
+            (callee, sources, parameters) = (function.into(), &sources[..1], Vec::new());
+        }
         let mut arguments = vec!["net".into(), self.writer.desc(&step.result.desc)?];
-        if !step.sources.is_empty() {
-            let sources = step.sources.iter().map(|source| self.operand(source));
+        if !sources.is_empty() {
+            let sources = sources.iter().map(|source| self.operand(source));
             arguments.push(list(sources.collect::<Result<_>>()?));
         }
-        arguments.extend(self.writer.parameters(step));
+        arguments.extend(parameters);
         if !step.post_ops.is_empty() {
-            let post_ops = step.post_ops.iter().map(|post_op| self.post_op(post_op));
-            arguments.push(list(post_ops.collect::<Result<_>>()?));
+            arguments.push(list(self.post_ops(&step.post_ops)?));
         }
-        let function = step.primitive.name();
         let name = self.program.names.get(&step.result.buffer);
         let hint = name.cloned().unwrap_or_else(|| format!("{} {function}", step.node));
         self.declare(&step.result, &hint, &format!("{callee}({})", arguments.join(", ")));
         Ok(())
+    }
+
+    fn post_ops(&mut self, mut rest: &[PostOp]) -> Result<Vec<String>> {
+        let mut calls = Vec::new();
+        while let Some(first) = rest.first() {
+            let (call, length) = match idioms::leading(rest) {
+                Some(index) => {
+                    self.idioms.insert(index);
+                    (format!("{}()", IDIOMS[index].name), IDIOMS[index].chain.len())
+                }
+                None => (self.post_op(first)?, 1),
+            };
+            calls.push(call);
+            rest = &rest[length..];
+        }
+        Ok(calls)
     }
 
     fn post_op(&mut self, post_op: &PostOp) -> Result<String> {

@@ -19,6 +19,21 @@ register!(
 /// oneDNN's Relu, which also turns NaN into zero.
 const RELU: Eltwise = Eltwise::of(Algorithm::RELU);
 
+/// Three such factors take even the smallest positive float to infinity.
+const GROW: Eltwise = Eltwise::scale(f32::MAX);
+pub const INFINITY_IF_POSITIVE: [Eltwise; 4] = [RELU, GROW, GROW, GROW];
+
+/// `1 / (1 + relu(-x) / 1e30)`, which is zero for minus infinity, and above 1e-9 for all else.
+pub const ZERO_IF_MINUS_INFINITY: [Eltwise; 4] = [
+    Eltwise::scale(-1.0),
+    RELU,
+    Eltwise::new(Algorithm::LINEAR, 1e-30, 1.0),
+    Eltwise::new(Algorithm::POW, 1.0, -1.0),
+];
+
+/// 1 for zero, and 0 from 1e-9 on.
+pub const IS_ZERO: [Eltwise; 2] = [Eltwise::new(Algorithm::LINEAR, -1e10, 1.0), RELU];
+
 fn lower(out: &mut Builder, op: &MaskedAttention, node: Node) -> Result<()> {
     let operands = out.operands(node)?;
     let scores = scores(out, op, &operands);
@@ -77,10 +92,8 @@ fn scores(out: &mut Builder, op: &MaskedAttention, operands: &[Tensor]) -> Tenso
 fn masking(out: &mut Builder, masks: &[Tensor]) -> Vec<(Algorithm, Tensor)> {
     let mut steps = Vec::new();
     if let Some(keep) = masks.get(1) {
-        // Three such factors take even the smallest positive float to infinity.
-        let grow = Eltwise::scale(f32::MAX);
         let keep = plain_4d(out, keep);
-        let upper = out.map(&keep, [RELU, grow, grow, grow].map(PostOp::Eltwise).into());
+        let upper = out.map(&keep, INFINITY_IF_POSITIVE.map(PostOp::Eltwise).into());
         let lower = out.eltwise(Eltwise::scale(-1.0), &upper);
         steps.extend([(Algorithm::MIN, upper), (Algorithm::MAX, lower)]);
     }
@@ -90,18 +103,10 @@ fn masking(out: &mut Builder, masks: &[Tensor]) -> Vec<(Algorithm, Tensor)> {
 
 /// For each query, 1 if the mask is minus infinity for every key, and otherwise 0.
 fn hidden_rows(out: &mut Builder, mask: &Tensor) -> Tensor {
-    // `1 / (1 + relu(-x) / 1e30)` is zero for minus infinity, and above 1e-9 for all else.
-    let visibility = [
-        Eltwise::scale(-1.0),
-        RELU,
-        Eltwise::new(Algorithm::LINEAR, 1e-30, 1.0),
-        Eltwise::new(Algorithm::POW, 1.0, -1.0),
-    ];
     let mask = plain_4d(out, mask);
-    let visible = out.map(&mask, visibility.map(PostOp::Eltwise).into());
+    let visible = out.map(&mask, ZERO_IF_MINUS_INFINITY.map(PostOp::Eltwise).into());
     let totals = row_sums(out, &visible);
-    let is_zero = [Eltwise::new(Algorithm::LINEAR, -1e10, 1.0), RELU];
-    out.map(&totals, is_zero.map(PostOp::Eltwise).into())
+    out.map(&totals, IS_ZERO.map(PostOp::Eltwise).into())
 }
 
 /// The sums along the last axis of a plain tensor of rank 4.

@@ -2,7 +2,7 @@
 //! and a rule's error is the reason for declining.
 
 mod activation;
-mod attention;
+pub mod attention;
 mod binary;
 mod builder;
 mod convolution;
@@ -12,9 +12,9 @@ mod integer_products;
 mod loops;
 mod matmul;
 mod movement;
-mod nan;
+pub mod nan;
 mod normalization;
-mod pooling;
+pub mod pooling;
 mod quantize;
 mod reduction;
 mod summation;

@@ -12,6 +12,10 @@ use crate::tensor::{Desc, Tensor, product, sizes};
 
 register!(Builder, OpRule::new(max), OpRule::new(average));
 
+/// NaN for NaN, zero for minus infinity, and a huge number for all else.
+pub const MARK_EXTREMES: [Eltwise; 3] =
+    [Eltwise::new(Algorithm::LINEAR, 0.5, f32::MAX), EXACT_RELU[0], EXACT_RELU[1]];
+
 fn max(out: &mut Builder, op: &ops::MaxPool, node: Node) -> Result<()> {
     let ops::MaxPool { strides, dilations, pads, .. } = op;
     let sliding = Sliding { kernel: &node.sizes("kernel_shape")?, strides, dilations, pads };
@@ -22,9 +26,7 @@ fn max(out: &mut Builder, op: &ops::MaxPool, node: Node) -> Result<()> {
         // oneDNN skips NaN, and starts from the lowest finite number. A mark is NaN for NaN, zero
         // for minus infinity and huge otherwise, so the tanh of a window's mean mark is NaN, 0 or
         // 1. Dividing by that gives NaN, minus infinity or the maximum as it was.
-        let raise = Eltwise::new(Algorithm::LINEAR, 0.5, f32::MAX);
-        let marks =
-            out.map(&x, [raise].into_iter().chain(EXACT_RELU).map(PostOp::Eltwise).collect());
+        let marks = out.map(&x, MARK_EXTREMES.map(PostOp::Eltwise).into());
         let marks = pool(out, Algorithm::POOL_MEAN_WITH_PADDING, &sliding, &marks, node)?;
         let divisors = out.eltwise(Eltwise::of(Algorithm::TANH), &marks);
         y = out.binary(Algorithm::DIV, &y, &divisors);

@@ -43,6 +43,9 @@ pub struct Framework {
     pub assert_shape: Option<&'static str>,
     /// The format of `$0` with its axes in the order `$1`.
     pub transpose: &'static str,
+    /// The expression for an empty container, if layers and constants are nested in those as their
+    /// names are. A container has attributes, and items under whole numbers.
+    pub container: Option<&'static str>,
     /// Gives the line that declares a constant, and the expression for it.
     pub declare: fn(&Constant) -> (String, String),
     /// Declines what the framework can do for no operator.
@@ -53,8 +56,10 @@ pub struct Framework {
 
 /// A tensor of the weights file.
 pub struct Constant<'a> {
-    /// Its key in the file, which is also an unused attribute's name.
+    /// Its key in the file.
     pub key: &'a str,
+    /// An unused attribute for it, such as `self.scale`.
+    pub attribute: &'a str,
     /// Its element type.
     pub dtype: DType,
     /// Its shape in the file.

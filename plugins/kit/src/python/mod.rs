@@ -7,6 +7,7 @@ mod assemble;
 mod backend;
 mod dimensions;
 mod framework;
+mod members;
 pub mod movement;
 mod operators;
 mod resize;

@@ -10,6 +10,7 @@ use tenon_plugin_api::{DType, Layout, Result, ensure};
 
 use super::dimensions::Dimensions;
 use super::framework::{Constant, Framework, fill, substitute};
+use super::members::{Member, Members};
 use super::syntax::{joined, list, literal};
 use super::types::type_name;
 use super::variables::Variables;
@@ -25,15 +26,15 @@ pub struct Script {
     pub(super) body: Source,
     pub(super) weights: Weights,
     pub(super) dimensions: Dimensions,
-    members: Names,
+    members: Members,
     constants: HashMap<(ValueId, Layout), String>,
     layers: HashMap<(String, Vec<(ValueId, Layout)>), String>,
 }
 
 impl Script {
     pub(super) fn new(framework: &'static Framework, region: Region, reserved: &[&str]) -> Self {
-        let members = Names::new(Language::Python, reserved);
-        let mut variables = Variables::new(region, members.clone(), framework.is_eager);
+        let names = Names::new(Language::Python, reserved);
+        let mut variables = Variables::new(region, names, framework.is_eager);
         let dimensions = Dimensions::new(framework, region, &mut variables);
         Self {
             framework,
@@ -42,7 +43,7 @@ impl Script {
             body: Source::indented(Language::Python, framework.depths.1),
             weights: Weights::default(),
             dimensions,
-            members,
+            members: Members::new(framework.container, reserved),
             constants: HashMap::new(),
             layers: HashMap::new(),
         }
@@ -140,7 +141,7 @@ impl Script {
         }
     }
 
-    /// Declares `self.NAME = constructor`, once, and gives `self.NAME`. The layer's `weight` and
+    /// Declares an attribute that holds `constructor`, once, and gives it. The layer's `weight` and
     /// then its `bias` are the constants in `parameters`.
     pub fn layer(
         &mut self,
@@ -153,12 +154,13 @@ impl Script {
         if let Some(layer) = self.layers.get(&identity) {
             return Ok(layer.clone());
         }
-        let name = self.members.unique(layer_name(node, parameters));
+        let Member { key, path } =
+            self.members.layer(layer_name(node, parameters), &mut self.declarations);
         for (role, (value, layout)) in ["weight", "bias"].iter().zip(parameters) {
-            self.weights.insert(&format!("{name}.{role}"), Tensor::of(*value, layout)?)?;
+            self.weights.insert(&format!("{key}.{role}"), Tensor::of(*value, layout)?)?;
         }
-        self.declarations.line(format_args!("self.{name} = {constructor}"));
-        Ok(self.layers.entry(identity).or_insert(format!("self.{name}")).clone())
+        self.declarations.line(format_args!("self{path} = {constructor}"));
+        Ok(self.layers.entry(identity).or_insert(format!("self{path}")).clone())
     }
 
     /// The expression for an element type.
@@ -225,9 +227,11 @@ impl Script {
         if let Some(expression) = self.constants.get(&identity) {
             return Ok(expression.clone());
         }
-        let key = &self.members.unique(value.name());
+        let Member { key, path } = &self.members.constant(value.name(), &mut self.declarations);
+        let attribute = &format!("self{path}");
         let tensor = Tensor::of(value, layout)?;
-        let constant = Constant { key, dtype: value.dtype(), shape: tensor.shape(), is_trainable };
+        let constant =
+            Constant { key, attribute, dtype: value.dtype(), shape: tensor.shape(), is_trainable };
         let (declaration, expression) = (self.framework.declare)(&constant);
         self.declarations.line(declaration);
         self.weights.insert(key, tensor)?;

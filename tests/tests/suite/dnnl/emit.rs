@@ -31,6 +31,16 @@ fn source_is_written_without_the_library() {
     insta::assert_snapshot!(fs::read_to_string(sandbox.path("project/model.hpp")).unwrap());
 }
 
+#[test]
+fn a_relu_that_keeps_nan_is_called_a_relu() {
+    let sandbox = Sandbox::default();
+    emit(tenon(), &sandbox, &block(), &[]);
+    let source = fs::read_to_string(sandbox.path("project/model.hpp")).unwrap();
+    let (helpers, model) = source.split_once("void build_model").unwrap();
+    assert!(helpers.contains("inline PostOps then_relu()"), "{source}");
+    assert!(model.contains("{then_relu()}") && !model.contains("eltwise_elu"), "{source}");
+}
+
 /// Every operator's case side by side in one model, so that the compiler runs once.
 fn every_operator() -> Case {
     let (mut tensors, mut body, mut outputs) = (String::new(), String::new(), Vec::new());

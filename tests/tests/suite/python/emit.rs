@@ -23,7 +23,10 @@ graph("class": f32[2, 3], "0": f32[2, 3], "a/b": i64[2], "a_b": f32[3], unused: 
   "self" = Gather("op", "a/b") from "\")\u{a}raise SystemExit(3) # $1"
   "take" = Sub("self", a_b)
   "relu" = Add("take", "$0 {{ body }}")
-  y = Relu("relu")
+  "a.0.train": f32[3] = [1, 2, 3]; "a.0": f32[3] = [2, 1, 3]; "a.self.T_destination": f32[3] = 2
+  "a.00.)": f32[3] = [3, 1, 2]; "/a/a.0/b": f32[3] = [3, 2, 1]
+  "nested" = Sum("relu", "a.0.train", "a.0", "a.self.T_destination", "a.00.)", "/a/a.0/b")
+  y = Relu("nested")
   return y as "it's \"x\"\u{a}import os\\", "take" as file, "class" as "é", y as "file.npy"
 }"#;
 

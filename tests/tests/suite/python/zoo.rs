@@ -13,6 +13,8 @@ const TRAIN: &str = "
 import sys, numpy as np, torch
 from model import load_model
 model, image = load_model().train(), torch.from_numpy(np.load(sys.argv[1])['image'])
+assert 'layer2.0.downsample.0.weight' in model.state_dict()
+assert [block.conv2.out_channels for block in model.layer3] == [256, 256]
 loss = lambda: torch.nn.functional.cross_entropy(model(image), torch.tensor([7]))
 before = loss()
 before.backward()
