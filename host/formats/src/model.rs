@@ -4,14 +4,15 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use serde::Serialize;
 use tenon_ir::{Graph, text};
 use tenon_plugin_api::Result;
 
 use crate::bundle::{self, Recipe};
 use crate::disk::{Access, FileError, in_file, map_file, open_regular, write_atomically};
-use crate::foreign;
 use crate::metadata::{self, Metadata};
-use crate::onnx::{self, Catalog, NoPlugins};
+use crate::onnx::{self, Catalog, Location, NoPlugins};
+use crate::{Interface, foreign};
 
 /// How much of a file is enough to tell its format.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -22,6 +23,8 @@ pub struct Model {
     pub graph: Graph,
     /// What it says about itself.
     pub metadata: Metadata,
+    /// What it declares about its inputs and outputs besides their types.
+    pub interface: Interface,
     /// How it was stored.
     pub format: Format,
     /// The files that hold its external data, relative to its folder.
@@ -31,7 +34,8 @@ pub struct Model {
 }
 
 /// The ways in which a model can be stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
     /// ONNX's protocol buffer.
     Onnx,
@@ -43,7 +47,7 @@ pub enum Format {
 
 impl Format {
     /// The contents tell formats apart, not the name. ONNX has no signature, so it is the rest.
-    fn of(bytes: &[u8]) -> Self {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
         match bytes {
             _ if bundle::is_bundle(bytes) => Self::Bundle,
             _ if text::is_text(bytes) => Self::Text,
@@ -64,14 +68,7 @@ impl Model {
     ) -> Result<Self, FileError> {
         let path = path.as_ref();
         in_file(path, || {
-            // A huge file of another kind is refused before it is copied.
-            let (file, mut head) = (open_regular(path)?, Vec::new());
-            (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
-            if Format::of(&head) == Format::Onnx {
-                foreign::refuse(&head)?;
-                onnx::check_size(file.metadata()?.len())?;
-            }
-            Self::read(map_file(path, access)?, Some((path, access)), catalog)
+            Self::read(map_model(path, access)?, Some((Location::File(path), access)), catalog)
         })
     }
 
@@ -80,13 +77,30 @@ impl Model {
         in_file("the model's bytes".as_ref(), || Self::read(bytes.into(), None, catalog))
     }
 
-    fn read(bytes: Bytes, file: Option<(&Path, Access)>, catalog: &dyn Catalog) -> Result<Self> {
+    /// Like [`from_bytes`](Self::from_bytes), for a model whose external data is in `folder`.
+    pub fn from_bytes_in(
+        bytes: Vec<u8>,
+        (folder, access): (&Path, Access),
+        catalog: &dyn Catalog,
+    ) -> Result<Self, FileError> {
+        let location = Some((Location::Folder(folder), access));
+        in_file("the model's bytes".as_ref(), || Self::read(bytes.into(), location, catalog))
+    }
+
+    fn read(bytes: Bytes, file: Option<(Location, Access)>, catalog: &dyn Catalog) -> Result<Self> {
         let format = Format::of(&bytes);
         let (mut graph, metadata, recipe) = match format {
             Format::Onnx => {
-                let onnx::Imported { graph, metadata, external_data } =
+                let onnx::Imported { graph, metadata, interface, external_data } =
                     onnx::import(bytes, file, catalog)?;
-                return Ok(Self { graph, metadata, format, external_data, recipe: None });
+                return Ok(Self {
+                    graph,
+                    metadata,
+                    interface,
+                    format,
+                    external_data,
+                    recipe: None,
+                });
             }
             Format::Text => {
                 let text = str::from_utf8(&bytes)?;
@@ -100,7 +114,8 @@ impl Model {
         onnx::check_support(&graph, catalog)?;
         onnx::bind(&mut graph, catalog)?;
         tenon_ops::infer_types(&mut graph)?;
-        Ok(Self { graph, metadata, format, external_data: Vec::new(), recipe })
+        let (interface, external_data) = Default::default();
+        Ok(Self { graph, metadata, interface, format, external_data, recipe })
     }
 
     /// Every file that it was read from, if it was opened from `path`.
@@ -108,6 +123,17 @@ impl Model {
         let external = self.external_data.iter().map(|location| path.with_file_name(location));
         std::iter::once(path.into()).chain(external).collect()
     }
+}
+
+/// The bytes of a model's file. A huge file of another kind is refused before it is copied.
+pub(crate) fn map_model(path: &Path, access: Access) -> Result<Bytes> {
+    let (file, mut head) = (open_regular(path)?, Vec::new());
+    (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
+    if Format::of(&head) == Format::Onnx {
+        foreign::refuse(&head)?;
+        onnx::check_size(file.metadata()?.len())?;
+    }
+    map_file(path, access)
 }
 
 /// The graph of a [`Model`] that has no custom operators.

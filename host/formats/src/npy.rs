@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use tenon_ir::{DType, Tensor, TensorType};
 use tenon_plugin_api::{Result, bail, ensure, error};
 
-const MAGIC: &[u8; 6] = b"\x93NUMPY";
+pub(crate) const MAGIC: &[u8; 6] = b"\x93NUMPY";
 
 /// NumPy's own limit on a header's length.
 const MAX_HEADER: u32 = 10_000;

@@ -1,14 +1,14 @@
 //! `annotate-target` asks every backend about every node and match, and keeps all the answers.
 
 use serde::Serialize;
-use tenon_ir::{Graph, NodeId};
+use tenon_ir::{Graph, NodeId, Table};
 use tenon_plugin_api::abi;
 
 use crate::abi::group;
 use crate::bans::Bans;
 use crate::error::Result;
 use crate::pin::{Cause, Pins};
-use crate::policy::Policy;
+use crate::policy::{Policy, Target};
 use crate::unit::Unit;
 
 /// The backends' answers.
@@ -31,6 +31,52 @@ pub struct Declined {
     pub backend: String,
     /// Why.
     pub reason: String,
+}
+
+/// A backend's reason for not taking a match of one of its patterns whole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct DeclinedPattern {
+    /// The backend.
+    pub backend: String,
+    /// Its name for the pattern.
+    pub pattern: String,
+    /// The model's name for each node of the match.
+    pub nodes: Vec<String>,
+    /// The core operator of each.
+    pub ops: Vec<String>,
+    /// Why.
+    pub reason: String,
+}
+
+/// The refused matches that made a difference: no preferred backend has their last node, their own
+/// backend accepts each of their nodes in some form, and it has accepted no match that holds them all.
+pub(crate) fn declined_patterns(
+    graph: &Graph,
+    Annotations { candidates, refusals }: &Annotations,
+    places: &Table<NodeId, Target>,
+    policy: &Policy,
+) -> Vec<DeclinedPattern> {
+    let mut accepted = Table::<NodeId, Vec<&Unit>>::default();
+    for unit in candidates {
+        unit.nodes.iter().for_each(|&id| accepted[id].push(unit));
+    }
+    let matters = |unit: &Unit| {
+        let own = |id: NodeId| accepted[id].iter().filter(|it| it.target == unit.target);
+        let holds_all = |other: &&Unit| unit.nodes.iter().all(|id| other.nodes.contains(id));
+        unit.target <= places[unit.root()]
+            && unit.nodes.iter().all(|&id| own(id).next().is_some())
+            && !own(unit.root()).any(holds_all)
+    };
+    let describe = |(unit, reason): &(Unit, String)| {
+        Some(DeclinedPattern {
+            pattern: unit.pattern.as_ref().filter(|_| matters(unit))?.to_string(),
+            backend: policy.name(unit.target).into(),
+            nodes: unit.nodes.iter().map(|&id| graph[id].name().into()).collect(),
+            ops: unit.nodes.iter().map(|&id| graph[id].op.to_string()).collect(),
+            reason: reason.clone(),
+        })
+    };
+    refusals.iter().filter_map(describe).collect()
 }
 
 /// The answers about `matches` and about each node. Only one question is asked about a

@@ -9,7 +9,7 @@ use tenon_passes::quant::{CANONICALIZE, is_quantized};
 use tenon_plugin_api::abi::DLDevice;
 
 use crate::abi::view;
-use crate::annotate::{Declined, annotate};
+use crate::annotate::{Declined, DeclinedPattern, annotate, declined_patterns};
 use crate::answers::Answers;
 use crate::bans::Bans;
 use crate::decompose::{NodeTables, Obstacles, add_obstacles, decompose};
@@ -55,6 +55,8 @@ pub struct Partitioned {
     pub memories: Vec<DLDevice>,
     /// Why nodes are not on the other backends.
     pub declined: Vec<Declined>,
+    /// Why matches are not taken whole.
+    pub declined_patterns: Vec<DeclinedPattern>,
     /// If a size is free, what the backends must say again for each of its values.
     pub answers: Option<Arc<Answers>>,
 }
@@ -63,6 +65,7 @@ pub struct Partitioned {
 #[derive(Default)]
 struct Findings {
     declined: Vec<Declined>,
+    declined_patterns: Vec<DeclinedPattern>,
     answers: Option<Answers>,
 }
 
@@ -73,13 +76,13 @@ pub fn partition(
     bans: &Bans,
     cx: &PassContext,
 ) -> Result<Partitioned> {
-    let Findings { declined, answers } =
+    let Findings { declined, declined_patterns, answers } =
         run_until("partition", &mut graph, Grouping::Connected, policy, bans, cx)?;
     let target = |region: &Node| policy.target(&region.region_backend()?);
     let memories =
         graph.nodes().iter().map(|it| policy.memory(target(it).unwrap_or(Target::REFERENCE)));
     let memories = memories.collect::<Result<_>>()?;
-    Ok(Partitioned { graph, memories, declined, answers: answers.map(Arc::new) })
+    Ok(Partitioned { graph, memories, declined, declined_patterns, answers: answers.map(Arc::new) })
 }
 
 /// Gives a whole graph to one backend, as one region even if its parts are not connected.
@@ -191,6 +194,7 @@ fn run_until(
     };
     let Merged { mut regions, annotations } = merged;
     let places = places(regions.iter().flat_map(|region| &region.units));
+    let declined_patterns = declined_patterns(graph, &annotations, &places, policy);
     let declined = declined(graph, annotations, &places, policy);
     let is_free = graph.nodes().iter().any(|node| graph.has_free_sizes(node));
     let mut answers = (is_free || rewritten.is_some())
@@ -212,6 +216,6 @@ fn run_until(
 
     cx.instrument("partition", graph, |graph| {
         lift_regions(graph, &regions, policy);
-        Ok(Findings { declined, answers })
+        Ok(Findings { declined, declined_patterns, answers })
     })
 }

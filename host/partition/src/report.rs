@@ -1,15 +1,12 @@
-//! What `tenon explain` says about a placement, as data and as text.
-
-use std::collections::BTreeMap;
-use std::fmt;
+//! What `tenon explain` says about a placement.
 
 use serde::Serialize;
 use tenon_ir::{Graph, Inliner, Layout, Node, Table, ValueId};
 use tenon_manager::{Operator, REFERENCE};
 use tenon_passes::Note;
-use tenon_plugin_api::ops::Reorder;
+use tenon_plugin_api::ops::{Reorder, Reshape};
 
-use crate::annotate::Declined;
+use crate::annotate::{Declined, DeclinedPattern};
 use crate::axes::Axes;
 use crate::driver::Partitioned;
 use crate::free_report::FreeReport;
@@ -27,10 +24,15 @@ pub struct Report {
     pub regions: Vec<RegionReport>,
     /// Why nodes are not on the other backends.
     pub declined: Vec<Declined>,
+    /// Why matches of the backends' patterns are not taken whole.
+    pub declined_patterns: Vec<DeclinedPattern>,
     /// The values and constants that are not row-major.
     pub layouts: Vec<TensorReport>,
     /// The copies between layouts that each run makes.
     pub copies: Vec<LayoutCopy>,
+    /// The backends' kernels that only move data, if the model was run to find them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inner_copies: Option<Vec<InnerCopy>>,
     /// The copies between devices that each run makes, if its inputs and outputs are in main memory.
     pub transfers: Vec<Transfer>,
     /// Why passes left nodes as they were, such as a quantised subgraph that stays in float.
@@ -53,6 +55,8 @@ pub struct RegionReport {
     pub ops: Vec<String>,
     /// The model's name for each of those nodes.
     pub nodes: Vec<String>,
+    /// The [`work`] of each of those nodes.
+    pub work: Vec<u64>,
     /// The first result of each of those nodes.
     pub results: Vec<TensorReport>,
     /// For each of those nodes, the ones that it reads from, counted through all the regions.
@@ -92,6 +96,19 @@ pub struct LayoutCopy {
     pub bytes: usize,
 }
 
+/// A backend's kernel that only reorders or copies a tensor.
+#[derive(Clone, Debug, Serialize)]
+pub struct InnerCopy {
+    /// The backend.
+    pub backend: String,
+    /// What it calls the kernel.
+    pub kernel: String,
+    /// The model's node that the copy is for.
+    pub node: String,
+    /// Its time in one run.
+    pub ms: f64,
+}
+
 /// A copy of a tensor between main memory and a device.
 #[derive(Clone, Debug, Serialize)]
 pub struct Transfer {
@@ -114,6 +131,8 @@ impl Default for Report {
             version: VERSION,
             regions,
             declined,
+            declined_patterns: Vec::new(),
+            inner_copies: None,
             layouts,
             copies,
             transfers,
@@ -129,7 +148,11 @@ impl Report {
     pub fn of(partitioned: &Partitioned) -> Self {
         let (flat, lens) = flatten(&partitioned.graph);
         let names = Names { graph: &flat, axes: Axes::label(&flat) };
-        let mut report = Self { declined: partitioned.declined.clone(), ..Self::default() };
+        let mut report = Self {
+            declined: partitioned.declined.clone(),
+            declined_patterns: partitioned.declined_patterns.clone(),
+            ..Self::default()
+        };
         let (mut rest, mut sources, mut count) =
             (flat.nodes(), Table::<_, Option<usize>>::default(), 0);
         for (id, (region, len)) in partitioned.graph.nodes().iter().zip(lens).enumerate() {
@@ -182,74 +205,11 @@ impl Report {
         self.transfers.append(&mut later.transfers);
         self.regions.append(&mut later.regions);
         self.declined.append(&mut later.declined);
+        self.declined_patterns.append(&mut later.declined_patterns);
         self.layouts.append(&mut later.layouts);
         self.copies.append(&mut later.copies);
         self.notes.append(&mut later.notes);
         self.tuning.append(&mut later.tuning);
-    }
-
-    /// One line for each backend that has nodes, with no line break at the end.
-    pub fn summary(&self) -> String {
-        let mut backends = BTreeMap::<_, Vec<_>>::new();
-        self.regions.iter().for_each(|it| backends.entry(&it.backend).or_default().push(it));
-        let line = |(backend, regions): (&String, Vec<&RegionReport>)| {
-            let ops = regions.iter().flat_map(|region| &region.ops);
-            let (nodes, regions) =
-                (count(ops.clone().count(), "node"), count(regions.len(), "region"));
-            format!("{backend}: {nodes} in {regions} ({})", tally(ops))
-        };
-        let lines: Vec<_> = backends.into_iter().map(line).collect();
-        if lines.is_empty() { "no node is left to run".into() } else { lines.join("\n") }
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "{}", self.summary())?;
-        for region in &self.regions {
-            writeln!(f, "\nregion {} on {}", region.id, region.backend)?;
-            region.inputs.iter().try_for_each(|input| writeln!(f, "  in   {input}"))?;
-            for (op, node) in region.ops.iter().zip(&region.nodes) {
-                writeln!(f, "       {op} `{node}`")?;
-            }
-            region.outputs.iter().try_for_each(|output| writeln!(f, "  out  {output}"))?;
-            if !region.patterns.is_empty() {
-                writeln!(f, "  with {}", tally(region.patterns.iter()))?;
-            }
-        }
-        if !self.copies.is_empty() {
-            writeln!(f, "\ncopies")?;
-        }
-        for LayoutCopy { region, value, from, to, bytes } in &self.copies {
-            writeln!(f, "  `{value}` from {from} to {to} in region {region}: {bytes} bytes")?;
-        }
-        if !self.transfers.is_empty() {
-            writeln!(f, "\ntransfers")?;
-        }
-        for Transfer { region, value, from, to, bytes } in &self.transfers {
-            let reader = region.map_or(String::new(), |region| format!(" for region {region}"));
-            writeln!(f, "  `{value}` from {from} to {to}{reader}: {bytes} bytes")?;
-        }
-        if !self.declined.is_empty() {
-            writeln!(f, "\ndeclined")?;
-        }
-        for Declined { node, op, backend, reason } in &self.declined {
-            writeln!(f, "  {op} `{node}` by {backend}: {reason}")?;
-        }
-        if !self.notes.is_empty() {
-            writeln!(f, "\nnotes")?;
-        }
-        for Note { pass, node, op, reason } in &self.notes {
-            writeln!(f, "  {op} `{node}` is left by {pass}: {reason}")?;
-        }
-        self.other_sizes.iter().try_for_each(|free| free.fmt(f))?;
-        self.tuning.iter().try_for_each(|tuned| tuned.fmt(f))
-    }
-}
-
-impl fmt::Display for TensorReport {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "`{}` {} {}", self.name, self.ty, self.layout)
     }
 }
 
@@ -288,6 +248,7 @@ impl Names<'_> {
             backend: kernel.map_or(backend, |operator| operator.plugin().into()),
             ops: nodes.iter().map(|node| node.op.to_string()).collect(),
             nodes: nodes.iter().map(|node| node.name().into()).collect(),
+            work: nodes.iter().map(|node| work(self.graph, node)).collect(),
             results: nodes
                 .iter()
                 .map(|it| self.tensor(it.outputs[0], &self.graph[it.outputs[0]].layout))
@@ -316,18 +277,9 @@ impl Names<'_> {
     }
 }
 
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// The commonest names with their counts: `20 Conv, 17 Relu, 3 others`.
-fn tally<'a>(names: impl Iterator<Item = &'a String>) -> String {
-    const SHOWN: usize = 6;
-    let mut counts = BTreeMap::<_, usize>::new();
-    names.for_each(|name| *counts.entry(name).or_default() += 1);
-    let mut counts = Vec::from_iter(counts);
-    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-    let others: usize = counts.iter().skip(SHOWN).map(|(_, count)| count).sum();
-    let shown = counts.iter().take(SHOWN).map(|(name, count)| format!("{count} {name}"));
-    shown.chain((others > 0).then(|| count(others, "other"))).collect::<Vec<_>>().join(", ")
+/// An estimate of the operations that a node does. A reshape does none.
+pub fn work(graph: &Graph, node: &Node) -> u64 {
+    let types = |values: &[ValueId]| Vec::from_iter(values.iter().map(|&value| graph.hint(value)));
+    let op = tenon_ops::hinted_operator(node).ok().filter(|_| !node.is::<Reshape>());
+    op.map_or(0, |op| op.cost(&types(&node.inputs), &types(&node.outputs)))
 }

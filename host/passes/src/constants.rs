@@ -3,7 +3,7 @@
 //! A node whose operands all have known types is lowered as a run would lower it. Any other node gets
 //! its operator's check of the constants alone. A body is entered only if it is certain to run.
 
-use tenon_ir::{Graph, Id, Node, NodeId, Table, Tensor, Type, ValueId};
+use tenon_ir::{Graph, Id, Node, NodeId, Table, Tensor, TensorType, Type, ValueId};
 use tenon_ops::{Item, Lowering, Values, check_constants, elements};
 
 use crate::Result;
@@ -22,13 +22,26 @@ pub fn check_model(model: &Graph) -> Result<()> {
     if model.opset.is_none() {
         return Ok(());
     }
-    let mut checker = Checker::default();
     let input = |&input: &ValueId| {
-        let ty = model[input].ty.as_static().filter(|_| !is_declared_scalar(&model[input].ty))?;
-        Some(Item::Tensor(checker.lowered.add_input("", ty.clone())))
+        let ty = &model[input].ty;
+        ty.as_static().filter(|_| !is_declared_scalar(ty)).cloned()
     };
-    let inputs: Vec<_> = model.inputs.iter().map(input).collect();
-    checker.check_graph(model, inputs).map(drop)
+    lowered_outputs(model, model.inputs.iter().map(input)).map(drop)
+}
+
+/// The type of each output that follows from those of the inputs, of which some may be unknown.
+pub(crate) fn lowered_outputs(
+    model: &Graph,
+    inputs: impl Iterator<Item = Option<TensorType>>,
+) -> Result<Vec<Option<TensorType>>> {
+    let mut checker = Checker::default();
+    let inputs = inputs.map(|ty| Some(Item::Tensor(checker.lowered.add_input("", ty?)))).collect();
+    let outputs = checker.check_graph(model, inputs)?;
+    let ty = |output| match output {
+        Some(Item::Tensor(value)) => Some(checker.lowered.ty(value).clone()),
+        _ => None,
+    };
+    Ok(outputs.into_iter().map(ty).collect())
 }
 
 /// Whether an input is declared with no axes. A run may still give it axes of size 1.

@@ -34,7 +34,7 @@ mod tune;
 pub use bound::BoundOutput;
 pub use choices::Choices;
 pub use device::DeviceMemory;
-pub use dimensions::{check_dimension, check_ranges};
+pub use dimensions::{check_dimension, check_ranges, fix_sizes};
 pub use error::{Error, Result};
 pub use inputs::order_inputs;
 pub use interpreter::{Engine, Program};

@@ -5,12 +5,14 @@ use tenon_ir::{Graph, Id, Name, Node, ValueId};
 use tenon_passes::quant::is_quantized;
 
 use crate::Timing;
+use crate::timing::WHOLE_REGION;
 
 /// The nodes of a stage, producers first.
 pub struct Products(Vec<Share>);
 
 struct Share {
     node: Name,
+    op: Name,
     operations: u64,
     is_integer: bool,
     /// The first node that reads its result.
@@ -30,6 +32,7 @@ impl Products {
     pub fn of(graph: &Graph) -> Self {
         let share = |node: &Node| Share {
             node: node.origin.names.first().cloned().unwrap_or_default(),
+            op: node.origin.op.clone(),
             operations: operations(graph, node),
             is_integer: is_quantized(node),
             user: None,
@@ -43,9 +46,13 @@ impl Products {
         Self(shares)
     }
 
-    /// Gives each node's operations to its longest kernel. A node with none has been fused into
-    /// one after it.
+    /// Gives each kernel its operator, and each node's operations to its longest kernel. A node with
+    /// none has been fused into one after it.
     pub fn attribute(&self, timings: &mut [Timing]) {
+        let ops = FxHashMap::from_iter(self.0.iter().map(|share| (&*share.node, &*share.op)));
+        for timing in timings.iter_mut().filter(|timing| timing.op.is_empty()) {
+            timing.op = ops.get(&*timing.node).map_or(&*timing.kernel, |op| op).into();
+        }
         let mut longest = FxHashMap::<String, usize>::default();
         for (index, timing) in timings.iter().enumerate().filter(|(_, timing)| timing.computes) {
             let known = longest.entry(timing.node.clone()).or_insert(index);
@@ -57,6 +64,9 @@ impl Products {
             if let Some(kernel) = kernels[index].filter(|_| share.operations > 0) {
                 timings[kernel].operations += share.operations;
                 timings[kernel].is_integer = share.is_integer;
+                if timings[kernel].op != WHOLE_REGION {
+                    timings[kernel].op = share.op.to_string();
+                }
             }
         }
     }

@@ -42,6 +42,7 @@ impl Reports {
             backend: owner_on_host(node).into(),
             ops: vec![node.op.to_string()],
             nodes: vec![node.name().into()],
+            work: vec![0],
             results: Vec::new(),
             producers: vec![Vec::new()],
             patterns: Vec::new(),

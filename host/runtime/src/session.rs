@@ -92,7 +92,17 @@ impl Session {
         inputs: &[(impl AsRef<str>, Tensor)],
         should_stop: &dyn Fn() -> bool,
     ) -> Result<Named> {
-        self.run_with(&Runner { should_stop, ..Runner::new(self) }, inputs)
+        self.run_timing(inputs, should_stop, None)
+    }
+
+    /// Like [`run_until`](Self::run_until), and adds the time of each kernel to `timings`.
+    pub fn run_timing(
+        &self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        should_stop: &dyn Fn() -> bool,
+        timings: Option<&RefCell<Vec<Timing>>>,
+    ) -> Result<Named> {
+        self.run_with(&Runner { should_stop, timings, ..Runner::new(self) }, inputs)
     }
 
     /// Like [`run_until`](Self::run_until), but leaves some outputs in their bound tensors, which may
@@ -113,6 +123,17 @@ impl Session {
         outputs: &mut [BoundOutput],
         should_stop: &dyn Fn() -> bool,
     ) -> Result<Named> {
+        self.run_bound_timing(inputs, outputs, should_stop, None)
+    }
+
+    /// Like [`run_on_devices`](Self::run_on_devices), and adds the time of each kernel to `timings`.
+    pub fn run_bound_timing(
+        &self,
+        inputs: &[(impl AsRef<str>, Tensor)],
+        outputs: &mut [BoundOutput],
+        should_stop: &dyn Fn() -> bool,
+        timings: Option<&RefCell<Vec<Timing>>>,
+    ) -> Result<Named> {
         let mut bound = Bound::new(self.graph(), outputs)?;
         bound.refuse_overlaps(inputs)?;
         let (results, locations) = {
@@ -120,7 +141,8 @@ impl Session {
             let given = inputs.iter().map(|(name, tensor)| (name.as_ref(), tensor.clone()));
             let inputs =
                 Vec::from_iter(given.chain(lent.iter().map(|(name, it)| (&**name, it.clone()))));
-            let runner = Runner { should_stop, updatable: Some(updatable), ..Runner::new(self) };
+            let runner =
+                Runner { should_stop, timings, updatable: Some(updatable), ..Runner::new(self) };
             (
                 self.run_model(&runner, &inputs)?,
                 Vec::from_iter(inputs.iter().map(|it| it.1.location())),
@@ -144,9 +166,9 @@ impl Session {
 
     /// Runs once, and gives the time of each kernel in order.
     pub fn profile(&self, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Vec<Timing>> {
-        let runner = Runner { timings: Some(RefCell::default()), ..Runner::new(self) };
-        self.run_with(&runner, inputs)?;
-        Ok(runner.timings.unwrap_or_default().into_inner())
+        let timings = RefCell::default();
+        self.run_timing(inputs, &|| false, Some(&timings))?;
+        Ok(timings.into_inner())
     }
 
     fn run_with(&self, runner: &Runner, inputs: &[(impl AsRef<str>, Tensor)]) -> Result<Named> {
@@ -183,7 +205,7 @@ struct Runner<'a> {
     planner: &'a Planner,
     tuner: &'a Tuner,
     should_stop: &'a dyn Fn() -> bool,
-    timings: Option<RefCell<Vec<Timing>>>,
+    timings: Option<&'a RefCell<Vec<Timing>>>,
     reports: Option<RefCell<Reports>>,
     /// Is there until the session has warned of its slow path.
     workload: Option<RefCell<Workload>>,

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Graph, Node, ValueId};
+use tenon_ir::Graph;
 use tenon_manager::REFERENCE;
-use tenon_partition::Report;
-use tenon_plugin_api::ops::Reshape;
+use tenon_partition::{Report, work};
 
 /// The target under which the warning is logged.
 pub const SLOW_PATH: &str = "tenon::slow_path";
@@ -42,7 +41,8 @@ impl Workload {
             let is_slow = region.region_backend().is_some_and(|backend| backend == REFERENCE);
             for graph in region.bodies[0].graph.with_bodies() {
                 for node in graph.nodes().iter().filter(|node| node.bodies.is_empty()) {
-                    let work = work(graph, node);
+                    // A custom operator's own kernel is no slow path.
+                    let work = if node.definition.is_some() { 0 } else { work(graph, node) };
                     workload.total = workload.total.saturating_add(work);
                     if let Some(reasons) = reasons.get(&(node.name(), &node.op)).filter(|_| is_slow)
                     {
@@ -89,13 +89,4 @@ impl Workload {
             tracing::warn!(target: SLOW_PATH, "{message}");
         }
     }
-}
-
-fn work(graph: &Graph, node: &Node) -> u64 {
-    let types = |values: &[ValueId]| Vec::from_iter(values.iter().map(|&value| graph.hint(value)));
-    // A reshape does nothing, and a custom operator's own kernel is no slow path.
-    let op = tenon_ops::hinted_operator(node)
-        .ok()
-        .filter(|_| node.definition.is_none() && !node.is::<Reshape>());
-    op.map_or(0, |op| op.cost(&types(&node.inputs), &types(&node.outputs)))
 }

@@ -10,6 +10,7 @@ use tenon_plugin_api::abi::{DLDevice, DLTensor, Handle, KernelKind, RunArgs};
 
 use crate::queues::Queues;
 use crate::schedule::{Action, Operand, Step};
+use crate::timing::WHOLE_REGION;
 use crate::{DeviceMemory, Result, Timing};
 
 /// The address of each block during one run.
@@ -128,28 +129,32 @@ fn run_region(
     timings: Option<&mut Vec<Timing>>,
     wait: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    if args.inputs.iter().any(|input| input.data.is_null()) {
+    let is_in_place = args.inputs.iter().any(|input| input.data.is_null());
+    let run = || match is_in_place {
         // SAFETY: see `Addresses`. The region has offered these updates.
-        return Ok(unsafe { executable.run_in_place(args) }?);
-    }
-    let Some(timings) = timings else {
+        true => unsafe { executable.run_in_place(args) },
         // SAFETY: see `Addresses`. The operands have the region's own types and layouts.
-        return Ok(unsafe { executable.run(args) }?);
+        false => unsafe { executable.run(args) },
     };
+    let Some(timings) = timings else { return Ok(run()?) };
     let (backend, start) = (executable.backend().name(), Instant::now());
-    // SAFETY: as above.
-    let kernels = unsafe { executable.profile(args) }?;
+    let kernels = match is_in_place {
+        true => run().map(|()| Vec::new())?,
+        // SAFETY: as for `run`.
+        false => unsafe { executable.profile(args) }?,
+    };
     wait()?;
     // A kernel's own time on a device is only that of queueing it.
     if kernels.is_empty() || !args.stream.is_null() {
         let whole = Timing::of_node(backend, &step.origin, start.elapsed());
-        timings.push(Timing { kernel: "region".into(), ..whole });
+        timings.push(Timing { kernel: "region".into(), op: WHOLE_REGION.into(), ..whole });
         return Ok(());
     }
     timings.extend(kernels.into_iter().map(|kernel| Timing {
         backend: backend.into(),
         kernel: kernel.kernel.into(),
         node: kernel.node.into(),
+        op: String::new(),
         computes: kernel.kind == KernelKind::COMPUTE,
         time: Duration::from_nanos(kernel.nanoseconds),
         operations: 0,

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use tenon_ir::Origin;
 
+/// Stands for the operator of a region whose backend does not time its kernels.
+pub(crate) const WHOLE_REGION: &str = "whole region";
+
 /// The time that one kernel took in one run.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -14,6 +17,8 @@ pub struct Timing {
     pub kernel: String,
     /// The model's node that it works for.
     pub node: String,
+    /// That node's operator, or the product's if the kernel has one fused into it.
+    pub op: String,
     /// Whether it computes, as opposed to only changing a layout or copying.
     pub computes: bool,
     /// How long it took.
@@ -29,6 +34,7 @@ impl Timing {
         let (kernel, node) = (origin.op.to_string(), origin.name().into());
         Self {
             backend: backend.into(),
+            op: origin.op.to_string(),
             kernel,
             node,
             computes: true,

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use tenon_formats::write_atomically;
+use tenon_formats::{NamedTensors, write_atomically};
 use tenon_manager::{Need, Registry};
 use tenon_runtime::Session;
-use tenon_tools::{Latency, Profile, measure, profile, trace};
+use tenon_tools::{Latency, Profile, ProfileRow, measure, profile, trace};
 
+use crate::compare::Comparison;
 use crate::error::Result;
 use crate::options::{Model, Planning, parse_seconds};
+use crate::summary::{Cost, write_costs, write_reasons};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +27,14 @@ pub struct Args {
     /// Also time each kernel, for as long again
     #[arg(long)]
     profile: bool,
+
+    /// After the profile's summary, list every kernel
+    #[arg(long, requires = "profile")]
+    all: bool,
+
+    /// Time each available backend, or each of --backends, side by side
+    #[arg(long, conflicts_with_all = ["profile", "trace", "place", "tune", "precision"])]
+    compare: bool,
 
     /// Write one run's kernels as a trace for Chrome or Perfetto
     #[arg(long, value_name = "FILE.json")]
@@ -56,6 +66,15 @@ struct Results {
 
 impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
+        if self.compare {
+            let comparison =
+                Comparison::measure((&self.model, &self.planning), registry, self.seconds)?;
+            match self.json {
+                true => writeln!(out, "{}", serde_json::to_string_pretty(&comparison)?)?,
+                false => comparison.print(out)?,
+            }
+            return comparison.check();
+        }
         let program = memory_mib("VmRSS:")?;
         let start = Instant::now();
         let model = self.model.open_for(self.trace.as_deref(), registry)?;
@@ -83,9 +102,35 @@ impl Args {
             let events = trace(&session, &inputs)?;
             write_atomically(path, |file| Ok(file.write_all(events.as_bytes())?))?;
         }
-        match self.json {
-            true => Ok(writeln!(out, "{}", serde_json::to_string_pretty(&results)?)?),
-            false => results.print(out),
+        if self.json {
+            return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&results)?)?);
+        }
+        results.print(out)?;
+        match results.profile {
+            Some(profile) => self.print_profile(profile, (&session, &inputs), out),
+            None => Ok(()),
+        }
+    }
+
+    fn print_profile(
+        &self,
+        profile: Profile,
+        (session, inputs): (&Session, &NamedTensors),
+        out: &mut dyn Write,
+    ) -> Result {
+        let costs = profile.kernels.iter().map(|row| Cost {
+            backend: &row.backend,
+            op: if row.computes { &row.op } else { "copy" },
+            node: &row.node,
+            amount: row.ms,
+        });
+        write_costs(out, "time", &Vec::from_iter(costs))?;
+        write_reasons(out, &session.run_reporting(inputs)?.1, session.backends())?;
+        let (percent, count) = (profile.compute_share * 100., profile.kernels.len());
+        writeln!(out, "\n{percent:.1}% of a run is in backends' compute kernels")?;
+        match self.all {
+            true => print_kernels(profile.kernels, out),
+            false => Ok(writeln!(out, "--all lists every kernel, of which there are {count}")?),
         }
     }
 }
@@ -98,36 +143,34 @@ fn memory_mib(key: &str) -> Result<f64> {
 }
 
 impl Results {
-    fn print(self, out: &mut dyn Write) -> Result {
+    fn print(&self, out: &mut dyn Write) -> Result {
         let Latency { runs, min_ms, median_ms, p90_ms, p99_ms, .. } = self.latency;
         writeln!(out, "median {median_ms:.3} ms over {runs} runs")?;
         writeln!(out, "fastest {min_ms:.3} ms, 90% {p90_ms:.3} ms, 99% {p99_ms:.3} ms")?;
-        writeln!(out, "first result after {:.1} ms", self.first_result_ms)?;
-        let Some(Profile { compute_share, mut kernels, .. }) = self.profile else { return Ok(()) };
-        kernels.sort_by(|a, b| b.ms.total_cmp(&a.ms));
-        let width = kernels.iter().map(|row| row.kernel.len()).max().unwrap_or(0);
+        Ok(writeln!(out, "first result after {:.1} ms", self.first_result_ms)?)
+    }
+}
+
+fn print_kernels(mut kernels: Vec<ProfileRow>, out: &mut dyn Write) -> Result {
+    kernels.sort_by(|a, b| b.ms.total_cmp(&a.ms));
+    let width = kernels.iter().map(|row| row.kernel.len()).max().unwrap_or(0);
+    writeln!(
+        out,
+        "\n{:>9} {:>6} {:>7}  {:10} {:width$}  node",
+        "ms", "share", "of peak", "backend", "kernel"
+    )?;
+    for row in kernels {
+        let (ms, share) = (row.ms, row.share * 100.);
+        let peak = if row.peak_share > 0. {
+            format!("{:.0}%", row.peak_share * 100.)
+        } else {
+            String::new()
+        };
         writeln!(
             out,
-            "\n{:>9} {:>6} {:>7}  {:10} {:width$}  node",
-            "ms", "share", "of peak", "backend", "kernel"
+            "{ms:9.3} {share:5.1}% {peak:>7}  {:10} {:width$}  {}",
+            row.backend, row.kernel, row.node
         )?;
-        for row in kernels {
-            let (ms, share) = (row.ms, row.share * 100.);
-            let peak = if row.peak_share > 0. {
-                format!("{:.0}%", row.peak_share * 100.)
-            } else {
-                String::new()
-            };
-            writeln!(
-                out,
-                "{ms:9.3} {share:5.1}% {peak:>7}  {:10} {:width$}  {}",
-                row.backend, row.kernel, row.node
-            )?;
-        }
-        Ok(writeln!(
-            out,
-            "\n{:.1}% of a run is in backends' compute kernels",
-            compute_share * 100.
-        )?)
     }
+    Ok(())
 }

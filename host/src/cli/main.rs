@@ -2,10 +2,12 @@
 
 mod author;
 mod bench;
+mod compare;
 mod compile;
 mod emit;
 mod error;
 mod explain;
+mod info;
 mod log;
 mod opt;
 mod options;
@@ -14,6 +16,7 @@ mod pipeline;
 mod plugin;
 mod run;
 mod setup;
+mod summary;
 mod verify;
 
 use std::io::Write;
@@ -55,6 +58,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show a model's inputs, outputs, operators and weights, and whether Tenon can run it
+    Info(info::Args),
     /// Run a model, and show where it ran and what it gave
     Run(run::Args),
     /// Time a model
@@ -107,6 +112,7 @@ impl Cli {
             Ok(if self.isolate || timeout.is_some() { registry.isolate(isolate) } else { registry })
         };
         match self.command {
+            Command::Info(args) => args.run(&registry()?, out)?,
             Command::Run(args) => args.run(&registry()?, out)?,
             Command::Bench(args) => args.run(&registry()?, out)?,
             Command::Explain(args) => args.run(&registry()?, out)?,

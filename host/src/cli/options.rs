@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use tenon_formats::disk::{OwnedFolder, refuse_input};
-use tenon_formats::{Access, NamedTensors, read_npz};
+use tenon_formats::{Access, NamedTensors, Ports, TensorSource};
 use tenon_ir::Graph;
 use tenon_manager::{Backend, Need, Registry, Services};
 use tenon_partition::Rule;
@@ -23,9 +23,10 @@ pub struct Model {
     /// An ONNX file, a text graph or a bundle
     pub model: PathBuf,
 
-    /// The inputs, under the model's names; without them, seeded random data is used
-    #[arg(long, value_name = "IN.npz")]
-    inputs: Option<PathBuf>,
+    /// The inputs: a .npz, .npy, .safetensors or .pb file, or a test_data_set folder; may be
+    /// repeated [default: seeded random data]
+    #[arg(long, value_name = "[NAME=]FILE", value_parser = tensor_source())]
+    inputs: Vec<TensorSource>,
 
     /// The shape of an input's random data; may be repeated
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = parse_shape, conflicts_with = "inputs")]
@@ -60,12 +61,16 @@ impl Model {
 
     /// Every file that the command reads.
     pub fn files(&self, model: &tenon_formats::Model) -> Vec<PathBuf> {
-        model.files(&self.model).into_iter().chain(self.inputs.clone()).collect()
+        model
+            .files(&self.model)
+            .into_iter()
+            .chain(self.inputs.iter().flat_map(TensorSource::files))
+            .collect()
     }
 
     /// Whether the user has said anything about the inputs.
     pub fn has_inputs(&self) -> bool {
-        self.inputs.is_some() || !self.shape.is_empty() || !self.size.is_empty()
+        !self.inputs.is_empty() || !self.shape.is_empty() || !self.size.is_empty()
     }
 
     /// The dimensions for which the last `--size` gives more than one size.
@@ -92,18 +97,20 @@ impl Model {
     /// The given inputs, checked against the model, or else random ones.
     pub fn inputs(&self, graph: &Graph) -> Result<NamedTensors> {
         let sized = &self.sized(graph)?;
-        let inputs = match &self.inputs {
-            Some(path) => {
-                let inputs = read_npz(path)?;
-                order_inputs(sized, &inputs).map_err(|why| format!("{}: {why}", path.display()))?;
+        let inputs = match &self.inputs[..] {
+            sources @ [_, ..] => {
+                let inputs = read_tensors(sources, &Ports::inputs(graph))?;
+                let paths = Vec::from_iter(sources.iter().map(|it| it.path.to_string_lossy()));
+                order_inputs(sized, &inputs)
+                    .map_err(|why| format!("{}: {why}", paths.join(", ")))?;
                 inputs
             }
-            None if self.shape.is_empty() => {
+            [] if self.shape.is_empty() => {
                 let mut largest = graph.clone();
                 fix_sizes(&mut largest, &self.largest_sizes())?;
                 random_inputs(&largest, &[])?
             }
-            None => random_inputs(sized, &self.shape)?,
+            [] => random_inputs(sized, &self.shape)?,
         };
         self.check_in_ranges(sized, &inputs)?;
         Ok(inputs)
@@ -131,7 +138,7 @@ impl Model {
         let is_kept = |name| specialised.inputs.iter().any(|&it| specialised[it].name == name);
         let names = model.inputs.iter().map(|&input| &model[input].name);
         for name in names.filter(|&name| !is_kept(name.clone())) {
-            if self.inputs.is_none() {
+            if self.inputs.is_empty() {
                 return Err(format!(
                     "the contents of input `{name}` decide a shape: give --inputs"
                 )
@@ -141,6 +148,16 @@ impl Model {
         }
         Ok(())
     }
+}
+
+/// Accepts `FILE` or `NAME=FILE`.
+pub fn tensor_source() -> impl TypedValueParser<Value = TensorSource> {
+    PathBufValueParser::new().map(TensorSource::from)
+}
+
+/// The tensors of all the sources, under the names of their ports.
+pub fn read_tensors(sources: &[TensorSource], ports: &Ports) -> Result<NamedTensors> {
+    Ok(sources.iter().map(|source| source.read(ports)).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
@@ -224,16 +241,32 @@ impl Planning {
         registry: &Registry,
         need: Need,
     ) -> Result<(SessionOptions, Arc<Services>)> {
+        self.load_with(&self.choices(ranges), model, registry, need)
+    }
+
+    /// What the flags ask for.
+    pub fn choices(&self, ranges: Ranges) -> Choices {
         let mut choices = Choices::default();
         (choices.backends, choices.rules) = (self.backends.clone(), self.place.clone());
         (choices.strict, choices.options) = (self.strict, self.loading.option.clone());
         (choices.trust_bundle, choices.ranges) = (self.trust_bundle, ranges);
         (choices.precision, choices.tune) = (self.precision(), self.tune);
+        choices
+    }
+
+    /// Like [`load`](Self::load), with other choices than the flags'.
+    pub fn load_with(
+        &self,
+        choices: &Choices,
+        model: &tenon_formats::Model,
+        registry: &Registry,
+        need: Need,
+    ) -> Result<(SessionOptions, Arc<Services>)> {
         let (services, need) =
             (self.loading.services(), if self.tune.is_some() { Need::Run } else { need });
         Ok((
             SessionOptions::for_model(
-                &choices,
+                choices,
                 model,
                 self.passes.context()?,
                 (registry, &services),

@@ -1,23 +1,22 @@
 //! `tenon verify`: checks a model's results, and finds what is to blame for a mismatch.
 
 use std::io::Write;
-use std::path::PathBuf;
 
-use tenon_formats::read_npz;
+use tenon_formats::{Ports, TensorSource};
 use tenon_manager::{Need, Registry};
 use tenon_tools::{OutputVerdict, verify};
 
 use crate::error::Result;
-use crate::options::{Dumping, Model, Planning};
+use crate::options::{Dumping, Model, Planning, read_tensors, tensor_source};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     model: Model,
 
-    /// The right outputs [default: those of `reference`, with no rewrite made]
-    #[arg(long, value_name = "OUT.npz")]
-    expected: Option<PathBuf>,
+    /// The right outputs, in any form that --inputs takes [default: those of `reference`, with no rewrite made]
+    #[arg(long, value_name = "[NAME=]FILE", value_parser = tensor_source())]
+    expected: Vec<TensorSource>,
 
     /// The largest relative error of a float output [default: what rounding allows in each element]
     #[arg(long, value_name = "ERROR", value_parser = parse_tolerance)]
@@ -34,7 +33,8 @@ impl Args {
     pub fn run(self, registry: &Registry, out: &mut dyn Write) -> Result {
         let model = self.model.open(registry)?;
         let inputs = self.model.inputs(&model.graph)?;
-        let expected = self.expected.as_ref().map(read_npz).transpose()?;
+        let expected = read_tensors(&self.expected, &Ports::outputs(&model.graph))?;
+        let expected = (!self.expected.is_empty()).then_some(expected);
         let (options, _) =
             self.planning.load((&model, self.model.ranges()), registry, Need::Run)?;
         self.dumping.write((&model.graph, &inputs), &options, &self.model.files(&model))?;

@@ -47,6 +47,8 @@ pub struct ProfileRow {
     pub kernel: String,
     /// The model's node that it works for.
     pub node: String,
+    /// That node's operator, or the product's if the kernel has one fused into it.
+    pub op: String,
     /// Whether it computes, as opposed to only copying.
     pub computes: bool,
     /// Its mean time in a run.
@@ -86,6 +88,7 @@ pub fn profile(
                     backend,
                     kernel,
                     node,
+                    op: timing.op,
                     computes,
                     ms: 0.,
                     share: 0.,

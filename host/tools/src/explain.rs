@@ -1,17 +1,17 @@
-//! Says where each node would run, without compiling anything.
+//! Says where each node would run, by default without compiling anything.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon_ir::{Graph, Node, Symbols, Tensor};
 use tenon_ops::{Item, evaluate_graph};
-use tenon_partition::{FreeReport, Report};
+use tenon_partition::{FreeReport, InnerCopy, Report};
 use tenon_passes::freedom::Freedom;
 use tenon_passes::signature::{Known, Scope};
 use tenon_passes::specialize::{last_uses, next_stage};
 use tenon_passes::{Instrument, Note, specialize, split_prelude};
 use tenon_runtime::{
-    Engine, Planner, Program, Reports, Result, Session, SessionOptions, order_inputs,
+    Engine, Planner, Program, Reports, Result, Session, SessionOptions, Timing, order_inputs,
 };
 
 use crate::free_axes::FreeAxes;
@@ -25,16 +25,48 @@ use crate::page;
 pub fn explain(
     model: Graph,
     inputs: &[(String, Tensor)],
+    options: SessionOptions,
+) -> Result<Report> {
+    if options.policy.tuning.is_some() {
+        return explain_running(model, inputs, options);
+    }
+    with_notes(model, inputs, options, place)
+}
+
+/// Like [`explain`], but compiles and runs the model, which also shows the copies that backends make
+/// inside their regions.
+pub fn explain_running(
+    model: Graph,
+    inputs: &[(String, Tensor)],
+    options: SessionOptions,
+) -> Result<Report> {
+    with_notes(model, inputs, options, |_, model, options| {
+        let session = Session::new(model, options)?;
+        let mut report = session.run_reporting(inputs)?.1;
+        let copies = session.profile(inputs)?.into_iter().filter(|timing| !timing.computes);
+        let describe = |Timing { backend, kernel, node, time, .. }| InnerCopy {
+            backend,
+            kernel,
+            node,
+            ms: time.as_secs_f64() * 1e3,
+        };
+        report.inner_copies = Some(copies.map(describe).collect());
+        Ok(report)
+    })
+}
+
+/// The report that `place` gives, with what the passes said and the plan for other sizes.
+fn with_notes(
+    model: Graph,
+    inputs: &[(String, Tensor)],
     mut options: SessionOptions,
+    place: impl FnOnce(Vec<Tensor>, Graph, SessionOptions) -> Result<Report>,
 ) -> Result<Report> {
     let example = order_inputs(&model, inputs)?;
     let other_sizes = at_other_sizes(&model, &example, options.clone());
     let notes = Arc::new(Notes::default());
     options.passes.instruments.push(notes.clone());
-    let mut report = match options.policy.tuning {
-        Some(_) => Session::new(model, options)?.run_reporting(inputs)?.1,
-        None => place(example, model, options)?,
-    };
+    let mut report = place(example, model, options)?;
     report.notes = std::mem::take(&mut notes.0.lock().unwrap_or_else(PoisonError::into_inner));
     report.other_sizes = other_sizes;
     Ok(report)

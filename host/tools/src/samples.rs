@@ -1,10 +1,10 @@
 //! Seeded random inputs, for when the user gives no data.
 
-use tenon_ir::{DType, Dim, Graph, Node, Tensor, TensorType, Type, Value};
+use tenon_ir::{DType, Dim, Graph, Node, Tensor, TensorType, Value};
 use tenon_ops::evaluate_node;
 use tenon_plugin_api::ops::Cast;
 use tenon_plugin_api::{Operator, error};
-use tenon_runtime::{Result, check_dimension, order_inputs};
+use tenon_runtime::{Result, order_inputs};
 
 /// One tensor for each of a model's inputs, the same in every call. Floats lie between -1 and 1.
 /// Integers are 0 or 1, which suits indices and masks.
@@ -38,28 +38,6 @@ pub fn random_inputs(
     tensors.extend(strays.map(|(name, _)| (name.clone(), Tensor::scalar(0f32))));
     order_inputs(graph, &tensors)?;
     Ok(tensors)
-}
-
-/// Gives the named dimensions of a model's inputs these sizes. The last size for a name wins.
-pub fn fix_sizes(graph: &mut Graph, sizes: &[(String, usize)]) -> Result<()> {
-    sizes.iter().try_for_each(|(name, _)| check_dimension(graph, name))?;
-    let fix = |dim: Dim| match sizes.iter().rfind(|(name, _)| label(&dim) == Some(name)) {
-        Some(&(_, size)) => Dim::Size(size),
-        None => dim,
-    };
-    for input in graph.inputs.clone() {
-        if let Type::Partial(dtype, Some(dims)) = &graph[input].ty {
-            graph[input].ty = Type::declared(*dtype, Some(dims.iter().cloned().map(fix).collect()));
-        }
-    }
-    Ok(())
-}
-
-fn label(dim: &Dim) -> Option<&str> {
-    match dim {
-        Dim::Free(name) if !name.is_empty() => Some(name),
-        _ => None,
-    }
 }
 
 fn fill_shape(Value { name, ty, .. }: &Value, bound: &[(Dim, usize)]) -> Result<Vec<usize>> {

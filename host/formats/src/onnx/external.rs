@@ -9,14 +9,23 @@ use tenon_plugin_api::{Result, ensure, error};
 use super::proto;
 use crate::disk::{Access, map_file};
 
+/// Where a model is.
+#[derive(Clone, Copy)]
+pub enum Location<'a> {
+    /// In this file.
+    File(&'a Path),
+    /// In memory, and its user has named this folder for its data.
+    Folder(&'a Path),
+}
+
 pub(super) struct ExternalData<'a> {
-    /// The model's file, unless it came from memory.
-    model: Option<(&'a Path, Access)>,
+    /// A model in memory may have none.
+    model: Option<(Location<'a>, Access)>,
     mapped: FxHashMap<String, Bytes>,
 }
 
 impl<'a> ExternalData<'a> {
-    pub fn new(model: Option<(&'a Path, Access)>) -> Self {
+    pub fn new(model: Option<(Location<'a>, Access)>) -> Self {
         Self { model, mapped: FxHashMap::default() }
     }
 
@@ -56,13 +65,19 @@ impl<'a> ExternalData<'a> {
 }
 
 /// The real path of `location`, if it lies in the model's folder.
-fn confine(model: &Path, location: &Path) -> Result<PathBuf> {
+fn confine(model: Location, location: &Path) -> Result<PathBuf> {
     let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     ensure!(location.components().all(plain), "is outside the model's folder");
-    let folder = std::path::absolute(model)?.with_file_name("").canonicalize()?;
+    let (folder, real_model) = match model {
+        Location::File(file) => {
+            (std::path::absolute(file)?.with_file_name(""), Some(file.canonicalize()?))
+        }
+        Location::Folder(folder) => (folder.into(), None),
+    };
+    let folder = folder.canonicalize()?;
     let real = folder.join(location).canonicalize()?;
     // In Hugging Face's cache the model and its data are both links into one folder of blobs.
-    let beside_real_model = real.parent() == model.canonicalize()?.parent();
+    let beside_real_model = real_model.is_some_and(|model| real.parent() == model.parent());
     ensure!(real.starts_with(&folder) || beside_real_model, "is a link out of the model's folder");
     Ok(real)
 }

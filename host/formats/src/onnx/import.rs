@@ -1,6 +1,6 @@
 //! Turns a decoded ONNX model into a graph in general form.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use prost::Message;
@@ -8,14 +8,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{Graph, MAX_NESTING, Name, Node, Origin, Tensor, Type, ValueId};
 use tenon_plugin_api::{Result, bail, ensure, error};
 
-use super::external::ExternalData;
+use super::external::{ExternalData, Location};
 use super::functions::{Functions, Survey, qualified_name};
 use super::scope::{Argument, Level, Levels, Place, Scope};
 use super::support::{CONTROL_FLOW, is_built_in};
 use super::{Catalog, attributes, bind, metadata, narrow_gather, order, proto, tensors, types};
 use crate::disk::Access;
-use crate::foreign;
 use crate::metadata::Metadata;
+use crate::{Interface, foreign};
 
 /// Protocol Buffers' own limit on a message. Larger models keep their weights in external data.
 pub(super) const MAX_FILE_BYTES: usize = i32::MAX as usize;
@@ -24,30 +24,35 @@ pub(super) const MAX_FILE_BYTES: usize = i32::MAX as usize;
 const MAX_INLINED_BYTES: usize = 1 << 30;
 const NODE_BYTES: usize = 1 << 10;
 
+/// Before this version of the format, every initialiser had to be listed among the inputs.
+pub(super) const FIRST_OVERRIDABLE_VERSION: i64 = 4;
+
 /// What an ONNX file holds.
 pub struct Imported {
     /// Its graph, whose constants refer to the file's bytes and to its external data.
     pub graph: Graph,
     /// What it says about itself.
     pub metadata: Metadata,
+    /// What it declares besides.
+    pub interface: Interface,
     /// The files that hold its external data, relative to its folder.
     pub external_data: Vec<PathBuf>,
 }
 
-/// Imports the bytes of a model. Only one that comes from a `file` can have external data.
+/// Imports the bytes of a model. Only one that has a `location` can have external data.
 pub fn import(
     bytes: Bytes,
-    file: Option<(&Path, Access)>,
+    location: Option<(Location, Access)>,
     catalog: &dyn Catalog,
 ) -> Result<Imported> {
     let model = decode(bytes)?;
-    let graph =
-        model.graph.as_ref().ok_or_else(|| error!("is not an ONNX model: it has no graph"))?;
+    let graph = graph_of(&model)?;
+    let interface = interface(graph, model.ir_version);
     let functions = Functions::new(&model)?;
     let mut importer = Importer {
         survey: functions.survey(&model, graph, catalog)?,
         functions,
-        external: ExternalData::new(file),
+        external: ExternalData::new(location),
         levels: Levels::default(),
         given_names: FxHashSet::default(),
         open_calls: 0,
@@ -56,7 +61,30 @@ pub fn import(
     let mut graph = importer.graph(graph, Scope::default())?.graph;
     bind(&mut graph, catalog)?;
     let external_data = importer.external.into_locations();
-    Ok(Imported { graph, metadata: metadata::read(&model), external_data })
+    Ok(Imported { graph, metadata: metadata::read(&model), interface, external_data })
+}
+
+pub(super) fn graph_of(model: &proto::Model) -> Result<&proto::Graph> {
+    model.graph.as_ref().ok_or_else(|| error!("is not an ONNX model: it has no graph"))
+}
+
+fn interface(graph: &proto::Graph, ir_version: i64) -> Interface {
+    let mut interface = Interface::default();
+    let stored = FxHashSet::from_iter(graph.initializers.iter().map(|tensor| &tensor.name));
+    for input in graph.inputs.iter().filter(|_| ir_version >= FIRST_OVERRIDABLE_VERSION) {
+        if stored.contains(&input.name)
+            && let Ok(ty) = types::declared(input)
+        {
+            interface.overridable.push((input.name.clone(), ty));
+        }
+    }
+    for port in graph.inputs.iter().chain(&graph.outputs) {
+        let shape = types::tensor_of(port).and_then(|tensor| tensor.shape.as_ref());
+        let dims = shape.into_iter().flat_map(|shape| shape.dims.iter().enumerate());
+        let marked = dims.filter(|(_, dim)| dim.symbol == "?");
+        interface.question_marks.extend(marked.map(|(axis, _)| (port.name.clone(), axis)));
+    }
+    interface
 }
 
 /// Fails for a file that is too large to be ONNX.
@@ -65,7 +93,7 @@ pub(crate) fn check_size(bytes: u64) -> Result<()> {
     Ok(())
 }
 
-fn decode(bytes: Bytes) -> Result<proto::Model> {
+pub(super) fn decode(bytes: Bytes) -> Result<proto::Model> {
     foreign::refuse(&bytes)?;
     check_size(bytes.len() as u64)?;
     proto::Model::decode(bytes).map_err(|error| match error.to_string() {

@@ -14,6 +14,7 @@ mod import;
 mod metadata;
 mod narrow_gather;
 mod order;
+mod outline;
 mod proto;
 mod raise;
 mod scope;
@@ -26,7 +27,10 @@ mod upgrade;
 
 pub use custom::{Catalog, NoPlugins, bind};
 pub use export::{export, weights_file};
+pub(crate) use external::Location;
 pub(crate) use import::{Imported, check_size, import};
+pub(crate) use outline::outline;
 pub use raise::raise;
 pub use support::{CONTROL_FLOW, check_support};
+pub(crate) use tensors::read_tensor;
 pub use upgrade::{UPGRADED_OPSET, upgrade};

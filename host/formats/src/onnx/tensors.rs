@@ -1,11 +1,15 @@
 //! Decodes the tensors in a model, however they are stored.
 
+use std::path::Path;
+
 use bytes::Bytes;
+use prost::Message;
 use tenon_ir::{DType, Tensor, TensorType};
 use tenon_plugin_api::{Result, ensure, error};
 
-use super::external::ExternalData;
+use super::external::{ExternalData, Location};
 use super::{proto, types};
+use crate::Access;
 
 /// For an integer type narrower than a byte: its bits, and the type that holds all its values.
 pub(super) fn packing(code: i32) -> Option<(usize, DType)> {
@@ -30,6 +34,17 @@ pub(super) fn dense(tensor: &proto::Tensor, external: &mut ExternalData) -> Resu
     let data = data(tensor, DType::U8, needed, external)?;
     let packed = Tensor::shared(TensorType::new(DType::U8, [data.len()]), data)?;
     Tensor::narrow(ty, bits, packed)
+}
+
+/// The name and the contents of the `TensorProto` in a file, unless that holds something else.
+pub(crate) fn read_tensor(bytes: Bytes, path: &Path) -> Result<Option<(String, Tensor)>> {
+    let Some(stored) = proto::Tensor::decode(bytes).ok().filter(|it| it.data_type != 0) else {
+        return Ok(None);
+    };
+    types::dtype(stored.data_type)?;
+    let mut external = ExternalData::new(Some((Location::File(path), Access::Private)));
+    let tensor = dense(&stored, &mut external)?.aligned()?;
+    Ok(Some((stored.name, tensor)))
 }
 
 fn tensor_type(dtype: DType, dims: &[i64]) -> Result<TensorType> {

@@ -40,7 +40,7 @@ fn it_runs_minilm_beside_cpu_once_it_is_installed() {
             tenon.args(["--backends=blas,cpu", "--strict"]).args(more);
             tenon
         };
-        let report = printed(&mut tenon("explain"));
+        let report = printed(tenon("explain").arg("--all"));
         assert!(
             report.matches("blas.matmul_bias").count() >= 12 && report.contains("cpu: "),
             "{report}"

@@ -135,14 +135,14 @@ fn a_rewrite_gives_it_a_node_and_verify_blames_a_wrong_one() {
     );
     for isolate in ["", " --isolate"] {
         let flags = format!("m.txt --backends=vendor,cpu{isolate}");
-        let report = printed(&mut tenon(&sandbox, &format!("explain {flags}")));
+        let report = printed(&mut tenon(&sandbox, &format!("explain --all {flags}")));
         assert!(report.contains("vendor: 2 nodes in 1 region (1 Add, 1 Neg)"), "{report}");
         printed(&mut tenon(&sandbox, &format!("verify {flags}")));
         let verdict =
             failure(&mut tenon(&sandbox, &format!("verify {flags} --option=vendor.negation=Relu")));
         assert!(verdict.contains("vendor.rewrite") && verdict.contains("`y`"), "{verdict}");
     }
-    let report = printed(&mut tenon(&sandbox, "explain m.txt --backends=cpu,vendor"));
+    let report = printed(&mut tenon(&sandbox, "explain m.txt --all --backends=cpu,vendor"));
     assert!(report.starts_with("cpu: 2 nodes"), "{report}");
     let error =
         failure(&mut tenon(&sandbox, "run m.txt --backends=vendor --option=vendor.negation=Shape"));
@@ -160,7 +160,7 @@ fn a_cost_hint_moves_nodes() {
     ] {
         let report = printed(&mut tenon(
             &sandbox,
-            &format!("explain m.txt --backends={backends} --option=vendor.cost={cost}"),
+            &format!("explain m.txt --all --backends={backends} --option=vendor.cost={cost}"),
         ));
         assert!(
             report.starts_with(&format!("{winner}: 2 nodes")),
@@ -187,8 +187,10 @@ fn an_exception_is_an_error_that_names_the_plugin() {
 #[test]
 fn it_emits_and_profiles() {
     let sandbox = vendor(LAYER);
-    let profile =
-        printed(&mut tenon(&sandbox, "bench m.txt --backends=vendor --profile --seconds=0.05"));
+    let profile = printed(&mut tenon(
+        &sandbox,
+        "bench m.txt --backends=vendor --profile --all --seconds=0.05",
+    ));
     assert!(profile.contains("vendor_step"), "{profile}");
     for (rows, expected) in [("2", &["rows 2"][..]), ("n", &["rows n", "guard n <= 4096"])] {
         sandbox.write("m.txt", LAYER.replace("x: f32[2,", &format!("x: f32[{rows},")));

@@ -5,3 +5,4 @@ mod models;
 mod pages;
 mod plugin;
 mod setup;
+mod summaries;

@@ -123,7 +123,7 @@ fn a_kernel_runs_unless_its_manifest_prefers_the_decomposition() {
 fn one_plan_serves_a_kernel_at_every_size() {
     let sandbox = with_mix("", "", "", "");
     sandbox.write("m.txt", custom_text("x: f32[rows, 2]", "y = @Mix(x, x); return y"));
-    let report = printed(sandbox.tenon().args(["explain", "m.txt", "--size=rows=3"]));
+    let report = printed(sandbox.tenon().args(["explain", "m.txt", "--size=rows=3", "--all"]));
     assert!(report.contains("`y` f32[rows, 2]"), "{report}");
 
     let mut choices = tenon::Choices::default();

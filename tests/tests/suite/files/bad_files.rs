@@ -137,7 +137,7 @@ fn inputs_that_do_not_fit_name_the_input_or_the_node() {
     assert_refused(
         &sandbox,
         "model.onnx --inputs model.txt",
-        "model.txt: is cut short, or not from",
+        "model.txt: is cut short, or is none of `.npz`",
     );
     let output = "model.onnx --inputs inputs.npz --outputs none/out.npz";
     assert_refused(&sandbox, output, "none/out.npz: there is no folder");

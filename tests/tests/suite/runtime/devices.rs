@@ -58,8 +58,13 @@ fn alternating() -> String {
 #[test]
 fn thirty_regions_on_one_device_copy_only_inputs_and_outputs() {
     let sandbox = with_model("x: f32[n]", &alternating());
-    let report =
-        printed(sandbox.tenon().args(["explain", "m.txt", "--backends=left,right", "--size=n=3"]));
+    let report = printed(sandbox.tenon().args([
+        "explain",
+        "m.txt",
+        "--backends=left,right",
+        "--size=n=3",
+        "--all",
+    ]));
     assert!(
         report.contains("left: 15 nodes in 15 regions")
             && report.contains("right: 16 nodes in 16 regions"),
@@ -94,6 +99,7 @@ fn a_value_is_copied_once_for_each_memory_that_needs_it() {
     let report = printed(sandbox.tenon().args([
         "explain",
         "m.txt",
+        "--all",
         "--backends=left,right",
         "--option=right.device=1",
     ]));
@@ -223,6 +229,7 @@ fn check_tries_the_device_and_isolation_copies() {
         "m.txt",
         "--backends=left",
         "--profile",
+        "--all",
         "--seconds=0.05",
     ]));
     assert!(profile.contains("transfer"), "{profile}");

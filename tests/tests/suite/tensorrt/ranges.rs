@@ -62,7 +62,7 @@ fn each_lowering_keeps_its_sizes_free() {
     let Some(home) = alone() else {
         let gpu = Gpu::default();
         let regions = |body| {
-            let report = printed(&mut gpu.command("explain", &case(body, [3, 20])));
+            let report = printed(gpu.command("explain", &case(body, [3, 20])).arg("--all"));
             let placed = report.split("at other sizes").next().unwrap();
             placed.lines().filter(|line| line.starts_with("region ")).count()
         };
