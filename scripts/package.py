@@ -49,8 +49,9 @@ def write_wheel(built: Path, folder: Path) -> None:
     # It runs on any system whose C library is as new as the one that it was linked against.
     glibc = platform.libc_ver()[1].replace(".", "_")
     tag, info = f"cp311-abi3-manylinux_{glibc}_{platform.machine()}", f"tenon-{VERSION}.dist-info"
-    sources = (ROOT / "host/python/tenon").glob("*.*")
-    files = {f"tenon/{path.name}": path for path in sorted(sources)}
+    package = ROOT / "host/python"
+    sources = [*package.glob("tenon/*.*"), *package.glob("tenon/*/*.py")]
+    files = {str(path.relative_to(package)): path for path in sorted(sources)}
     files |= {f"tenon/bin/{inside}": path for inside, path in program_files(built).items()}
     files["tenon/_native.abi3.so"] = built / "libtenon_python.so"
     files[f"{info}/licenses/LICENSE"] = ROOT / "LICENSE"

@@ -1,10 +1,8 @@
-"""Runs published programs on ONNX Runtime and on Tenon, and fails if their results differ.
+"""Runs published programs on ONNX Runtime and under `tenon.patch`, and fails if results differ.
 
-Usage: published.py, from `scripts/published-programs`. With a runtime's name, it prints the results
-with that module standing for `onnxruntime`.
+Usage: published.py MODELS_FOLDER [NAME...], from `scripts/published-programs`.
 """
 
-import importlib
 import json
 import subprocess
 import sys
@@ -12,30 +10,30 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import programs
 
-ROOT = Path(__file__).parents[2]
+ROOT = programs.ROOT
 
-
-def file_types():
-    """Google's Magika, on this repository's own files."""
-    from magika import Magika
-
-    paths = [
-        path for name in ("host/src/cli", "scripts", "docs") for path in (ROOT / name).iterdir()
-    ]
-    results = Magika().identify_paths(sorted(path for path in paths if path.is_file()))
-    return [(result.output.label, result.score) for result in results]
+# The largest difference, as a part of the largest number. ONNX Runtime's own speech differs by 1e-4
+# between its levels of optimisation.
+TOLERANCE, TOLERANCE_OF_SPEECH = 1e-4, 1e-3
 
 
-def read_text():
-    """RapidOCR, which detects, turns and reads lines with three of PaddleOCR's models."""
-    import cv2
-    from rapidocr_onnxruntime import RapidOCR
+def results(name, models, launcher):
+    with tempfile.NamedTemporaryFile() as out:
+        command = [sys.executable, *launcher, programs.__file__, name, models, out.name]
+        subprocess.run(command, check=True)
+        return json.load(out)
 
-    page = np.full((260, 900, 3), 255, np.uint8)
-    for row, line in enumerate(["A mortise takes a tenon", "Invoice 2041: 17.50", "Hello, world"]):
-        cv2.putText(page, line, (20, 70 + 75 * row), cv2.FONT_HERSHEY_DUPLEX, 1.6, (0, 0, 0), 2)
-    return [(f"{box} {text}", float(score)) for box, text, score in RapidOCR()(page)[0]]
+
+def check_program(name, models):
+    wanted, theirs, used_onnx_runtime = results(name, models, [])
+    got, ours, still_used_it = results(name, models, ["-m", "tenon.patch"])
+    assert used_onnx_runtime and not still_used_it
+    assert got == wanted and len(ours) == len(theirs) > 0, (got, wanted)
+    gap = np.abs(np.subtract(ours, theirs)).max() / np.abs(theirs).max()
+    assert gap < (TOLERANCE_OF_SPEECH if name == "piper" else TOLERANCE), (name, gap)
+    print(f"{name}: the same results, and {len(ours)} numbers within {gap:.1e}", flush=True)
 
 
 def check_ray_example():
@@ -52,22 +50,14 @@ def check_ray_example():
     print("the example scores 50 rows with Ray Data")
 
 
-def main():
-    if len(sys.argv) > 1:
-        sys.modules["onnxruntime"] = importlib.import_module(sys.argv[1])
-        print(json.dumps({"Magika": file_types(), "RapidOCR": read_text()}))
-        return
-    theirs, ours = (
-        json.loads(subprocess.check_output([sys.executable, __file__, runtime]))
-        for runtime in ("onnxruntime", "tenon")
-    )
-    for program, expected in theirs.items():
-        pairs = list(zip(ours[program], expected, strict=True))
-        gap = max(abs(got[1] - wanted[1]) for got, wanted in pairs)
-        assert all(got[0] == wanted[0] for got, wanted in pairs) and gap < 1e-4, pairs
-        print(f"{program}: {len(pairs)} equal results, with scores within {gap:.1e}")
-    check_ray_example()
+def main(models, *names):
+    Path(models).mkdir(parents=True, exist_ok=True)
+    for name in names or [*programs.PROGRAMS, "ray"]:
+        if name == "ray":
+            check_ray_example()
+        else:
+            check_program(name, models)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -6,6 +6,8 @@ use tenon::Error;
 import_exception!(tenon.errors, TenonError);
 import_exception!(tenon.errors, InvalidArgument);
 import_exception!(tenon.errors, InvalidModel);
+import_exception!(tenon.errors, InvalidProtobuf);
+import_exception!(tenon.errors, NoSuchFile);
 import_exception!(tenon.errors, PluginError);
 
 pub fn raise(error: impl Into<Error>) -> PyErr {

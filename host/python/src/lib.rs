@@ -1,9 +1,12 @@
 //! `tenon._native`: a session for Python. `tenon/_native.pyi` gives its types.
 
 mod arrays;
+mod control;
 mod devices;
 mod dlpack;
 mod errors;
+mod opening;
+mod overriding;
 mod session;
 
 use std::cmp::Reverse;
@@ -52,6 +55,7 @@ fn backends(
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<session::Session>()?;
+    module.add_class::<control::StopFlag>()?;
     module.add_class::<devices::DeviceTensor>()?;
     module.add_function(wrap_pyfunction!(dlpack::to_capsule, module)?)?;
     module.add_function(wrap_pyfunction!(dlpack::read_capsule, module)?)?;

@@ -1,59 +1,21 @@
-//! Runs a model without holding the GIL.
+//! Describes a model, and runs it without holding the GIL.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
-use tenon::{Choices, Device, Dim, Rule, Tensor, Type};
+use pyo3::types::PyList;
+use tenon::{BoundOutput, Device, DeviceMemory, Dim, Metadata, Tensor, Type};
+use tenon_formats::{Interface, NamedTensors};
+use tenon_passes::output_types;
 
 use crate::arrays::{Input, Output, bind, borrow, give};
+use crate::control::{Kernel, StopFlag, interruptibly};
 use crate::devices::{DeviceTensor, remember};
-use crate::errors::{InvalidArgument, raise};
-
-/// How often a run takes the GIL to let Python handle a signal.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
-
-/// A model's contents, or its file.
-#[derive(FromPyObject)]
-enum Source {
-    Bytes(PyBackedBytes),
-    Path(PathBuf),
-}
-
-/// The attributes of `Settings`, in `tenon/options.py`.
-#[derive(FromPyObject)]
-struct Settings {
-    backends: Option<Vec<String>>,
-    place: Vec<String>,
-    options: Vec<String>,
-    strict: bool,
-    precision: Option<String>,
-    tune: Option<f64>,
-    threads: usize,
-    opt_level: Option<u8>,
-    plugin_dirs: Vec<PathBuf>,
-    map_weights: bool,
-    trust_bundle: bool,
-    processor_only: bool,
-}
-
-impl Settings {
-    fn choices(self) -> Result<Choices, Box<dyn std::error::Error>> {
-        let mut choices = Choices::default();
-        choices.rules = self.place.iter().map(|it| it.parse::<Rule>()).collect::<Result<_, _>>()?;
-        choices.tune = self.tune.map(Duration::try_from_secs_f64).transpose()?;
-        (choices.backends, choices.options) = (self.backends, self.options);
-        (choices.strict, choices.precision) = (self.strict, self.precision);
-        (choices.threads, choices.opt_level) = (self.threads, self.opt_level);
-        choices.plugin_dirs = self.plugin_dirs;
-        (choices.map_weights, choices.trust_bundle) = (self.map_weights, self.trust_bundle);
-        choices.device = self.processor_only.then_some(Device::Cpu);
-        Ok(choices)
-    }
-}
+use crate::errors::raise;
+use crate::opening::{Settings, Source};
+use crate::overriding::Overriding;
 
 #[derive(IntoPyObject)]
 enum Size {
@@ -61,19 +23,10 @@ enum Size {
     Free(Option<String>),
 }
 
-/// An input's or output's name, and as much of its element type and shape as the model declares.
+/// An input's or output's name, and as much of its element type and shape as is known.
 type Port = (String, Option<&'static str>, Option<Vec<Size>>);
 
-fn port((name, ty): (&str, &Type)) -> Port {
-    let size = |dim| match dim {
-        Dim::Size(size) => Size::Fixed(size),
-        Dim::Free(name) => Size::Free((!name.is_empty()).then(|| name.to_string())),
-    };
-    let shape = ty.dims().map(|dims| dims.into_iter().map(size).collect());
-    (name.into(), ty.dtype().map(|dtype| dtype.name()), shape)
-}
-
-/// The fields of `ModelMetadata`, in `tenon/session.py`.
+/// The fields of `ModelMetadata`, in `tenon/descriptions.py`.
 #[derive(IntoPyObject)]
 struct ModelMetadata<'a> {
     producer_name: &'a str,
@@ -92,43 +45,79 @@ enum Placed {
     OnDevice((&'static str, Vec<usize>, DeviceTensor)),
 }
 
+/// A run's flag to stop at, and the list that is to receive its kernels' times.
+type Controls<'py> = (Option<Bound<'py, StopFlag>>, Option<Bound<'py, PyList>>);
+
 #[pyclass(frozen, module = "tenon._native")]
-pub struct Session(tenon::Session);
+pub struct Session {
+    usual: tenon_runtime::Session,
+    overriding: Overriding,
+    interface: Interface,
+    metadata: Metadata,
+}
 
 #[pymethods]
 impl Session {
+    /// With `optimized`, it also writes the simplified model to that file.
     #[new]
-    fn new(py: Python, source: Source, settings: Settings) -> PyResult<Self> {
-        let choices = settings.choices().map_err(|it| InvalidArgument::new_err(it.to_string()))?;
-        let load = || match &source {
-            Source::Bytes(bytes) => tenon::Session::load_bytes(bytes.to_vec(), &choices),
-            Source::Path(path) => tenon::Session::load(path, &choices),
-        };
-        let session = py.detach(load).map_err(raise)?;
-        remember(session.device_memories().map_err(raise)?);
-        Ok(Self(session))
+    fn new(
+        py: Python,
+        source: Source,
+        settings: Settings,
+        initializers: Vec<Input>,
+        optimized: Option<PathBuf>,
+    ) -> PyResult<Self> {
+        let initializers = initializers.into_iter().map(borrow).collect::<PyResult<_>>()?;
+        py.detach(|| {
+            let (model, options) = settings.open(&source, initializers)?;
+            let tables =
+                options.policy.backends.iter().filter_map(|it| it.device_table().transpose());
+            let memories = tables.map(|table| table.map(DeviceMemory::new).map_err(raise));
+            remember(memories.collect::<PyResult<_>>()?);
+            if let Some(path) = optimized {
+                settings
+                    .save_optimized((&source, &model), &options.passes, &path)
+                    .map_err(raise)?;
+            }
+            Ok(Self {
+                usual: tenon_runtime::Session::new(model.graph, options.clone()).map_err(raise)?,
+                overriding: Overriding::new(model.interface.overridable.clone(), options),
+                interface: model.interface,
+                metadata: model.metadata,
+            })
+        })
     }
 
     fn inputs(&self) -> Vec<Port> {
-        self.0.inputs().map(port).collect()
+        self.usual.inputs().map(|(name, ty)| self.port(name, ty)).collect()
     }
 
-    fn outputs(&self) -> Vec<Port> {
-        self.0.outputs().map(port).collect()
+    fn overridable(&self) -> Vec<Port> {
+        self.overriding.declared.iter().map(|(name, ty)| self.port(name, ty)).collect()
+    }
+
+    fn output_names(&self) -> Vec<&str> {
+        self.usual.outputs().map(|(name, _)| name).collect()
+    }
+
+    /// The outputs, with what can be inferred of the shapes that the model leaves undeclared.
+    fn outputs(&self, py: Python) -> Vec<Port> {
+        let types = py.detach(|| output_types(self.usual.graph()));
+        self.usual.outputs().zip(types).map(|((name, _), ty)| self.port(name, &ty)).collect()
     }
 
     fn backends(&self) -> Vec<&str> {
-        self.0.backends().collect()
+        self.usual.backends().iter().map(|backend| backend.name()).collect()
     }
 
     /// The backends that compute on another device than the processor.
     fn accelerated(&self) -> Vec<&str> {
-        let backends = self.0.backends().zip(self.0.devices());
-        backends.filter(|&(_, device)| device != Device::Cpu).map(|(name, _)| name).collect()
+        let backends = self.usual.backends().iter();
+        backends.filter(|it| it.device() != Device::Cpu).map(|it| it.name()).collect()
     }
 
     fn metadata(&self) -> ModelMetadata<'_> {
-        let metadata = self.0.metadata();
+        let metadata = &self.metadata;
         let properties = metadata.model.properties.iter();
         ModelMetadata {
             producer_name: &metadata.producer_name,
@@ -142,7 +131,7 @@ impl Session {
     }
 
     fn slow_path(&self) -> Option<&str> {
-        self.0.slow_path()
+        self.usual.slow_path()
     }
 
     /// The outputs at the `wanted` positions.
@@ -151,9 +140,9 @@ impl Session {
         py: Python<'py>,
         inputs: Vec<Input<'py>>,
         wanted: Vec<usize>,
+        controls: Controls<'py>,
     ) -> PyResult<Vec<Output>> {
-        let inputs = inputs.into_iter().map(borrow).collect::<PyResult<Vec<_>>>()?;
-        let outputs = interruptibly(py, |should_stop| self.0.run_until(&inputs, should_stop))?;
+        let outputs = self.compute(py, inputs, None, controls)?;
         let chosen: Vec<_> = wanted.into_iter().map(|index| outputs[index].1.clone()).collect();
         drop(outputs);
         chosen.into_iter().map(give).collect()
@@ -166,12 +155,10 @@ impl Session {
         inputs: Vec<Input<'py>>,
         bound: Vec<(Input<'py>, Option<String>)>,
         wanted: Vec<String>,
+        controls: Controls<'py>,
     ) -> PyResult<BTreeMap<String, Placed>> {
-        let inputs = inputs.into_iter().map(borrow).collect::<PyResult<Vec<_>>>()?;
         let mut bound = bound.into_iter().map(bind).collect::<PyResult<Vec<_>>>()?;
-        let mut outputs = interruptibly(py, |should_stop| {
-            self.0.run_on_devices(&inputs, &mut bound, should_stop)
-        })?;
+        let mut outputs = self.compute(py, inputs, Some(&mut bound), controls)?;
         outputs.retain(|(name, _)| wanted.contains(name));
         let place = |tensor: Tensor| match tensor.device_bytes() {
             Some(_) => Ok(Placed::OnDevice((
@@ -185,20 +172,46 @@ impl Session {
     }
 }
 
-/// Runs without the GIL, and stops for a signal whose handler raises.
-fn interruptibly<T: Send>(
-    py: Python,
-    run: impl FnOnce(&dyn Fn() -> bool) -> tenon::Result<T> + Send,
-) -> PyResult<T> {
-    py.detach(|| {
-        let (asked, raised) = (Cell::new(Instant::now()), RefCell::new(None));
-        let should_stop = || {
-            if asked.get().elapsed() > SIGNAL_INTERVAL {
-                raised.replace(Python::attach(|py| py.check_signals()).err());
-                asked.set(Instant::now());
-            }
-            raised.borrow().is_some()
+impl Session {
+    fn port(&self, name: &str, ty: &Type) -> Port {
+        let size = |dim| match dim {
+            Dim::Size(size) => Size::Fixed(size),
+            Dim::Free(name) => Size::Free((!name.is_empty()).then(|| name.to_string())),
         };
-        run(&should_stop).map_err(|error| raised.take().unwrap_or_else(|| raise(error)))
-    })
+        let shape = self.interface.dims(name, ty).map(|dims| dims.into_iter().map(size).collect());
+        (name.into(), ty.dtype().map(|dtype| dtype.name()), shape)
+    }
+
+    /// One run. Without `bound` outputs, its results are in main memory.
+    fn compute(
+        &self,
+        py: Python,
+        inputs: Vec<Input>,
+        bound: Option<&mut [BoundOutput]>,
+        (flag, kernels): Controls,
+    ) -> PyResult<NamedTensors> {
+        let mut inputs = inputs.into_iter().map(borrow).collect::<PyResult<NamedTensors>>()?;
+        let (flag, is_timed) = (flag.as_ref().map(Bound::get), kernels.is_some());
+        let (outputs, timings) = interruptibly(py, flag, |should_stop| {
+            let states = bound.iter().flat_map(|it| &**it).filter_map(|it| it.input.as_deref());
+            let given = Vec::from_iter(inputs.iter().map(|(name, _)| &**name).chain(states));
+            let variant = self.overriding.variant(&self.usual, &given)?;
+            if let Some(defaults) = variant.as_ref().map(|it| it.defaults_besides(&given)) {
+                inputs.extend(defaults);
+            }
+            let session = variant.as_ref().map_or(&self.usual, |variant| &variant.session);
+            let timings = is_timed.then(RefCell::default);
+            let outputs = match bound {
+                Some(bound) => {
+                    session.run_bound_timing(&inputs, bound, should_stop, timings.as_ref())
+                }
+                None => session.run_timing(&inputs, should_stop, timings.as_ref()),
+            };
+            Ok((outputs?, timings.unwrap_or_default().into_inner()))
+        })?;
+        if let Some(kernels) = kernels {
+            timings.into_iter().try_for_each(|timing| kernels.append(Kernel::from(timing)))?;
+        }
+        Ok(outputs)
+    }
 }

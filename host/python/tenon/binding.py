@@ -94,7 +94,7 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """A run waits for its own work."""
 
-    def _run(self, session: _native.Session) -> None:
+    def _run(self, session: _native.Session, controls: "_native._Controls") -> None:
         if not self._outputs:
             raise InvalidArgument("no output is bound")
         targets = {
@@ -106,6 +106,7 @@ class IOBinding:
             [(name, *value._lent) for name, value in self._inputs.items() if name not in updated],
             [((name, *value._lent), states.get(name)) for name, value in targets.items()],
             [name for name in self._outputs if name not in targets],
+            controls,
         )
         self._results = {
             name: it if isinstance(it, OrtValue) else OrtValue._of(*given[name])._to(it)

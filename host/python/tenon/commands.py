@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -71,6 +71,13 @@ def _printed(done: subprocess.CompletedProcess[str]) -> str:
         raise TenonError(done.stderr.strip().removeprefix("error: "))
     sys.stderr.write(done.stderr)
     return done.stdout
+
+
+def info(model: Model, *, plugin_dirs: Sequence[str | os.PathLike[str]] = ()) -> dict[str, Any]:
+    """What a model holds, and what keeps Tenon from running it: `tenon info --json`."""
+    flags = ["--json", *Settings.of({"plugin_dirs": plugin_dirs}).flags()]
+    report: dict[str, Any] = json.loads(_printed(_call("info", model, {}, flags)))
+    return report
 
 
 def explain(

@@ -11,6 +11,18 @@ class InvalidModel(TenonError):
     """The model cannot be read, or holds something that Tenon does not run."""
 
 
+class NoSuchFile(InvalidModel):
+    """The model's file does not exist."""
+
+
+class InvalidProtobuf(InvalidModel):
+    """The file is damaged, or holds no model."""
+
+
+class Unsupported(TenonError, NotImplementedError):
+    """An option of ONNX Runtime's asks for something that Tenon does not do."""
+
+
 class InvalidArgument(TenonError, ValueError):
     """An input, an output's name or an option does not fit."""
 

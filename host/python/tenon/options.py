@@ -1,10 +1,11 @@
-"""Tenon's settings, and ONNX Runtime's options in terms of them."""
+"""Tenon's settings."""
 
-import enum
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
+
+from .arrays import Array
 
 
 class Choices(TypedDict, total=False):
@@ -40,6 +41,11 @@ class Settings:
     trust_bundle: bool = False
     # Providers set this: of the default backends, only those on the processor are used.
     processor_only: bool = False
+    # `SessionOptions` sets these: the folder of the external data of a model given as bytes,
+    # the sizes of dimensions, and other contents for initialisers.
+    data_folder: str | None = None
+    sizes: tuple[tuple[str, int], ...] = ()
+    initializers: tuple[tuple[str, Array], ...] = ()
 
     @staticmethod
     def of(choices: Choices) -> "Settings":
@@ -72,60 +78,3 @@ class Settings:
             *["--map-weights"] * self.map_weights,
             *["--trust-bundle"] * self.trust_bundle,
         ]
-
-
-class GraphOptimizationLevel(enum.IntEnum):
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(enum.IntEnum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-@dataclass
-class SessionOptions:
-    """The threads and the optimisation level count. Any other option may be set, to no effect."""
-
-    intra_op_num_threads: int = 0
-    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
-    inter_op_num_threads: int = 0
-    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
-    enable_cpu_mem_arena: bool = True
-    enable_mem_pattern: bool = True
-    log_severity_level: int = 2
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """These tune ONNX Runtime's own kernels and pools, and have no counterpart."""
-
-    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """Tenon specialises a model to each run's sizes anyway."""
-
-    def under(self, settings: Settings) -> Settings:
-        """The settings, with these for what they leave open."""
-        level = min(int(self.graph_optimization_level), 2)
-        return replace(
-            settings,
-            threads=settings.threads or self.intra_op_num_threads,
-            opt_level=level if settings.opt_level is None else settings.opt_level,
-        )
-
-
-class RunOptions:
-    """Any option may be set, to no effect."""
-
-
-def get_device() -> str:
-    return "CPU"
-
-
-def disable_telemetry_events() -> None:
-    """Tenon sends none."""
-
-
-def set_default_logger_severity(level: int) -> None:
-    """Tenon logs only warnings, whatever the level."""

@@ -60,6 +60,14 @@ class OrtValue:
         return cls(as_array(numpy_obj))._to(device_named(device_type, device_id))
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
+        """The array's memory, read as elements of another type of the same size."""
+        dtype = _numpy_type(onnx_element_type)
+        if dtype.itemsize != data.itemsize:
+            raise InvalidArgument(f"elements of {data.dtype} cannot be read as {dtype}")
+        return cls(data.view(dtype))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> Self:
@@ -127,6 +135,12 @@ class OrtValue:
 
     def is_tensor(self) -> bool:
         return True
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def is_tensor_sequence(self) -> bool:
+        return False
 
     def has_value(self) -> bool:
         return True

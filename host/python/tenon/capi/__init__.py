@@ -1,0 +1,5 @@
+"""The module under which programs find ONNX Runtime's exceptions."""
+
+from . import onnxruntime_pybind11_state
+
+__all__ = ["onnxruntime_pybind11_state"]
