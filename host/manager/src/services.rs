@@ -10,6 +10,7 @@ use tenon_plugin_api::abi::{
 };
 use tenon_plugin_api::sdk;
 
+use crate::lent_pool;
 use crate::packed::PackedCache;
 use crate::pool::{self, Pool};
 use crate::saved::Bundled;
@@ -17,6 +18,8 @@ use crate::saved::Bundled;
 /// The thread pool, the log and the cache of packed weights that a session's backends share.
 pub struct Services {
     pool: Arc<Pool>,
+    /// How many threads work is split for, if it runs on another program's pool.
+    lent_threads: Option<usize>,
     packed: PackedCache,
     bundled: Mutex<Bundled>,
 }
@@ -29,12 +32,23 @@ impl Services {
     /// process shares, which has one thread for each processor.
     pub fn new(threads: usize) -> Arc<Self> {
         let pool = if threads == 0 { Pool::common() } else { Arc::new(Pool::new(threads)) };
-        Arc::new(Self { pool, packed: PackedCache::default(), bundled: Mutex::default() })
+        Self::with_pool(pool, None)
+    }
+
+    /// Services that start no thread. Their loops are split for `threads`, and run on the pool that
+    /// the caller [lends](crate::lend_pool), or else on the caller's thread.
+    pub fn guest(threads: usize) -> Arc<Self> {
+        Self::with_pool(Arc::new(Pool::new(1)), Some(threads.clamp(1, Self::MAX_THREADS)))
+    }
+
+    fn with_pool(pool: Arc<Pool>, lent_threads: Option<usize>) -> Arc<Self> {
+        let (packed, bundled) = Default::default();
+        Arc::new(Self { pool, lent_threads, packed, bundled })
     }
 
     /// How many threads the pool has, the caller's included.
     pub fn threads(&self) -> usize {
-        self.pool.threads()
+        self.lent_threads.unwrap_or_else(|| self.pool.threads())
     }
 
     /// Calls `body` once with each index below `count`, and passes on a panic in any call.
@@ -42,7 +56,10 @@ impl Services {
     /// Inside another loop, or while the pool is busy with others, the calls run one after another
     /// on the caller's thread. So one must never wait for another.
     pub fn parallel_for(&self, count: usize, body: &(dyn Fn(usize) + Sync)) {
-        self.pool.crew().parallel_for(count, body);
+        match self.lent_threads {
+            Some(_) => lent_pool::parallel_for(count, body),
+            None => self.pool.crew().parallel_for(count, body),
+        }
     }
 
     /// Frees the cores that idle threads spin on, because another process is about to compute.

@@ -82,12 +82,31 @@ impl AsRef<[u8]> for Lent {
 pub struct Updatable(RefCell<Vec<(DLDevice, usize)>>);
 
 impl Updatable {
+    pub(crate) fn add(&self, input: &Tensor) {
+        self.0.borrow_mut().push(input.location());
+    }
+
     /// Whether an input is one of them. It is so only once.
     pub(crate) fn claim(&self, input: &Tensor) -> bool {
         let mut locations = self.0.borrow_mut();
         let index = locations.iter().position(|&location| location == input.location());
         index.map(|index| locations.swap_remove(index)).is_some()
     }
+}
+
+/// Whether an input is read only by the node that makes the output at a position. `uses` counts each
+/// value's readers.
+pub(crate) fn may_update(
+    graph: &Graph,
+    uses: &Table<ValueId, usize>,
+    input: &str,
+    output: usize,
+) -> bool {
+    let node = graph.producer(graph.outputs[output]).map(|id| &graph[id]);
+    let is_own = |&value: &ValueId| {
+        uses[value] == 1 && *graph[value].name == *input && matches!(graph[value].def, Def::Input)
+    };
+    node.is_some_and(|node| node.bodies.is_empty() && node.inputs.iter().any(is_own))
 }
 
 /// One run's bound outputs.
@@ -148,15 +167,9 @@ impl<'a> Bound<'a> {
         for (bound, &position) in self.outputs.iter_mut().zip(&self.positions) {
             let Some(name) = bound.input.clone() else { continue };
             let lent = bound.lend()?;
-            let node = graph.producer(graph.outputs[position]).map(|id| &graph[id]);
-            let is_own = |&input: &ValueId| {
-                uses[input] == 1
-                    && *graph[input].name == *name
-                    && matches!(graph[input].def, Def::Input)
-            };
             if lent.ty().byte_size() > 0
                 && lent.location() == bound.tensor.location()
-                && node.is_some_and(|node| node.bodies.is_empty() && node.inputs.iter().any(is_own))
+                && may_update(graph, uses, &name, position)
             {
                 updatable.push(lent.location());
             }

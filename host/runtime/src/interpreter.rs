@@ -28,6 +28,9 @@ pub trait Engine {
     /// Plans a simplified stage, which is about to run on `inputs`.
     fn plan(&self, graph: Graph, inputs: &[Tensor]) -> Result<Self::Plan>;
 
+    /// Is told which values of `graph` the outputs of the next stage to run stand for.
+    fn announce(&self, _graph: &Graph, _writes: &[(ValueId, Item<usize>)]) {}
+
     /// Computes a stage's outputs.
     fn run(&self, plan: &Self::Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 
@@ -170,6 +173,7 @@ impl<P> Program<P> {
         for may_be_free in [true, false] {
             let (planned, arguments) =
                 self.plan_for(engine, Query { start, scope, may_be_free })?;
+            engine.announce(&self.graph, &planned.writes);
             let outputs = match &planned.work {
                 _ if planned.symbols.as_ref().is_some_and(|it| !it.admit(&arguments.sizes)) => {
                     continue;

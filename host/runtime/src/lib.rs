@@ -5,6 +5,7 @@ mod bound;
 mod budget;
 mod choices;
 mod control;
+mod destinations;
 mod device;
 mod dimensions;
 mod error;

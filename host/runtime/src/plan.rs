@@ -10,6 +10,7 @@ use tenon_plugin_api::abi::{self, DLDevice, Handle};
 use tenon_plugin_api::memory::Buffer;
 
 use crate::bound::Updatable;
+use crate::destinations::Destinations;
 use crate::queues::Queues;
 use crate::schedule::{Action, Home, Operand, Overwrite, Place, Schedule, Step};
 use crate::spares::Spares;
@@ -52,11 +53,19 @@ pub struct Control<'a> {
     pub updatable: Option<&'a Updatable>,
     /// With this, a result stays on its device until its bytes are read. The caller must then check it.
     pub fetch_failure: Option<&'a FetchFailure>,
+    /// Has the memory for the results that are a model's outputs.
+    pub destinations: Option<&'a Destinations<'a>>,
 }
 
 impl Default for Control<'_> {
     fn default() -> Self {
-        Self { timings: None, poll: &|| Ok(()), updatable: None, fetch_failure: None }
+        Self {
+            timings: None,
+            poll: &|| Ok(()),
+            updatable: None,
+            fetch_failure: None,
+            destinations: None,
+        }
     }
 }
 
@@ -136,20 +145,27 @@ impl Plan {
         contexts: &Contexts,
         control: Control,
     ) -> Result<Vec<Tensor>> {
-        let Control { mut timings, poll, updatable, fetch_failure } = control;
+        let Control { mut timings, poll, updatable, fetch_failure, destinations } = control;
         let Schedule { steps, blocks, homes, outputs, results, devices, .. } = &self.schedule;
+        let mut lent =
+            destinations.map_or(Ok(Vec::new()), |it| it.for_results(&self.schedule))?.into_iter();
+        let updatable = destinations.map(Destinations::updatable).or(updatable);
         let overwrites = updatable.map_or(Ok(Vec::new()), |it| self.claim(inputs, it))?;
         let mut taken = vec![None; results.len()];
         overwrites.iter().for_each(|it| taken[it.result] = Some(&inputs[it.input]));
-        let result =
-            |((ty, home), taken): (&(TensorType, Home), &Option<&Tensor>)| match (taken, *home) {
-                (Some(input), _) => Ok(input.refreshed(fetch_failure)),
-                (None, None) => Ok(Tensor::pooled(ty.clone(), &self.memory.results)?),
-                (None, Some(device)) => {
-                    let bytes = self.devices[device].lend_bytes(ty.byte_size())?;
-                    Ok(Tensor::on_device(ty.clone(), bytes, fetch_failure.cloned()))
-                }
-            };
+        let result = |((ty, home), taken): (&(TensorType, Home), &Option<&Tensor>)| match (
+            taken,
+            lent.next().flatten(),
+            *home,
+        ) {
+            (Some(input), ..) => Ok(input.refreshed(fetch_failure)),
+            (None, Some(tensor), _) => Ok(tensor),
+            (None, None, None) => Ok(Tensor::pooled(ty.clone(), &self.memory.results)?),
+            (None, None, Some(device)) => {
+                let bytes = self.devices[device].lend_bytes(ty.byte_size())?;
+                Ok(Tensor::on_device(ty.clone(), bytes, fetch_failure.cloned()))
+            }
+        };
         let mut results = results.iter().zip(&taken).map(result).collect::<Result<Vec<_>>>()?;
 
         // Declared after all that queued work uses, since it waits for that work on every path.

@@ -8,11 +8,13 @@ use std::time::Instant;
 use tenon_formats::open_model;
 use tenon_ir::{FetchFailure, Graph, Node, Table, Tensor, Type, ValueId};
 use tenon_manager::Backend;
+use tenon_ops::Item;
 use tenon_partition::{Policy, Report};
 use tenon_passes::check_model;
 use tenon_passes::signature::Arguments;
 
 use crate::bound::{Bound, Updatable};
+use crate::destinations::{Allocate, Destinations};
 use crate::planner::owner_on_host;
 use crate::products::Products;
 use crate::slow_path::Workload;
@@ -129,6 +131,14 @@ impl Session {
         bound.settle(results, &locations)
     }
 
+    /// Like [`run`](Self::run), but computes outputs straight into tensors that `allocate` gives, once
+    /// their types are known. It is not asked for every output, nor is every tensor used, so compare
+    /// the results' locations. An input whose memory it gives may be updated in place.
+    pub fn run_allocating(&self, inputs: &[(&str, Tensor)], allocate: Allocate) -> Result<Named> {
+        let destinations = Destinations::new(self.graph(), &self.uses, inputs, allocate);
+        self.run_with(&Runner { destinations: Some(&destinations), ..Runner::new(self) }, inputs)
+    }
+
     /// The warning that a run has logged because much of its work was on `reference`. Only the first
     /// such run gives one.
     pub fn slow_path(&self) -> Option<&str> {
@@ -188,6 +198,7 @@ struct Runner<'a> {
     /// Is there until the session has warned of its slow path.
     workload: Option<RefCell<Workload>>,
     updatable: Option<Updatable>,
+    destinations: Option<&'a Destinations<'a>>,
     fetch_failure: FetchFailure,
 }
 
@@ -201,6 +212,7 @@ impl<'a> Runner<'a> {
             reports: None,
             workload: session.slow_path.get().is_none().then(RefCell::default),
             updatable: None,
+            destinations: None,
             fetch_failure: FetchFailure::default(),
         }
     }
@@ -219,7 +231,13 @@ impl<'a> Runner<'a> {
             total.borrow_mut().add(workload);
         }
         let (updatable, fetch_failure) = (self.updatable.as_ref(), Some(&self.fetch_failure));
-        let control = Control { timings: None, poll: &|| self.poll(), updatable, fetch_failure };
+        let control = Control {
+            timings: None,
+            poll: &|| self.poll(),
+            updatable,
+            fetch_failure,
+            destinations: self.destinations,
+        };
         let Some(all) = &self.timings else { return run(control) };
         let mut timings = Vec::new();
         let outputs = run(Control { timings: Some(&mut timings), ..control })?;
@@ -239,6 +257,12 @@ impl Engine for Runner<'_> {
     fn plan(&self, graph: Graph, inputs: &[Tensor]) -> Result<Compiled> {
         let (plan, report, workload) = self.tuner.compile(self.planner, &graph, inputs)?;
         Ok(Compiled { plan, report: Arc::new(report), workload, products: Products::of(&graph) })
+    }
+
+    fn announce(&self, graph: &Graph, writes: &[(ValueId, Item<usize>)]) {
+        if let Some(destinations) = self.destinations {
+            destinations.announce(graph, writes);
+        }
     }
 
     fn run(&self, compiled: &Compiled, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -50,11 +50,21 @@ pub fn map_file(path: &Path, access: Access) -> Result<Bytes> {
     Ok(bytes?)
 }
 
+/// A copy of weights that are in memory, which is mapped from a file like a model's own.
+pub fn map_copy(bytes: &[u8]) -> Bytes {
+    let write = || temporary_file(|file| file.write_all(bytes));
+    let file = is_worth_a_file(bytes.len() as u64).then(write).flatten();
+    file.and_then(|file| map(&file).ok()).unwrap_or_else(|| Bytes::copy_from_slice(bytes))
+}
+
+fn is_worth_a_file(len: u64) -> bool {
+    // Writing past the process's limit on file size would kill it.
+    len > SMALL_BYTES && len <= getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+}
+
 /// A copy that has no name, unless the file is small or there is no room for one.
 fn private_copy(mut file: &File, len: u64, path: &Path) -> Option<File> {
-    // Writing past the process's limit on file size would kill it.
-    let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
-    if len <= SMALL_BYTES || len > limit {
+    if !is_worth_a_file(len) {
         return None;
     }
     // A clone shares the original's blocks, so it has to be on the same file system.
@@ -63,13 +73,18 @@ fn private_copy(mut file: &File, len: u64, path: &Path) -> Option<File> {
     {
         return Some(clone);
     }
+    temporary_file(|copy| file.rewind().and_then(|()| io::copy(&mut file, copy)).map(drop))
+}
+
+/// A file that has no name, in the first folder that has room for what `fill` writes.
+fn temporary_file(mut fill: impl FnMut(&mut File) -> io::Result<()>) -> Option<File> {
     // `/var/tmp` is on a disk, where `/tmp` is often held in memory.
     let usual = ["/var/tmp", "/tmp"].map(PathBuf::from);
     let folders = env::var_os("TMPDIR").map(PathBuf::from).into_iter().chain(usual);
     folders.into_iter().find_map(|folder| {
-        let mut copy = tempfile::tempfile_in(folder).ok()?;
-        file.rewind().and_then(|()| io::copy(&mut file, &mut copy)).ok()?;
-        Some(copy)
+        let mut file = tempfile::tempfile_in(folder).ok()?;
+        fill(&mut file).ok()?;
+        Some(file)
     })
 }
 

@@ -40,12 +40,24 @@ pub fn import(
     file: Option<(&Path, Access)>,
     catalog: &dyn Catalog,
 ) -> Result<Imported> {
-    let model = decode(bytes)?;
+    import_model(&decode(bytes)?, file, catalog)
+}
+
+/// Imports a model that was put together in memory.
+pub fn import_decoded(model: &proto::Model, catalog: &dyn Catalog) -> Result<Graph> {
+    Ok(import_model(model, None, catalog)?.graph)
+}
+
+fn import_model(
+    model: &proto::Model,
+    file: Option<(&Path, Access)>,
+    catalog: &dyn Catalog,
+) -> Result<Imported> {
     let graph =
         model.graph.as_ref().ok_or_else(|| error!("is not an ONNX model: it has no graph"))?;
-    let functions = Functions::new(&model)?;
+    let functions = Functions::new(model)?;
     let mut importer = Importer {
-        survey: functions.survey(&model, graph, catalog)?,
+        survey: functions.survey(model, graph, catalog)?,
         functions,
         external: ExternalData::new(file),
         levels: Levels::default(),
@@ -56,7 +68,7 @@ pub fn import(
     let mut graph = importer.graph(graph, Scope::default())?.graph;
     bind(&mut graph, catalog)?;
     let external_data = importer.external.into_locations();
-    Ok(Imported { graph, metadata: metadata::read(&model), external_data })
+    Ok(Imported { graph, metadata: metadata::read(model), external_data })
 }
 
 /// Fails for a file that is too large to be ONNX.

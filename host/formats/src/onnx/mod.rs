@@ -14,7 +14,8 @@ mod import;
 mod metadata;
 mod narrow_gather;
 mod order;
-mod proto;
+#[allow(missing_docs, reason = "`onnx.proto` describes them")]
+pub mod proto;
 mod raise;
 mod scope;
 mod support;
@@ -26,6 +27,7 @@ mod upgrade;
 
 pub use custom::{Catalog, NoPlugins, bind};
 pub use export::{export, weights_file};
+pub use import::import_decoded;
 pub(crate) use import::{Imported, check_size, import};
 pub use raise::raise;
 pub use support::{CONTROL_FLOW, check_support};
