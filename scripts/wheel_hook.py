@@ -1,35 +1,48 @@
-"""Packs what Cargo has built: package.py BUILT_FOLDER OUT_FOLDER. `scripts/package` calls it."""
+"""Has Cargo build Tenon for Hatchling, which makes the wheel. `pyproject.toml` names this file.
 
-import base64
-import hashlib
+TENON_BUILD_PROFILE is Cargo's profile. With TENON_BUILD_GLIBC, such as 2.28, Zig links against that
+version of the C library, and the wheel is for every system that has it. Without, it is for this
+machine.
+"""
+
 import os
 import platform
+import shutil
+import subprocess
 import sys
-import tarfile
-import tempfile
+import sysconfig
 import tomllib
-import zipfile
 from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parent.parent
-VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
 
-METADATA = f"""Metadata-Version: 2.4
-Name: tenon
-Version: {VERSION}
-Summary: A plugin host for ONNX models
-License-Expression: Apache-2.0
-License-File: LICENSE
-Requires-Python: >=3.11
-Requires-Dist: numpy>=1.24
-Description-Content-Type: text/markdown
 
-"""
+def build(profile: str, glibc: str | None) -> Path:
+    """Gives the folder of what Cargo has built."""
+    if not shutil.which("cargo"):
+        sys.exit("Building Tenon needs Rust: no `cargo` is on the path.")
+    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).absolute()
+    command: list[str | Path] = ["cargo", "build"]
+    environment = dict(os.environ)
+    if glibc:
+        triple = f"{platform.machine()}-unknown-linux-gnu"
+        program = Path(sysconfig.get_path("scripts"), "cargo-zigbuild")
+        command = [program, "zigbuild", f"--target={triple}.{glibc}"]
+        environment["CARGO_ZIGBUILD_PYTHON_PATH"] = sys.executable
+        target /= triple
+    command += ["--locked", f"--profile={profile}", f"--manifest-path={ROOT}/Cargo.toml"]
+    # The dev profile shares the tests' build, and other packages would mean other features.
+    command += ["--workspace"] if profile == "dev" else ["--workspace", "--exclude=tenon-test*"]
+    subprocess.run(command, check=True, env=environment)
+    return target / ("debug" if profile == "dev" else profile)
 
 
 def program_files(built: Path) -> dict[str, Path]:
-    """The command, and the plugins where it looks for them."""
-    files = {"tenon": built / "tenon"}
+    """The command and the provider, and the plugins where both look for them."""
+    files = {name: built / name for name in ("tenon", "libtenon_provider.so")}
     for manifest in sorted((ROOT / "manifests").glob("*.toml")):
         files[f"plugins/{manifest.name}"] = manifest
         if library := tomllib.loads(manifest.read_text())["plugin"].get("library"):
@@ -37,50 +50,14 @@ def program_files(built: Path) -> dict[str, Path]:
     return files
 
 
-def write_archive(built: Path, folder: Path) -> None:
-    name = f"tenon-{VERSION}-{platform.machine()}-linux"
-    papers = {paper: ROOT / paper for paper in ("README.md", "CHANGELOG.md", "LICENSE", "docs")}
-    with tarfile.open(folder / f"{name}.tar.gz", "w:gz", compresslevel=1) as archive:
-        for inside, path in (program_files(built) | papers).items():
-            archive.add(path, f"{name}/{inside}")
-
-
-def write_wheel(built: Path, folder: Path) -> None:
-    # It runs on any system whose C library is as new as the one that it was linked against.
-    glibc = platform.libc_ver()[1].replace(".", "_")
-    tag, info = f"cp311-abi3-manylinux_{glibc}_{platform.machine()}", f"tenon-{VERSION}.dist-info"
-    sources = (ROOT / "host/python/tenon").glob("*.*")
-    files = {f"tenon/{path.name}": path for path in sorted(sources)}
-    files |= {f"tenon/bin/{inside}": path for inside, path in program_files(built).items()}
-    files["tenon/_native.abi3.so"] = built / "libtenon_python.so"
-    files[f"{info}/licenses/LICENSE"] = ROOT / "LICENSE"
-    texts = {
-        "METADATA": METADATA + (ROOT / "README.md").read_text(),
-        "WHEEL": f"Wheel-Version: 1.0\nGenerator: tenon\nRoot-Is-Purelib: false\nTag: {tag}\n",
-        "entry_points.txt": "[console_scripts]\ntenon = tenon.__main__:main\n",
-    }
-    path = folder / f"tenon-{VERSION}-{tag}.whl"
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as wheel:
-        for inside, source in files.items():
-            wheel.write(source, inside)
-        for name, text in texts.items():
-            wheel.writestr(f"{info}/{name}", text)
-        record = ""
-        for entry in wheel.infolist():
-            digest = base64.urlsafe_b64encode(hashlib.sha256(wheel.read(entry)).digest())
-            record += f"{entry.filename},sha256={digest.decode().rstrip('=')},{entry.file_size}\n"
-        wheel.writestr(f"{info}/RECORD", f"{record}{info}/RECORD,,\n")
-
-
-def main(built: Path, out: Path) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out) as drafts:
-        write_archive(built, Path(drafts))
-        write_wheel(built, Path(drafts))
-        for draft in sorted(Path(drafts).iterdir()):
-            os.replace(draft, out / draft.name)
-            print(out / draft.name)
-
-
-if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+class CargoHook(BuildHookInterface[Any]):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":
+            sys.exit("Tenon has no editable install: its package holds what Cargo builds.")
+        glibc = os.environ.get("TENON_BUILD_GLIBC")
+        built = build(os.environ.get("TENON_BUILD_PROFILE", "release"), glibc)
+        files = {f"bin/{inside}": path for inside, path in program_files(built).items()}
+        files["_native.abi3.so"] = built / "libtenon_python.so"
+        build_data["force_include"] |= {str(it): f"tenon/{inside}" for inside, it in files.items()}
+        system = f"manylinux_{glibc.replace('.', '_')}" if glibc else "linux"
+        build_data |= {"tag": f"cp311-abi3-{system}_{platform.machine()}", "pure_python": False}

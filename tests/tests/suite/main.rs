@@ -15,6 +15,7 @@ mod packages;
 mod partition;
 mod passes;
 mod pipeline;
+mod provider;
 mod python;
 mod quantization;
 mod runtime;

@@ -23,6 +23,8 @@ fn the_wheel_and_the_archive_work_alone() {
         printed(verify.args(["verify", "--strict", backend]).args(files));
     }
 
+    assert!(sandbox.path("unpacked/libtenon_provider.so").is_file());
+
     let python = benchmark_python();
     let install = ["-m", "pip", "install", "--no-deps", "--no-index", "--target=site"];
     printed(sandbox.command(&python).args(install).arg(file(".whl")));

@@ -138,6 +138,7 @@ fn the_code_for_authors_and_contributors_is_the_real_code() {
             &["plugins/example-backend/src/lib.rs", "plugins/cpu/src/lib.rs"][..],
         ),
         ("docs/c-backends.md", &["examples/blas/src/backend.cpp"]),
+        ("docs/provider.md", &["tests/provider/classify.cpp"]),
         ("docs/contributing.md", &["host/ops/src/elementwise/select.rs"]),
     ] {
         let (page, source) =

@@ -52,7 +52,7 @@ fn every_built_library_has_a_manifest() {
     let manifests = registry.plugins().iter().map(|plugin| plugin.manifest().unwrap());
     let named: BTreeSet<_> = manifests.filter_map(|m| m.plugin.library.as_ref()).collect();
     let built = libraries().keys().filter(|name| !name.starts_with("tenon_test_"));
-    let built = built.filter(|name| *name != "tenon_python");
+    let built = built.filter(|name| !["tenon_provider", "tenon_python"].contains(&name.as_str()));
     assert_eq!(named, built.collect());
 }
 

@@ -1,0 +1,65 @@
+//! Decides which nodes Tenon takes, by opening each as a model of its own.
+
+use tenon_ir::{Dim, Type};
+use tenon_manager::Registry;
+use tenon_passes::check_model;
+use tenon_plugin_api::{Result, ensure};
+
+use crate::ort::{Graph, Node, Value};
+use crate::translate::Translator;
+
+/// What free sizes are set to, to find the faults that do not depend on them.
+const TRIAL_SIZES: [usize; 3] = [1, 32, 48];
+
+/// Whether Tenon takes each of the graph's nodes. The log gets the reason for each that it leaves.
+pub fn taken(graph: Graph, registry: &Registry) -> Result<Vec<bool>> {
+    #[allow(unsafe_code)]
+    // SAFETY: the graph owns its initialisers, and `check` keeps nothing that it imports.
+    let lend = |value: &Value| unsafe { value.lend_bytes() };
+    let translator = Translator::new(graph, registry, &lend)?;
+    let is_taken = |node: Node| {
+        if !node.provider()?.is_empty() {
+            return Ok(false);
+        }
+        let Err(reason) = check(node, &translator) else { return Ok(true) };
+        let (op, name) = (node.op()?, node.name()?);
+        tracing::info!("Tenon leaves {op} `{name}` to ONNX Runtime: {reason}");
+        Ok(false)
+    };
+    graph.nodes()?.into_iter().map(is_taken).collect()
+}
+
+fn check(node: Node, translator: &Translator) -> Result<()> {
+    // Any of a node's values may come to lie on the boundary.
+    for value in [node.reads()?, node.writes()?].concat() {
+        ensure!(value.tensor()?.is_some(), "`{}` is not known to be a tensor", value.name()?);
+    }
+    let mut model = translator.import(&[node], &node.writes()?)?;
+    tenon_ops::infer_types(&mut model)?;
+    check_model(&model)?;
+    if model.inputs.iter().all(|&input| is_fixed(&model[input].ty)) {
+        return Ok(());
+    }
+    // Only lowering finds an attribute that Tenon lacks, and it needs sizes. Made-up ones may not fit
+    // the node, but an error about sizes shows them, and so differs between trials.
+    let first = check_at(&model, TRIAL_SIZES[0]);
+    let is_lasting =
+        first.is_err() && TRIAL_SIZES[1..].iter().all(|&it| check_at(&model, it) == first);
+    if is_lasting { first } else { Ok(()) }
+}
+
+fn is_fixed(ty: &Type) -> bool {
+    ty.as_static().is_some()
+}
+
+/// Checks a model with one number for all its free sizes.
+fn check_at(model: &tenon_ir::Graph, size: usize) -> Result<()> {
+    let mut trial = model.clone();
+    let fix = |dim| if let Dim::Free(_) = dim { Dim::Size(size) } else { dim };
+    for &input in &model.inputs {
+        if let Some((dtype, dims)) = model[input].ty.dtype().zip(model[input].ty.dims()) {
+            trial[input].ty = Type::declared(dtype, Some(dims.into_iter().map(fix).collect()));
+        }
+    }
+    Ok(check_model(&trial)?)
+}
