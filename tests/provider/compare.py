@@ -51,7 +51,7 @@ def judge(case):
     if found <= TOLERANCE:
         return "right" if not left else "right, with nodes left", cells
     own = error(tenon.InferenceSession(model).run(names, feed), expected)
-    return "as Tenon alone" if found <= 2 * own else "wrong", [*cells, f"{own:.1e}"]
+    return "as Tenon alone" if found <= 2 * own < np.inf else "wrong", [*cells, f"{own:.1e}"]
 
 
 def main():
@@ -62,11 +62,11 @@ def main():
     ort.set_default_logger_severity(4)
     warnings.simplefilter("ignore")
     print("| Case | Verdict | Subgraphs | Left | Error | Tenon's own error |\n" + "|---" * 6 + "|")
-    for model in (it for folder in options.folders for it in sorted(folder.glob("*/model.onnx"))):
-        verdict, cells = judge(model.parent)
+    for file in (it for folder in options.folders for it in sorted(folder.glob("*/expected.npz"))):
+        verdict, cells = judge(file.parent)
         verdicts[verdict] += 1
         if cells and (options.all or verdict != "right"):
-            print("|", " | ".join([model.parent.name, verdict, *cells]), "|", flush=True)
+            print("|", " | ".join([file.parent.name, verdict, *cells]), "|", flush=True)
     print("\n" + "; ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
     sys.exit(verdicts["wrong"] > 0 or not verdicts)
 

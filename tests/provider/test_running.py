@@ -110,6 +110,58 @@ def test_control_flow_is_taken_whole_with_what_it_captures():
     assert agreeing(model, *feeds) == ([["Loop", "Sin"]], [])
 
 
+def test_a_body_may_hold_sequences():
+    model = f"""{HEAD} g(float[n] x, bool flip) => (float[m] y) {{
+        y = If(flip) <
+            then_branch = t() => (float[m] a) {{
+                both = SequenceConstruct(x, x)
+                a = ConcatFromSequence<axis = 0>(both)
+            }},
+            else_branch = e() => (float[m] b) {{ b = Abs(x) }}>
+    }}"""
+    feeds = [{"x": floats(3), "flip": np.array(flip)} for flip in (True, False)]
+    assert agreeing(model, *feeds) == ([["If"]], [])
+
+
+def test_a_body_may_be_all_that_reads_an_input():
+    model = f"""{HEAD} g(float[n] x, bool flip) => (float[n] y) {{
+        chosen = If(flip) <
+            then_branch = t() => (float[n] a) {{ a = Neg(x) }},
+            else_branch = e() => (float[n] b) {{ b = Abs(x) }}>
+        y = Sin(chosen)
+    }}"""
+    feeds = [{"x": floats(3), "flip": np.array(flip)} for flip in (True, False)]
+    assert agreeing(model, *feeds) == ([["If", "Sin"]], [])
+
+
+def test_control_flow_with_strings_is_left_whole():
+    model = f"""{HEAD} g(float[n] x, bool flip) => (float[n] y) {{
+        floor = Floor(x)
+        chosen = If(flip) <
+            then_branch = t() => (float[n] a) {{ s = Cast<to = 8>(floor) a = Cast<to = 1>(s) }},
+            else_branch = e() => (float[n] b) {{ b = Abs(floor) }}>
+        y = Add(chosen, floor)
+    }}"""
+    feeds = [{"x": 5 * floats(3), "flip": np.array(flip)} for flip in (True, False)]
+    taken, left = agreeing(model, *feeds)
+    assert sorted(taken) == [["Add"], ["Floor"]] and "If" in left
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_mix_of_nodes_is_split_and_only_strings_are_left(seed):
+    random, values, lines = np.random.default_rng(seed), ["x", "w"], []
+    for index in range(25):
+        a, b = random.choice(values[-6:], 2)
+        detour = f"t{index} = Cast<to = 8>({a}) v{index} = Cast<to = 6>(t{index})"
+        lines.append(detour if random.random() < 0.25 else f"v{index} = Sub({a}, {b})")
+        values.append(f"v{index}")
+    outputs = ", ".join(f"int32[n] {name}" for name in values[2:] if random.random() < 0.3)
+    model = f"""{HEAD} g(int32[n] x) => (int32[n] y {outputs and ","} {outputs})
+        <int32[1] w = {{7}}> {{ {" ".join(lines)} y = Add(v24, x) }}"""
+    feeds = [{"x": random.integers(-9, 9, n, np.int32)} for n in (3, 5)]
+    assert set(agreeing(model, *feeds)[1]) <= {"Cast"}
+
+
 def test_outputs_that_no_kernel_writes_arrive_too():
     model = f"""{HEAD} g(float[n] x) => (float[n] a, float[1, n] b, float[1, n] c, int64[1] size,
             int64[1, k] found, bool[n] positive) <int64[1] axes = {{0}}, float zero = {{0}}> {{

@@ -3,13 +3,16 @@
 use tenon_ir::{Dim, Type};
 use tenon_manager::Registry;
 use tenon_passes::check_model;
-use tenon_plugin_api::{Result, ensure};
+use tenon_plugin_api::{Result, bail, ensure};
 
-use crate::ort::{Graph, Node, Value};
+use crate::ort::{Graph, Node, Value, ValueInfo, api};
 use crate::translate::Translator;
 
 /// What free sizes are set to, to find the faults that do not depend on them.
 const TRIAL_SIZES: [usize; 3] = [1, 32, 48];
+
+/// The first release of ONNX Runtime that gives a subgraph the values which only its bodies read.
+const PASSES_CAPTURES: u32 = 27;
 
 /// Whether Tenon takes each of the graph's nodes. The log gets the reason for each that it leaves.
 pub fn taken(graph: Graph, registry: &Registry) -> Result<Vec<bool>> {
@@ -31,13 +34,49 @@ pub fn taken(graph: Graph, registry: &Registry) -> Result<Vec<bool>> {
 
 fn check(node: Node, translator: &Translator) -> Result<()> {
     // Any of a node's values may come to lie on the boundary.
-    for value in [node.reads()?, node.writes()?].concat() {
-        ensure!(value.tensor()?.is_some(), "`{}` is not known to be a tensor", value.name()?);
+    if let Some(value) = first_non_tensor(node)? {
+        bail!("`{}` is not known to be a tensor", value.name()?);
     }
+    for value in node.captures()? {
+        ensure!(
+            api::release() >= PASSES_CAPTURES || value.is_constant()?,
+            "a body reads `{}`, which takes ONNX Runtime 1.{PASSES_CAPTURES}",
+            value.name()?
+        );
+    }
+    check_bodies(node, translator)?;
+    check_alone(node, translator)
+}
+
+fn first_non_tensor(node: Node<'_>) -> Result<Option<ValueInfo<'_>>> {
+    for value in [node.reads()?, node.writes()?].concat() {
+        if value.tensor()?.is_none() {
+            return Ok(Some(value));
+        }
+    }
+    Ok(None)
+}
+
+/// Opening a model looks only into the bodies that are certain to run.
+fn check_bodies(node: Node, translator: &Translator) -> Result<()> {
+    for (_, body) in node.bodies()? {
+        for inner in body.nodes()? {
+            check_bodies(inner, translator)?;
+            // A model cannot take or give a sequence, so importing the outer node is all that checks
+            // those operators.
+            if first_non_tensor(inner)?.is_none() {
+                check_alone(inner, translator)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_alone(node: Node, translator: &Translator) -> Result<()> {
     let mut model = translator.import(&[node], &node.writes()?)?;
     tenon_ops::infer_types(&mut model)?;
     check_model(&model)?;
-    if model.inputs.iter().all(|&input| is_fixed(&model[input].ty)) {
+    if model.inputs.iter().all(|&input| model[input].ty.as_static().is_some()) {
         return Ok(());
     }
     // Only lowering finds an attribute that Tenon lacks, and it needs sizes. Made-up ones may not fit
@@ -46,10 +85,6 @@ fn check(node: Node, translator: &Translator) -> Result<()> {
     let is_lasting =
         first.is_err() && TRIAL_SIZES[1..].iter().all(|&it| check_at(&model, it) == first);
     if is_lasting { first } else { Ok(()) }
-}
-
-fn is_fixed(ty: &Type) -> bool {
-    ty.as_static().is_some()
 }
 
 /// Checks a model with one number for all its free sizes.

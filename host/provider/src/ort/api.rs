@@ -59,6 +59,13 @@ pub struct FusionOptions {
 /// The address of the table.
 static TABLE: OnceLock<usize> = OnceLock::new();
 
+static RELEASE: OnceLock<u32> = OnceLock::new();
+
+/// The minor version of the ONNX Runtime that has loaded the provider.
+pub fn release() -> u32 {
+    *RELEASE.get().unwrap_or(&VERSION)
+}
+
 /// Chooses the ONNX Runtime that all other functions call, or gives its status for a refusal.
 ///
 /// # Safety
@@ -68,12 +75,14 @@ pub unsafe fn connect(base: &ApiBase) -> Result<(), Status> {
     // `CreateStatus`.
     unsafe {
         let table = (base.get_api)(VERSION);
+        let found = text((base.get_version_string)());
         let reason = if table.is_null() {
-            let found = text((base.get_version_string)());
             format!("Tenon's provider needs ONNX Runtime 1.{VERSION} or later, and this is {found}")
         } else if *TABLE.get_or_init(|| table.expose_provenance()) != table.addr() {
             "Tenon's provider already serves another copy of ONNX Runtime in this process".into()
         } else {
+            let minor = found.split('.').nth(1).and_then(|minor| minor.parse().ok());
+            RELEASE.get_or_init(|| minor.unwrap_or(VERSION));
             return Ok(());
         };
         let create: unsafe extern "C" fn(Code, Text) -> Status = *(base.get_api)(1).cast();
