@@ -45,12 +45,24 @@ pub fn import(
     location: Option<(Location, Access)>,
     catalog: &dyn Catalog,
 ) -> Result<Imported> {
-    let model = decode(bytes)?;
-    let graph = graph_of(&model)?;
+    import_model(&decode(bytes)?, location, catalog)
+}
+
+/// Imports a model that was put together in memory.
+pub fn import_decoded(model: &proto::Model, catalog: &dyn Catalog) -> Result<Graph> {
+    Ok(import_model(model, None, catalog)?.graph)
+}
+
+fn import_model(
+    model: &proto::Model,
+    location: Option<(Location, Access)>,
+    catalog: &dyn Catalog,
+) -> Result<Imported> {
+    let graph = graph_of(model)?;
     let interface = interface(graph, model.ir_version);
-    let functions = Functions::new(&model)?;
+    let functions = Functions::new(model)?;
     let mut importer = Importer {
-        survey: functions.survey(&model, graph, catalog)?,
+        survey: functions.survey(model, graph, catalog)?,
         functions,
         external: ExternalData::new(location),
         levels: Levels::default(),
@@ -61,7 +73,7 @@ pub fn import(
     let mut graph = importer.graph(graph, Scope::default())?.graph;
     bind(&mut graph, catalog)?;
     let external_data = importer.external.into_locations();
-    Ok(Imported { graph, metadata: metadata::read(&model), interface, external_data })
+    Ok(Imported { graph, metadata: metadata::read(model), interface, external_data })
 }
 
 pub(super) fn graph_of(model: &proto::Model) -> Result<&proto::Graph> {

@@ -15,7 +15,8 @@ mod metadata;
 mod narrow_gather;
 mod order;
 mod outline;
-mod proto;
+#[allow(missing_docs, reason = "`onnx.proto` describes them")]
+pub mod proto;
 mod raise;
 mod scope;
 mod support;
@@ -28,6 +29,7 @@ mod upgrade;
 pub use custom::{Catalog, NoPlugins, bind};
 pub use export::{export, weights_file};
 pub(crate) use external::Location;
+pub use import::import_decoded;
 pub(crate) use import::{Imported, check_size, import};
 pub(crate) use outline::outline;
 pub use raise::raise;
