@@ -29,6 +29,8 @@ pub struct Config {
     pub threads: usize,
     pub max_error: Option<f64>,
     pub max_accuracy_loss: Option<f64>,
+    pub min_cosine: Option<f64>,
+    pub max_perplexity_gain: Option<f64>,
     pub dataset: Dataset,
     #[serde(default)]
     pub prepare: Plain,
@@ -70,6 +72,8 @@ pub struct Export {
 pub struct Limits {
     pub max_error: Option<f64>,
     pub max_accuracy_loss: Option<f64>,
+    pub min_cosine: Option<f64>,
+    pub max_perplexity_gain: Option<f64>,
 }
 
 /// Where and how a stage runs a model.
@@ -103,6 +107,10 @@ macro_rules! stage_tables {
             max_error: Option<f64>,
             #[serde(skip_serializing)]
             max_accuracy_loss: Option<f64>,
+            #[serde(skip_serializing)]
+            min_cosine: Option<f64>,
+            #[serde(skip_serializing)]
+            max_perplexity_gain: Option<f64>,
             $($(#[$meta])* pub $field: $ty,)*
         }
 
@@ -117,7 +125,8 @@ macro_rules! stage_tables {
                     disable_passes: self.disable_passes.clone(),
                     pass_options: self.pass_options.clone(),
                 };
-                (backends, Limits { max_error: self.max_error, max_accuracy_loss: self.max_accuracy_loss })
+                let &Self { max_error, max_accuracy_loss, min_cosine, max_perplexity_gain, .. } = self;
+                (backends, Limits { max_error, max_accuracy_loss, min_cosine, max_perplexity_gain })
             }
         }
     )+};
@@ -152,6 +161,15 @@ stage_tables! {
     Quantise {
         #[serde(skip_serializing)]
         plan: Option<PathBuf>,
+        mode: Option<Mode>,
+        nbits: Option<i32>,
+        block_size: Option<usize>,
+        form: Option<Form>,
+        smooth: Option<bool>,
+        outputs: Option<bool>,
+        /// Whether distilling comes after it.
+        #[serde(skip_deserializing)]
+        is_trained: bool,
         method: Option<Calibration>,
         percentile: Option<f64>,
         symmetric: bool,
@@ -189,6 +207,35 @@ pub enum ToolName {
 pub enum Norm {
     L1,
     L2,
+}
+
+/// What quantising makes narrow.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Weights, and activations with ranges from the samples.
+    Static,
+    /// Weights, and activations with the ranges that they have in each run.
+    Dynamic,
+    Weights,
+    #[serde(alias = "fp16")]
+    F16,
+}
+
+impl std::fmt::Display for Mode {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The operators that read weights in blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Form {
+    /// `DequantizeLinear`.
+    Standard,
+    /// `MatMulNBits` and `GatherBlockQuantized`.
+    OnnxRuntime,
 }
 
 /// How a tensor's range is chosen.
@@ -247,12 +294,18 @@ impl Config {
         {
             *path = root.join(path.strip_prefix(ROOT).unwrap_or(path));
         }
+        let order = config.order()?;
+        if let Some(quantise) = &mut config.quantise {
+            quantise.is_trained =
+                order.contains(&ToolName::Distil) && order.last() != Some(&ToolName::Quantise);
+        }
         Ok(config)
     }
 
     /// The limits of the stages that have none of their own.
     pub fn limits(&self) -> Limits {
-        Limits { max_error: self.max_error, max_accuracy_loss: self.max_accuracy_loss }
+        let &Self { max_error, max_accuracy_loss, min_cosine, max_perplexity_gain, .. } = self;
+        Limits { max_error, max_accuracy_loss, min_cosine, max_perplexity_gain }
     }
 
     /// The tools in the order in which they run. Distilling follows what it recovers from.
@@ -281,17 +334,30 @@ impl Config {
 }
 
 impl Limits {
+    /// Their keys, for messages.
+    pub const KEYS: &str =
+        "`max_error` or `max_accuracy_loss`, `min_cosine` or `max_perplexity_gain`";
+
     pub fn is_set(self) -> bool {
-        self.max_error.or(self.max_accuracy_loss).is_some()
+        self.max_error
+            .or(self.max_accuracy_loss)
+            .or(self.min_cosine)
+            .or(self.max_perplexity_gain)
+            .is_some()
     }
 
-    /// These limits if either is set, or else the others.
+    /// These limits if any is set, or else the others.
     pub fn or(self, others: Self) -> Self {
         if self.is_set() { self } else { others }
     }
 
     pub fn validate(self, has_labels: bool) -> Result<()> {
-        let Self { max_error, max_accuracy_loss } = self;
+        let Self { max_error, max_accuracy_loss, min_cosine, max_perplexity_gain } = self;
+        ensure!(min_cosine.is_none_or(|it| it.abs() <= 1.), "`min_cosine` is from -1 to 1");
+        ensure!(
+            max_perplexity_gain.is_none_or(|it| it >= 0.),
+            "`max_perplexity_gain` must not be negative"
+        );
         ensure!(max_error.is_none_or(|it| it >= 0.), "`max_error` must not be negative");
         let is_share = max_accuracy_loss.is_none_or(|it| (0. ..1.).contains(&it));
         ensure!(is_share, "`max_accuracy_loss` is a share below 1: one point is 0.01");

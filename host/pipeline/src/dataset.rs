@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use tenon_formats::{NamedTensors, in_file, read_npz};
 use tenon_ir::{Dim, Graph, Tensor, Type};
 use tenon_ops::elements;
-use tenon_plugin_api::{Result, ensure, error};
+use tenon_plugin_api::{Error, Result, ensure, error};
 use tenon_runtime::order_inputs;
 
-use crate::config;
 use crate::workspace::Key;
+use crate::{config, language};
 
 /// One run's worth of data.
 #[derive(Clone)]
@@ -20,6 +20,31 @@ pub struct Sample {
     pub labels: Vec<i64>,
     /// The original model's outputs. They are empty until the file or `prepare` gives them.
     pub golden: Vec<Tensor>,
+    /// Present if the model is judged by how well it predicts the sample's tokens.
+    pub text: Option<Text>,
+}
+
+/// What is known of a language model's sample.
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct Text {
+    /// Whether only the last positions of its outputs are compared.
+    pub is_abridged: bool,
+    /// The original's cross entropy, and how many tokens that covers. `prepare` gives them.
+    pub loss: (f64, usize),
+}
+
+impl Sample {
+    /// The part of a run's outputs that is compared with the golden ones.
+    pub fn compared(&self, outputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        match self.text {
+            Some(Text { is_abridged: true, .. }) => outputs.iter().map(language::abridge).collect(),
+            _ => Ok(outputs),
+        }
+    }
+}
+
+pub fn in_sample(error: Error, index: usize) -> Error {
+    error.context(format_args!("sample {index}"))
 }
 
 /// The files of a data set, in order of name.
@@ -37,24 +62,43 @@ pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// The samples in a file or folder, each checked against the model.
-pub fn load(path: &Path, config: &config::Dataset, model: &Graph) -> Result<Vec<Sample>> {
+/// The samples in a file or folder, each checked against the model. To some models a NaN is a
+/// missing value, but no tool can learn from one.
+pub fn load(
+    path: &Path,
+    config: &config::Dataset,
+    model: &Graph,
+    allows_nan: bool,
+) -> Result<Vec<Sample>> {
     let (mut samples, limit) = (Vec::new(), config.limit.map_or(usize::MAX, usize::from));
     for file in files(path)? {
         if samples.len() < limit {
-            let arrays = read_npz(&file)?;
-            samples.extend(in_file(&file, || cut(arrays, config, model))?);
+            let (arrays, room) = (read_npz(&file)?, limit - samples.len());
+            samples.extend(in_file(&file, || {
+                let mut own = cut(arrays, config, model)?;
+                own.truncate(room);
+                for (index, sample) in own.iter().enumerate().filter(|_| !allows_nan) {
+                    refuse_nan(sample).map_err(|why| in_sample(why, index))?;
+                }
+                Ok(own)
+            })?);
         }
     }
-    samples.truncate(limit);
     ensure!(!samples.is_empty(), "{}: the data set has no sample", path.display());
     Ok(samples)
+}
+
+fn refuse_nan(sample: &Sample) -> Result<()> {
+    for (name, tensor) in sample.inputs.iter().filter(|(_, it)| it.dtype().is_float()) {
+        ensure!(!elements::<f32>(tensor).iter().any(|it| it.is_nan()), "`{name}` holds a NaN");
+    }
+    Ok(())
 }
 
 /// What the results on these samples depend on.
 pub fn key(samples: &[Sample]) -> Key {
     let tensors = samples.iter().flat_map(|it| it.inputs.iter().map(|it| &it.1).chain(&it.golden));
-    let labels: Vec<_> = samples.iter().map(|sample| &sample.labels).collect();
+    let labels: Vec<_> = samples.iter().map(|sample| (&sample.labels, sample.text)).collect();
     Key::of_tensors(tensors).and(labels)
 }
 
@@ -74,6 +118,7 @@ fn cut(mut arrays: NamedTensors, config: &config::Dataset, model: &Graph) -> Res
     let is_whole = golden.is_empty() || golden.len() == model.outputs.len();
     ensure!(is_whole, "it has some of the model's outputs: give all or none");
 
+    language::batch_tokens(&mut arrays, model)?;
     let declared = |name: &str| model.inputs.iter().find(|&&input| &*model[input].name == name);
     let batch = config.batch.map_or(1, usize::from);
     let pieces = |(name, array): &(String, Tensor)| {
@@ -96,7 +141,8 @@ fn cut(mut arrays: NamedTensors, config: &config::Dataset, model: &Graph) -> Res
         let input = |((name, array), (_, shape)): (&(String, Tensor), &(_, Vec<usize>))| {
             Ok((name.clone(), piece(array, shape, index)?))
         };
-        let inputs = arrays.iter().zip(&shapes).map(input).collect::<Result<NamedTensors>>()?;
+        let mut inputs = arrays.iter().zip(&shapes).map(input).collect::<Result<NamedTensors>>()?;
+        language::complete(&mut inputs, model)?;
         let ordered = order_inputs(model, &inputs)?;
         let output = |array: &Tensor| match array.shape() {
             shape if count == 1 => piece(array, shape, 0),
@@ -115,6 +161,7 @@ fn cut(mut arrays: NamedTensors, config: &config::Dataset, model: &Graph) -> Res
                 .collect(),
             labels: labels[index * rows..][..rows].to_vec(),
             golden: golden.iter().map(output).collect::<Result<_>>()?,
+            text: None,
         })
     };
     (0..count).map(sample).collect()

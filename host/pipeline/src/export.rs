@@ -9,12 +9,11 @@ use tenon_manager::{Manifest, Source};
 use tenon_plugin_api::{Result, ensure};
 use toml::{Table, Value};
 
-use crate::config::{Distil, FORMAT, ROOT};
+use crate::config::{FORMAT, ROOT};
 use crate::dataset;
 use crate::job::Job;
-use crate::plan::PlanFile;
+use crate::plan::{Plan, PlanFile};
 use crate::request::Request;
-use crate::tool::Tool;
 use crate::workspace::{Workspace, copy};
 
 /// Each tool's table, under every spelling.
@@ -105,7 +104,7 @@ fn write_sources(job: &Job, text: &str, workspace: &Workspace, draft: &Path) -> 
         let (plan, name) =
             (PlanFile::new(tool, named.as_deref(), workspace), format!("plans/{tool}.json"));
         copy(&plan.path, &draft.join(&name))?;
-        if tool == Distil::NAME && plan.arrays().exists() {
+        if plan.arrays().exists() && Plan::read(&plan.path, tool, &job.model_key)?.has_arrays() {
             copy(&plan.arrays(), &draft.join(&name).with_extension("npz"))?;
         }
         let key = if file.contains_key(tool) { tool } else { alias };

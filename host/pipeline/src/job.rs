@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use tenon_formats::{Access, Metadata, NamedTensors, onnx};
 use tenon_ir::Graph;
-use tenon_manager::{
-    Home, Manifest, Need, Operator, Plugin, REFERENCE, Registry, Services, Source,
-};
+use tenon_manager::{Home, Manifest, Need, Operator, Plugin, Registry, Services, Source};
 use tenon_passes::{Folder, PassContext, simplify, specialize};
 use tenon_plugin_api::{Result, ensure};
 use tenon_runtime::order_inputs;
@@ -68,12 +66,13 @@ impl Job {
                 plugins.push(registry.find(operator.plugin())?.clone());
             }
         }
-        let load = |path| dataset::load(path, &config.dataset, &original);
+        let order = config.order()?;
+        let load = |path| dataset::load(path, &config.dataset, &original, order.is_empty());
         let samples = load(&config.dataset.path)?;
         let checks =
             config.dataset.validation.as_deref().map_or_else(|| Ok(samples.clone()), load)?;
         let mut job = Self {
-            order: config.order()?,
+            order,
             services: Services::new(config.threads),
             model_key: Key::of_model(&original),
             plugins_key: Key::of_bytes(&[])
@@ -107,7 +106,6 @@ impl Job {
         let Config { prepare, baseline, optimise, prune, distil, quantise, compile, .. } =
             &self.config;
         let (prepare, optimise) = (prepare.stage(), optimise.stage());
-        let on_reference = prepare.0.backends.clone().or(Some(vec![REFERENCE.into()]));
         let inherit = |(own, limits): (Backends, Limits)| match own.backends {
             Some(_) => (own, limits),
             None => {
@@ -116,7 +114,7 @@ impl Job {
             }
         };
         let tables = [
-            ("prepare", Some((Backends { backends: on_reference, ..prepare.0 }, prepare.1))),
+            ("prepare", Some(prepare)),
             ("baseline", Some(baseline.stage())),
             ("prune", prune.as_ref().map(|tool| inherit(tool.stage()))),
             ("distil", distil.as_ref().map(|tool| inherit(tool.stage()))),
@@ -144,7 +142,8 @@ impl Job {
         let is_limited = self.stages["optimise"].1.or(self.config.limits()).is_set();
         ensure!(
             is_limited || self.order.is_empty(),
-            "a pipeline with tools needs `max_error` or `max_accuracy_loss`"
+            "a pipeline with tools needs {}",
+            Limits::KEYS
         );
         Ok(())
     }

@@ -4,9 +4,12 @@
 mod config;
 mod dataset;
 mod distil;
+mod embedding;
 mod export;
+mod golden;
 mod job;
 mod journal;
+mod language;
 mod model;
 mod plan;
 mod prune;

@@ -117,6 +117,28 @@ impl Model {
         (!self.shape(value).contains(&0)).then_some(Layer { node: id, weights, filter_axis })
     }
 
+    /// The layer, if it multiplies the last axis of its input by a matrix and at most adds a bias.
+    pub fn product(&self, id: NodeId) -> Option<Layer> {
+        let node = &self.graph[id];
+        let is_one = |name| node.attrs.get::<f32>(name).ok().flatten().is_none_or(|it| it == 1.);
+        let is_plain = int(node, "transA", 0) == 0 && is_one("alpha") && is_one("beta");
+        self.layer(id).filter(|_| is_plain && !node.op.starts_with("Conv"))
+    }
+
+    /// The edge from the constant f32 matrix whose rows a node looks up.
+    pub fn table(&self, id: NodeId) -> Option<Edge> {
+        let node = &self.graph[id];
+        let &[value, _] = &node.inputs[..] else { return None };
+        let is_lookup = &*node.op == "Gather" && int(node, "axis", 0) == 0;
+        let is_matrix = self.is_f32(value) && self.graph.constant(value)?.shape().len() == 2;
+        (is_lookup && is_matrix).then_some(Edge { value, consumer: Some(id) })
+    }
+
+    /// The edge into a layer that its weights multiply.
+    pub fn input(&self, layer: Layer) -> Edge {
+        Edge { value: self.graph[layer.node].inputs[0], consumer: Some(layer.node) }
+    }
+
     /// The layer whose weights are on this edge.
     pub fn layer_of(&self, edge: Edge) -> Option<Layer> {
         self.layer(edge.consumer?).filter(|layer| layer.weights == edge)
@@ -134,19 +156,23 @@ impl Model {
             ("Conv", &[_, w, ..], &[y]) => size(y, 0) * size(w, 1),
             ("ConvTranspose", &[x, w, ..], _) => size(x, 0) * size(w, 1),
             ("Gemm", &[a, ..], &[y]) => size(a, 0) * size(y, 1),
-            ("MatMul", &[a, _], &[y]) => size(y, 0) * self.shape(a).last().unwrap_or(&1),
+            ("MatMul" | "MatMulInteger" | "com.microsoft::MatMulNBits", &[a, ..], &[y]) => {
+                size(y, 0) * self.shape(a).last().unwrap_or(&1)
+            }
             _ => 0,
         };
         count as u64
     }
 
-    /// All the multiply-adds, and those whose two operands are dequantised.
+    /// All the multiply-adds, and those whose two operands are integers or dequantised.
     pub fn work(&self) -> (u64, u64) {
         let is_dequantised = |&value| {
             self.graph.producer(value).is_some_and(|id| &*self.graph[id].op == "DequantizeLinear")
         };
         let nodes = self.graph.nodes().iter();
-        let integer = nodes.clone().filter(|node| node.inputs.iter().take(2).all(is_dequantised));
+        let integer = nodes.clone().filter(|node| {
+            &*node.op == "MatMulInteger" || node.inputs.iter().take(2).all(is_dequantised)
+        });
         let count = |node| self.multiply_adds(node);
         (nodes.map(count).sum(), integer.map(count).sum())
     }

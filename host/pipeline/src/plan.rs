@@ -80,6 +80,11 @@ impl Plan {
         ))
     }
 
+    /// Whether it refers to tensors in the file beside it.
+    pub fn has_arrays(&self) -> bool {
+        self.edges.iter().any(|entry| entry.decision.contains_key("array"))
+    }
+
     /// Each edge's decision, whether or not a model has that edge.
     pub fn entries<T: DeserializeOwned>(&self) -> Result<Vec<(&EdgeName, T)>> {
         let mut seen = FxHashSet::default();

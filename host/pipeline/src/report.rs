@@ -46,6 +46,8 @@ pub struct Stage {
     pub duration_s: f64,
     /// The backends that it was given.
     pub backends: Vec<String>,
+    /// For `quantise`, the mode of its plan.
+    pub mode: Option<String>,
     /// What was measured.
     #[serde(flatten)]
     pub figures: Figures,
@@ -78,6 +80,10 @@ pub struct Figures {
     pub error: Option<f64>,
     /// The share of the labels that it gets right.
     pub accuracy: Option<f64>,
+    /// The mean cosine between the rows of its first output and the golden ones.
+    pub cosine: Option<f64>,
+    /// A language model's perplexity on the samples.
+    pub perplexity: Option<f64>,
     /// The median of warm runs.
     pub latency_ms: Option<f64>,
     /// The size of its ONNX files, or of what was built.
@@ -122,6 +128,7 @@ impl Stage {
             cached: true,
             duration_s: 0.,
             backends,
+            mode: None,
             figures,
             tracked,
         }
@@ -130,8 +137,18 @@ impl Stage {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        // One column has the measure that suits the task.
+        let (quality, measure): (_, fn(&Figures) -> Option<String>) = match self.stages.first() {
+            Some(Stage { figures: Figures { perplexity: Some(_), .. }, .. }) => {
+                ("perplexity", |it| it.perplexity.map(|it| format!("{:.3}", it.min(1e9))))
+            }
+            Some(Stage { figures: Figures { accuracy: Some(_), .. }, .. }) => {
+                ("accuracy", |it| it.accuracy.map(|share| format!("{:.2}%", share * 100.)))
+            }
+            _ => ("cosine", |it| it.cosine.map(|it| format!("{it:.5}"))),
+        };
         let headings =
-            ["stage", "status", "time", "error", "accuracy", "latency", "size", "multiply-adds"];
+            ["stage", "status", "time", "error", quality, "latency", "size", "multiply-adds"];
         let row = |f: &mut fmt::Formatter, cells: [String; 8]| {
             let figures: String = cells[2..].iter().map(|cell| format!("{cell:>14}")).collect();
             writeln!(f, "{}", format!("{:9} {:9}{figures}", cells[0], cells[1]).trim_end())
@@ -143,14 +160,17 @@ impl fmt::Display for Report {
                 Some(format!("{status:?}").to_lowercase()),
                 Some(if *cached { "cached".into() } else { format!("{duration_s:.1} s") }),
                 figures.error.map(|error| format!("{error:.1e}")),
-                figures.accuracy.map(|share| format!("{:.2}%", share * 100.)),
+                measure(figures),
                 figures.latency_ms.map(|ms| format!("{ms:.3} ms")),
                 figures.size_bytes.map(|bytes| scaled(bytes) + "B"),
                 figures.multiply_adds.map(|count| scaled(count).trim_end().into()),
             ];
             row(f, cells.map(Option::unwrap_or_default))?;
         }
-        for Stage { name, tracked, .. } in &self.stages {
+        for Stage { name, mode, tracked, .. } in &self.stages {
+            if let Some(mode) = mode {
+                writeln!(f, "{name}: the mode is `{mode}`")?;
+            }
             let most = tracked
                 .iter()
                 .filter(|it| it.added > 0.)

@@ -7,7 +7,8 @@ use tenon_runtime::{Progress, Session};
 use tenon_tools::{Difference, compare};
 
 use crate::config::Limits;
-use crate::dataset::Sample;
+use crate::dataset::{Sample, in_sample};
+use crate::{embedding, language};
 
 /// How a model does on some samples.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,6 +18,9 @@ pub struct Score {
     /// The sum of the squared differences, which unlike `error` moves smoothly.
     pub noise: f64,
     pub accuracy: Option<f64>,
+    /// The mean over the rows of the first output.
+    pub cosine: Option<f64>,
+    pub perplexity: Option<f64>,
 }
 
 /// The outputs of a run, without their names.
@@ -35,39 +39,81 @@ pub fn distance(got: &Tensor, expected: &Tensor) -> Option<f64> {
 
 impl Score {
     pub fn of(session: &Session, samples: &[Sample]) -> Result<Self> {
-        let mut progress = Progress::new("samples", samples.len());
-        Self::tally(samples, |sample| outputs(session, sample).inspect(|_| progress.step()))
+        let (mut tally, mut progress) = (Tally::default(), Progress::new("samples", samples.len()));
+        for (index, sample) in samples.iter().enumerate() {
+            let added = outputs(session, sample).and_then(|it| tally.add_run(sample, it));
+            added.map_err(|why| in_sample(why, index))?;
+            progress.step();
+        }
+        Ok(tally.score())
     }
 
     /// The score of the golden outputs themselves.
     pub fn of_original(samples: &[Sample]) -> Result<Self> {
-        Self::tally(samples, |sample| Ok(sample.golden.clone()))
-    }
-
-    fn tally(
-        samples: &[Sample],
-        mut run: impl FnMut(&Sample) -> Result<Vec<Tensor>>,
-    ) -> Result<Self> {
-        let (mut score, mut right, mut labels) = (Self::default(), 0, 0);
+        let mut tally = Tally::default();
         for (index, sample) in samples.iter().enumerate() {
-            let in_sample =
-                |error: tenon_plugin_api::Error| error.context(format_args!("sample {index}"));
-            let outputs = run(sample).map_err(in_sample)?;
-            for (got, golden) in outputs.iter().zip(&sample.golden) {
-                let Some(error) = distance(got, golden) else {
-                    bail!("sample {index}: an output {}", compare(got, golden));
-                };
-                let pairs = elements::<f64>(got).into_iter().zip(elements::<f64>(golden));
-                score.noise +=
-                    pairs.map(|(a, b)| (a - b).powi(2)).filter(|it| it.is_finite()).sum::<f64>();
-                score.error = score.error.max(error);
+            tally.losses.extend(sample.text.map(|text| text.loss));
+            tally.add_labels(sample, &sample.golden).map_err(|why| in_sample(why, index))?;
+        }
+        Ok(tally.score())
+    }
+}
+
+/// What the samples so far add up to.
+#[derive(Default)]
+struct Tally {
+    error: f64,
+    noise: f64,
+    hits: usize,
+    labels: usize,
+    cosines: Vec<f64>,
+    losses: Vec<(f64, usize)>,
+}
+
+impl Tally {
+    fn add_run(&mut self, sample: &Sample, outputs: Vec<Tensor>) -> Result<()> {
+        if sample.text.is_some() {
+            self.losses.push(language::cross_entropy(&sample.inputs, &outputs[0])?);
+        }
+        let outputs = sample.compared(outputs)?;
+        for (index, (got, golden)) in outputs.iter().zip(&sample.golden).enumerate() {
+            let Some(error) = distance(got, golden) else {
+                bail!("an output {}", compare(got, golden));
+            };
+            self.error = self.error.max(error);
+            if index == 0 {
+                self.cosines.extend(embedding::cosines(got, golden, &sample.inputs));
             }
-            if let (Some(scores), false) = (outputs.first(), sample.labels.is_empty()) {
-                right += hits(scores, &sample.labels).map_err(in_sample)?;
-                labels += sample.labels.len();
+            // A language model's caches matter only through its logits.
+            if index == 0 || sample.text.is_none() {
+                let pairs = elements::<f64>(got).into_iter().zip(elements::<f64>(golden));
+                self.noise +=
+                    pairs.map(|(a, b)| (a - b).powi(2)).filter(|it| it.is_finite()).sum::<f64>();
             }
         }
-        Ok(Self { accuracy: (labels > 0).then(|| right as f64 / labels as f64), ..score })
+        self.add_labels(sample, &outputs)
+    }
+
+    fn add_labels(&mut self, sample: &Sample, outputs: &[Tensor]) -> Result<()> {
+        if let (Some(scores), false) = (outputs.first(), sample.labels.is_empty()) {
+            self.hits += hits(scores, &sample.labels)?;
+            self.labels += sample.labels.len();
+        }
+        Ok(())
+    }
+
+    fn score(self) -> Score {
+        let mean = |sum: f64, count: usize| (count > 0).then(|| sum / count as f64);
+        let tokens = self.losses.iter().map(|&(_, count)| count).sum();
+        let loss = mean(self.losses.iter().map(|&(loss, _)| loss).sum(), tokens);
+        Score {
+            error: self.error,
+            noise: self.noise,
+            accuracy: mean(self.hits as f64, self.labels),
+            cosine: mean(self.cosines.iter().sum(), self.cosines.len()),
+            // It is finite, for JSON, even if a logit is not.
+            perplexity: loss.map(|loss| loss.exp().min(f64::MAX)),
+        }
     }
 }
 
@@ -96,17 +142,31 @@ fn hits(scores: &Tensor, labels: &[i64]) -> Result<usize> {
 }
 
 impl Limits {
-    /// Fails if a model with this error and accuracy misses a limit.
-    pub fn hold(self, error: f64, accuracy: Option<f64>, original: Option<f64>) -> Result<()> {
+    /// Fails if a model with this score misses a limit.
+    pub fn hold(self, score: Score, original: Score) -> Result<()> {
+        let Score { error, accuracy, cosine, perplexity, .. } = score;
         if let Some(most) = self.max_error {
             ensure!(error <= most, "the error is {error:.2e}, and `max_error` is {most:.2e}");
         }
         if let (Some(most), Some(accuracy), Some(original)) =
-            (self.max_accuracy_loss, accuracy, original)
+            (self.max_accuracy_loss, accuracy, original.accuracy)
         {
             ensure!(
                 original - accuracy <= most + 1e-12,
                 "the accuracy fell from {original:.4} to {accuracy:.4}, and `max_accuracy_loss` is {most}"
+            );
+        }
+        if let Some(least) = self.min_cosine {
+            let Some(cosine) = cosine else { bail!("`min_cosine` needs embeddings") };
+            ensure!(cosine >= least, "the cosine is {cosine:.5}, and `min_cosine` is {least}");
+        }
+        if let Some(most) = self.max_perplexity_gain {
+            let Some((now, before)) = perplexity.zip(original.perplexity) else {
+                bail!("`max_perplexity_gain` needs samples of two tokens or more");
+            };
+            ensure!(
+                now <= before * (1. + most),
+                "the perplexity rose from {before:.3} to {now:.3}, and `max_perplexity_gain` is {most}"
             );
         }
         Ok(())

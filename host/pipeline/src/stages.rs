@@ -5,25 +5,23 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tenon_formats::{NamedTensors, onnx, read_npz, write_npz};
-use tenon_ir::DType;
 use tenon_manager::Registry;
 use tenon_plugin_api::{Result, ensure};
-use tenon_runtime::Progress;
-use tenon_tools::{Difference, measure};
+use tenon_tools::measure;
 
 use crate::config::{Limits, ToolName};
-use crate::dataset::{self, Sample};
+use crate::dataset;
 use crate::job::Job;
 use crate::journal::{Journal, StoredModel};
 use crate::model::Model;
 use crate::plan::{Plan, PlanFile};
 use crate::report::{Figures, Report, Status};
 use crate::request::Request;
-use crate::score::{Score, outputs};
+use crate::score::Score;
 use crate::tool::Tool;
-use crate::validate::validate_tools;
+use crate::validate::{fit_limits, validate_tools};
 use crate::workspace::{Key, Workspace, copy};
-use crate::{export, track};
+use crate::{export, golden, track};
 
 /// How long each stage is timed for.
 const TIMING: Duration = Duration::from_millis(300);
@@ -37,9 +35,10 @@ pub fn run(request: &Request, registry: Registry, workspace: &Workspace) -> Repo
 fn all(run: &mut Journal, request: &Request, registry: Registry) -> Result<()> {
     let job = &run.stage("prepare", |run| {
         let mut job = Job::open(request, registry)?;
+        fit_limits(&mut job)?;
         validate_tools(&job, run.workspace)?;
         export::validate(&job, request, run.workspace)?;
-        prepare(run, &mut job)?;
+        golden::prepare(run, &mut job)?;
         Ok(job)
     })?;
     let parsed = &run.stage("parse", |run| {
@@ -77,44 +76,6 @@ fn all(run: &mut Journal, request: &Request, registry: Registry) -> Result<()> {
     })
 }
 
-/// Gives the samples their golden outputs, unless the data set has them.
-fn prepare(run: &mut Journal, job: &mut Job) -> Result<()> {
-    let target = &job.stages["prepare"].0;
-    let config = &job.config;
-    let searches =
-        [config.prune.as_ref().map(|it| it.search), config.quantise.as_ref().map(|it| it.search)];
-    let tools_compare = config.distil.is_some() || searches.iter().flatten().any(Option::is_some);
-    let sets = [Some(&mut job.checks), Some(&mut job.samples).filter(|_| tools_compare)];
-    for samples in
-        sets.into_iter().flatten().filter(|set| set.iter().any(|it| it.golden.is_empty()))
-    {
-        let key = dataset::key(samples).and((&job.model_key, &job.plugins_key, &target.key));
-        let cached = run.cached("prepare", &key, |folder| {
-            let (session, mut golden) =
-                (target.session(job.original.clone())?, NamedTensors::new());
-            let mut progress = Progress::new("golden outputs", samples.len());
-            for (index, sample) in samples.iter().enumerate() {
-                let tensors = match sample.golden.is_empty() {
-                    true => outputs(&session, sample)
-                        .map_err(|it| it.context(format_args!("sample {index}")))?,
-                    false => sample.golden.clone(),
-                };
-                golden.extend(
-                    tensors.into_iter().zip(0..).map(|(it, at)| (format!("{index}/{at}"), it)),
-                );
-                progress.step();
-            }
-            Ok(write_npz(folder.join("golden.npz"), &golden)?)
-        })?;
-        let mut golden = read_npz(cached.folder.join("golden.npz"))?.into_iter().map(|it| it.1);
-        let count = job.original.outputs.len();
-        samples.iter_mut().for_each(|sample| sample.golden = golden.by_ref().take(count).collect());
-    }
-    run.current().backends = target.names();
-    run.current().figures.accuracy = Score::of_original(&job.checks)?.accuracy;
-    Ok(())
-}
-
 /// Has a tool decide, unless the user has a plan for it, and applies the plan.
 fn apply_tool<T: Tool>(
     run: &mut Journal,
@@ -144,16 +105,19 @@ fn apply_tool<T: Tool>(
             }
             Plan::new(T::NAME, &job.model_key, &model, &decisions)?.to_json()
         })?;
-        if decided.folder.join("arrays.npz").exists() {
-            copy(&decided.folder.join("arrays.npz"), &file.arrays())?;
-        }
         // Someone may have saved a plan in the meantime.
         if !file.is_users(run.workspace) {
+            if decided.folder.join("arrays.npz").exists() {
+                copy(&decided.folder.join("arrays.npz"), &file.arrays())?;
+            }
             run.workspace.write_plan(&file.path, decided.value.as_bytes())?;
         }
     }
     let plan = Plan::read(&file.path, T::NAME, &job.model_key)?;
-    let has_arrays = T::HAS_ARRAYS && file.arrays().exists();
+    let entries = plan.entries().map_err(|why| why.context(file.path.display()))?;
+    let mode = T::mode(&Vec::from_iter(entries.into_iter().map(|(_, decision)| decision)));
+    run.current().mode = mode.map(|mode| mode.to_string());
+    let has_arrays = plan.has_arrays() && file.arrays().exists();
     let arrays = if has_arrays { read_npz(file.arrays())? } else { NamedTensors::new() };
     let key = Key::of_tensors(arrays.iter().map(|it| &it.1)).and((&input.key, &plan));
     run.store(job, T::NAME, &key, || {
@@ -180,11 +144,17 @@ fn check(
     run.current().backends = target.names();
     let figures = run.cached("check", &key, |_| {
         let session = target.session(model.open(job)?)?;
-        let Score { error, accuracy, .. } = Score::of(&session, &job.checks)?;
+        let Score { error, accuracy, cosine, perplexity, .. } = Score::of(&session, &job.checks)?;
         let latency_ms = Some(measure(&session, &job.checks[0].inputs, TIMING)?.median_ms);
-        Ok(Figures { error: Some(error), accuracy, latency_ms, ..sizes(job, model)? })
+        Ok(Figures {
+            error: Some(error),
+            accuracy,
+            cosine,
+            perplexity,
+            latency_ms,
+            ..sizes(job, model)?
+        })
     })?;
-    let Figures { error, accuracy, .. } = figures.value;
     run.current().figures = figures.value;
     if let Some(table) = &job.config.track {
         run.current().tracked = track::record(table, run, job, &name, parsed, model)?;
@@ -197,10 +167,18 @@ fn check(
         // The general limits of a pipeline with tools are meant for what they do.
         (false, _) => own.or(if job.order.is_empty() { general } else { Limits::default() }),
     };
-    let max_error = limits.max_error.or((!is_compressed).then(|| rounding(&job.checks[0])));
+    let max_error =
+        limits.max_error.or((!is_compressed).then(|| golden::rounding(&job.checks[0].golden)));
     let limits = Limits { max_error, ..limits };
     run.current().status = if limits.is_set() { Status::Passed } else { Status::Measured };
-    limits.hold(error.unwrap_or_default(), accuracy, run.stages[0].figures.accuracy)
+    let score = |&Figures { error, accuracy, cosine, perplexity, .. }: &Figures| Score {
+        error: error.unwrap_or_default(),
+        accuracy,
+        cosine,
+        perplexity,
+        noise: 0.,
+    };
+    limits.hold(score(&run.current().figures), score(&run.stages[0].figures))
 }
 
 /// Builds the compile stage's project without running it, and gives its folder.
@@ -229,12 +207,6 @@ fn sizes(job: &Job, model: &StoredModel) -> Result<Figures> {
         int8_multiply_adds,
         ..Figures::default()
     })
-}
-
-/// The error that rounding alone may cause in a model with these outputs.
-fn rounding(sample: &Sample) -> f64 {
-    let floats = sample.golden.iter().map(|output| output.dtype()).filter(|dtype| dtype.is_float());
-    floats.map(Difference::tolerance).fold(Difference::tolerance(DType::F32), f64::max)
 }
 
 fn shapes(inputs: &NamedTensors) -> Vec<&[usize]> {

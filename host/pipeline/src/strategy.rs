@@ -50,6 +50,11 @@ impl Strategy {
         self.is_for(Kind::Weight) || self.is_for(Kind::Output)
     }
 
+    /// Whether it can hold for weights.
+    pub fn is_for_weights(&self) -> bool {
+        self.is_for(Kind::Weight)
+    }
+
     /// Whether it names no edge, node or operator.
     pub fn is_default(&self) -> bool {
         self.tensor.is_none() && self.node.is_none() && self.op.is_none()

@@ -54,6 +54,12 @@ impl Target {
             .unwrap_or(vec![REFERENCE.into()])
     }
 
+    /// The same passes, with no backend but `reference`.
+    pub fn on_reference(&self) -> Self {
+        let options = SessionOptions { policy: Policy::default(), ..self.options.clone() };
+        Self { options, key: self.key.and(REFERENCE) }
+    }
+
     pub fn session(&self, model: Graph) -> Result<Session> {
         Ok(Session::new(model, self.options.clone())?)
     }

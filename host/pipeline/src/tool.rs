@@ -10,7 +10,7 @@ use tenon_ir::Graph;
 use tenon_manager::{Registry, Services};
 use tenon_plugin_api::Result;
 
-use crate::config::Limits;
+use crate::config::{Limits, Mode};
 use crate::dataset::Sample;
 use crate::model::{Edge, Model};
 use crate::score::Score;
@@ -20,13 +20,21 @@ use crate::target::Target;
 pub trait Tool: Serialize {
     /// The name of its table, its plan and its stage.
     const NAME: &str;
-    /// Whether its plan refers to tensors, which are kept beside it.
-    const HAS_ARRAYS: bool = false;
     /// What its plan says of an edge.
     type Decision: Serialize + DeserializeOwned;
 
     /// The plan that the pipeline file names.
     fn plan(&self) -> Option<&Path>;
+
+    /// Whether a new plan would refer to tensors, which are kept beside it.
+    fn makes_arrays(&self, _: &Model) -> bool {
+        false
+    }
+
+    /// The way of working that decisions stand for, if the tool has several.
+    fn mode(_: &[Self::Decision]) -> Option<Mode> {
+        None
+    }
 
     /// Finds what is wrong with its table, before any long work.
     fn validate(&self, bench: &Bench) -> Result<()>;
@@ -71,9 +79,15 @@ impl<'a> Judge<'a> {
         Score::of(&self.target.session(candidate)?, self.samples)
     }
 
+    /// How far a candidate is from the golden outputs on a few of the samples, for ranking it.
+    pub fn noise(&self, candidate: Graph, count: usize) -> Result<f64> {
+        let few = &self.samples[..count.min(self.samples.len())];
+        Ok(Score::of(&self.target.session(candidate)?, few)?.noise)
+    }
+
     /// Says which limit of the budget a score misses.
     pub fn allow(&self, score: Score) -> Result<()> {
-        self.budget.hold(score.error, score.accuracy, self.original.accuracy)
+        self.budget.hold(score, self.original)
     }
 }
 
@@ -88,10 +102,7 @@ impl Bench<'_> {
     /// Fails if a search has no budget, or one that cannot be judged.
     pub fn validate_search(&self, budget: Option<Limits>) -> Result<()> {
         let Some(budget) = budget else { return Ok(()) };
-        tenon_plugin_api::ensure!(
-            budget.is_set(),
-            "`search` needs `max_error` or `max_accuracy_loss`"
-        );
+        tenon_plugin_api::ensure!(budget.is_set(), "`search` needs {}", Limits::KEYS);
         budget.validate(!self.samples[0].labels.is_empty())
     }
 }

@@ -1,13 +1,66 @@
-//! Finds what is wrong with the tools' tables and plans, before any long work starts.
+//! Finds what is wrong with the limits, the tools' tables and the plans, before any long work starts.
 
+use tenon_passes::specialize;
 use tenon_plugin_api::{Result, ensure};
+use tenon_runtime::order_inputs;
 
+use crate::dataset::{Text, in_sample};
 use crate::job::Job;
 use crate::model::Model;
 use crate::plan::{Plan, PlanFile};
 use crate::tool::Tool;
-use crate::track;
 use crate::workspace::Workspace;
+use crate::{embedding, language, track};
+
+/// Fails if a limit does not fit the first output. Marks the samples of a language model as text.
+pub fn fit_limits(job: &mut Job) -> Result<()> {
+    let config = &job.config;
+    let searches = [
+        config.prune.as_ref().and_then(|it| it.search),
+        config.quantise.as_ref().and_then(|it| it.search),
+    ];
+    let mut limits = Vec::from_iter(searches.into_iter().flatten().chain([config.limits()]));
+    limits.extend(job.stages.values().map(|&(_, limits)| limits));
+    let needs_cosine = limits.iter().any(|it| it.min_cosine.is_some());
+    let needs_perplexity = limits.iter().any(|it| it.max_perplexity_gain.is_some());
+    if !needs_cosine && !needs_perplexity && !language::is_decoder(&job.original) {
+        return Ok(());
+    }
+    let normal = specialize(&job.original, &order_inputs(&job.original, job.example())?);
+    // A model of several stages has no types until it runs, and its cosine is checked then.
+    let normal = match normal {
+        Err(_) if !needs_perplexity => return Ok(()),
+        normal => normal?,
+    };
+    ensure!(!normal.outputs.is_empty(), "the model has no output");
+    let first = normal.ty(normal.outputs[0]);
+    ensure!(
+        !needs_cosine || embedding::extents(first).is_some(),
+        "`min_cosine` needs vectors of floats, and the first output is {first}"
+    );
+    let predicts = || {
+        for samples in [&job.samples, &job.checks] {
+            let mut count = 0;
+            for (index, sample) in samples.iter().enumerate() {
+                let targets = language::targets(&sample.inputs, first);
+                count += targets.map_err(|why| in_sample(why, index))?.len();
+            }
+            ensure!(count > 0, "no sample has two tokens");
+        }
+        language::require_rows(job.example(), first)
+    };
+    match predicts() {
+        Err(why) if needs_perplexity => return Err(why.context("`max_perplexity_gain`")),
+        Ok(()) if needs_perplexity || language::is_decoder(&job.original) => {}
+        _ => return Ok(()),
+    }
+    // Distilling learns from every position, and labels and cosines are for them all too.
+    let is_abridged = config.distil.is_none() && config.dataset.labels.is_none() && !needs_cosine;
+    for sample in job.samples.iter_mut().chain(&mut job.checks) {
+        sample.text = Some(Text { is_abridged, loss: (0., 0) });
+    }
+    Ok(())
+}
 
 pub fn validate_tools(job: &Job, workspace: &Workspace) -> Result<()> {
     let config = &job.config;
@@ -16,8 +69,8 @@ pub fn validate_tools(job: &Job, workspace: &Workspace) -> Result<()> {
     }
     let model = Model::new(job.parsed()?, job.example())?;
     validate(job, &config.prune, &model, workspace)?;
-    validate(job, &config.distil, &model, workspace)?;
     validate(job, &config.quantise, &model, workspace)?;
+    validate(job, &config.distil, &model, workspace)?;
     let Some(table) = &config.track else { return Ok(()) };
     track::validate(table, &model, &job.model_key, workspace).map_err(|why| why.context("[track]"))
 }
@@ -33,7 +86,7 @@ fn validate<T: Tool>(
     if file.is_users(workspace) {
         let plan = Plan::read(&file.path, T::NAME, &job.model_key)?;
         plan.entries::<T::Decision>().map_err(|why| why.context(file.path.display()))?;
-    } else if T::HAS_ARRAYS {
+    } else if tool.makes_arrays(model) {
         let arrays = file.arrays();
         let is_free = tool.plan().is_none() || !arrays.exists();
         ensure!(is_free, "the new plan's weights would replace {}: move it away", arrays.display());

@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_ir::{Attr, Body, Def, Graph, Node, Table, Tensor, Type, ValueId, text};
+use tenon_ir::{Attr, Body, DType, Def, Graph, Node, Table, Tensor, Type, ValueId, text};
 use tenon_ops::definition;
 use tenon_plugin_api::{Result, ensure, error};
 
 use super::proto::{self, Attribute};
 use super::types;
+use super::upgrade::BLOCKS_OPSET;
 
 /// The model's graph. Its inputs and outputs keep their names, and all else gives way to them.
 pub(super) fn model_graph(graph: &Graph) -> Result<proto::Graph> {
@@ -51,12 +52,15 @@ struct Encoder<'a> {
     values: &'a mut Names,
     nodes: &'a mut Names,
     names: Table<ValueId, Option<String>>,
+    /// Whether constants of 4 bits are written so, and not as bytes.
+    keeps_nibbles: bool,
     encoded: proto::Graph,
 }
 
 impl<'a> Encoder<'a> {
     fn new(graph: &'a Graph, values: &'a mut Names, nodes: &'a mut Names) -> Self {
-        Self { graph, values, nodes, names: Table::default(), encoded: proto::Graph::default() }
+        let (names, encoded) = Default::default();
+        Self { graph, values, nodes, names, keeps_nibbles: keeps_nibbles(graph), encoded }
     }
 
     /// Encodes the graph under these names for its own inputs, its captures and its outputs.
@@ -108,9 +112,15 @@ impl<'a> Encoder<'a> {
                 return String::new();
             }
             let name = self.values.fresh(or(&value.name, "value"));
-            self.encoded
-                .initializers
-                .extend(self.graph.constant(id).map(|data| tensor(&name, data)));
+            let encode = |data: &Tensor| match nibbles(data).filter(|_| self.keeps_nibbles) {
+                Some(packed) => proto::Tensor {
+                    dims: dims(data),
+                    data_type: if data.dtype() == DType::I8 { INT4 } else { UINT4 },
+                    ..tensor(&name, packed)
+                },
+                None => tensor(&name, data),
+            };
+            self.encoded.initializers.extend(self.graph.constant(id).map(encode));
             name
         });
         name.clone()
@@ -175,6 +185,35 @@ impl<'a> Encoder<'a> {
     }
 }
 
+/// ONNX's codes for integers of 4 bits.
+const UINT4: i32 = 21;
+const INT4: i32 = 22;
+
+/// The bytes of a tensor that has two elements in each.
+fn nibbles(tensor: &Tensor) -> Option<&Tensor> {
+    tensor.packed().filter(|&(_, bits)| bits == 4).map(|(packed, _)| packed)
+}
+
+/// Whether ONNX allows every use of the graph's 4-bit constants: each is dequantised, and its zero
+/// point has 4 bits too.
+fn keeps_nibbles(graph: &Graph) -> bool {
+    let is_narrow = |&value: &ValueId| graph.constant(value).and_then(nibbles).is_some();
+    let allows = |node: &Node| match (&*node.op, &node.inputs[..]) {
+        ("DequantizeLinear", [data, _, zero_point]) if !graph.is_absent(*zero_point) => {
+            is_narrow(data) == is_narrow(zero_point)
+        }
+        ("DequantizeLinear", _) => true,
+        _ => !node.inputs.iter().any(is_narrow),
+    };
+    graph.opset >= Some(BLOCKS_OPSET)
+        && graph.nodes().iter().all(allows)
+        && !graph.outputs.iter().any(is_narrow)
+}
+
+fn dims(tensor: &Tensor) -> Vec<i64> {
+    tensor.shape().iter().map(|&size| size as i64).collect()
+}
+
 fn or<'a>(name: &'a str, default: &'a str) -> &'a str {
     if name.is_empty() { default } else { name }
 }
@@ -208,7 +247,7 @@ fn tensor(name: &str, tensor: &Tensor) -> proto::Tensor {
 
     proto::Tensor {
         name: name.into(),
-        dims: tensor.shape().iter().map(|&size| size as i64).collect(),
+        dims: dims(tensor),
         data_type: tensor.dtype().code() as i32,
         raw_data: Bytes::from_owner(Data(tensor.clone())),
         ..Default::default()

@@ -29,4 +29,4 @@ pub use export::{export, weights_file};
 pub(crate) use import::{Imported, check_size, import};
 pub use raise::raise;
 pub use support::{CONTROL_FLOW, check_support};
-pub use upgrade::{UPGRADED_OPSET, upgrade};
+pub use upgrade::{UPGRADED_OPSET, upgrade, upgrade_for_blocks};

@@ -1,6 +1,6 @@
 //! `GatherBlockQuantized` on 4-bit integers, as ONNX's own operators.
 //!
-//! Tenon stores such integers as bytes when it writes a graph, and to this operator bytes mean
+//! Tenon may store such integers as bytes when it writes a graph, and to this operator bytes mean
 //! something else. `DequantizeLinear` means the same for both.
 
 use tenon_ir::{Attrs, Graph, Node, Type};

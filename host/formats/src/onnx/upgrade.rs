@@ -1,4 +1,4 @@
-//! Rewrites a graph of an older opset as one of opset 13, and keeps its free sizes free.
+//! Rewrites a graph of an older opset as one of opset 13 or 21, and keeps its free sizes free.
 //!
 //! Only the operators whose signature or meaning changed on the way are touched. Nodes and values
 //! keep their names.
@@ -8,6 +8,9 @@ use tenon_plugin_api::{Result, bail, ensure};
 
 /// The opset that [`upgrade`] gives. It is the first in which a scale may vary along an axis.
 pub const UPGRADED_OPSET: u32 = 13;
+
+/// The first opset with integers of 4 bits, and with a scale for each block.
+pub(super) const BLOCKS_OPSET: u32 = 21;
 
 /// The type that a value has in one run, where that is known.
 pub type Types<'a> = &'a dyn Fn(ValueId) -> Option<TensorType>;
@@ -26,6 +29,21 @@ pub fn upgrade(graph: &mut Graph, types: Types) -> Result<()> {
         let bodies = node.bodies.iter_mut().try_for_each(|it| upgrade(&mut it.graph, &|_| None));
         let upgraded = bodies.and_then(|()| Upgrade { graph, types, node }.push(opset));
         upgraded.map_err(|why| why.context(format_args!("{origin} in opset {UPGRADED_OPSET}")))?;
+    }
+    Ok(())
+}
+
+/// Raises a graph of [`UPGRADED_OPSET`] or later to opset 21, which has weights in blocks.
+pub fn upgrade_for_blocks(graph: &mut Graph) -> Result<()> {
+    let Some(opset) = graph.opset.filter(|&opset| opset < BLOCKS_OPSET) else { return Ok(()) };
+    ensure!(opset >= UPGRADED_OPSET, "opset {opset} must first be raised to {UPGRADED_OPSET}");
+    graph.opset = Some(BLOCKS_OPSET);
+    for mut node in graph.take_nodes(0) {
+        let origin = node.origin.clone();
+        let bodies = node.bodies.iter_mut().try_for_each(|it| upgrade_for_blocks(&mut it.graph));
+        let upgrade = Upgrade { graph, types: &|_| None, node };
+        let upgraded = bodies.and_then(|()| upgrade.push_for_blocks(opset));
+        upgraded.map_err(|why| why.context(format_args!("{origin} in opset {BLOCKS_OPSET}")))?;
     }
     Ok(())
 }
@@ -69,6 +87,34 @@ impl Upgrade<'_> {
             }
             ("Softmax" | "LogSoftmax" | "Hardmax", _) => return self.over_trailing_axes(),
             ("Scan", ..9) => bail!("there is no Scan with a batch axis"),
+            _ => {}
+        }
+        self.graph.push(self.node);
+        Ok(())
+    }
+
+    fn push_for_blocks(mut self, opset: u32) -> Result<()> {
+        let text = |text: &str| Attr::Text(text.into());
+        match (&*self.node.op, opset) {
+            (op, ..18) if op.starts_with("Reduce") => self.move_ints("axes", 1)?,
+            ("Split", ..18) if self.operand(1).ok().is_none_or(|it| self.graph.is_absent(it)) => {
+                self.node.inputs.truncate(1);
+                self.node.attrs.insert("num_outputs", Attr::Int(self.node.outputs.len() as i64));
+            }
+            ("RoiAlign", ..16) => {
+                self.node.attrs.insert("coordinate_transformation_mode", text("output_half_pixel"));
+            }
+            ("DFT", ..20) => {
+                let axis = self.take::<i64>("axis")?.unwrap_or(1);
+                self.set_operand(2, "axis", Some(Tensor::scalar(axis)));
+            }
+            ("GridSample", ..20) => {
+                let is_cubic = self.node.attrs.get("mode")? == Some(text("bicubic"));
+                if self.node.attrs.get("mode")? != Some(text("nearest")) {
+                    self.node.attrs.insert("mode", text(if is_cubic { "cubic" } else { "linear" }));
+                }
+            }
+            ("GroupNormalization", _) => bail!("its scale is for each channel, not each group"),
             _ => {}
         }
         self.graph.push(self.node);

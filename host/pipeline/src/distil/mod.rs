@@ -20,7 +20,7 @@ use tenon_tools::{emit, write_project};
 use self::student::{Weight, student};
 use crate::config::Distil;
 use crate::dataset::Sample;
-use crate::model::Edge;
+use crate::model::{Edge, Model};
 use crate::strategy;
 use crate::tool::{Bench, Decided, Tool};
 
@@ -106,11 +106,14 @@ fn stack<'a>(samples: &'a [Sample], pick: impl Fn(&'a Sample) -> &'a Tensor) -> 
 
 impl Tool for Distil {
     const NAME: &str = "distil";
-    const HAS_ARRAYS: bool = true;
     type Decision = Trained;
 
     fn plan(&self) -> Option<&Path> {
         self.plan.as_deref()
+    }
+
+    fn makes_arrays(&self, _: &Model) -> bool {
+        true
     }
 
     fn validate(&self, bench: &Bench) -> Result<()> {

@@ -2,12 +2,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
-use tenon_ir::{Attr, Graph, Tensor, ValueId};
+use tenon_ir::{Attr, Attrs, Graph, Tensor, ValueId};
 use tenon_ops::elements;
 use tenon_plugin_api::{Result, bail, ensure};
 
 use super::channels::{Axis, Channel, Channels, Edit};
-use crate::model::{Edge, Model, map_slices};
+use crate::model::{Edge, Model, append, map_slices};
 
 /// The channels of its result that a layer keeps.
 #[derive(Deserialize, Serialize)]
@@ -61,7 +61,7 @@ pub fn removed(model: &Model, channels: &Channels, decisions: &[(Edge, Kept)]) -
 pub fn cut(model: &Model, channels: &Channels, gone: &Gone) -> Result<Graph> {
     let stays =
         |&channel: &Channel| channels.class(channel).is_none_or(|class| !gone.contains(&class));
-    let mut graph = model.graph.clone();
+    let (mut graph, mut resized) = (model.graph.clone(), FxHashMap::default());
     for (id, edit) in &channels.edits {
         let (index, tensor) = match edit {
             Edit::Groups(read) => {
@@ -89,24 +89,19 @@ pub fn cut(model: &Model, channels: &Channels, gone: &Gone) -> Result<Graph> {
                 (*index, Tensor::from_bytes(ty, &bytes)?)
             }
             Edit::Sizes { index, along: Axis { axis, channels } } => {
-                let node = &graph[*id];
-                // Computed sizes become fixed ones, with the first free for the batch.
-                let shape = model.shape(node.outputs[0]).iter().enumerate();
-                let fixed = || {
-                    shape
-                        .map(|(at, &size)| if at == 0 && *axis > 0 { -1 } else { size as i64 })
-                        .collect()
-                };
-                let mut sizes =
-                    graph.constant(node.inputs[*index]).map_or_else(fixed, elements::<i64>);
-                if sizes[*axis] > 0 {
-                    sizes[*axis] = channels.iter().filter(|it| stays(it)).count() as i64;
-                }
-                (*index, Tensor::new([sizes.len()], &sizes)?)
+                let count = channels.iter().filter(|it| stays(it)).count();
+                resized.insert(*id, (*index, *axis, count));
+                continue;
             }
         };
         let name = graph[graph[*id].inputs[index]].name.clone();
         graph[*id].inputs[index] = graph.add_constant(name, tensor);
+    }
+    for (id, mut node) in model.graph.node_ids().zip(graph.take_nodes(0)) {
+        if let Some(&(index, axis, count)) = resized.get(&id) {
+            node.inputs[index] = with_size(model, &mut graph, node.inputs[index], axis, count)?;
+        }
+        graph.push(node);
     }
     // What the model declares of its inner values no longer holds.
     let inner = model.graph.nodes().iter().flat_map(|node| &node.outputs);
@@ -116,6 +111,58 @@ pub fn cut(model: &Model, channels: &Channels, gone: &Gone) -> Result<Graph> {
     graph.remove_dead_nodes();
     graph.remove_unused_values();
     Ok(graph)
+}
+
+/// A list of sizes with `count` at `axis`. The others stay as they are, so free ones stay free.
+fn with_size(
+    model: &Model,
+    graph: &mut Graph,
+    sizes: ValueId,
+    axis: usize,
+    count: usize,
+) -> Result<ValueId> {
+    let name = format!("{}_pruned", graph[sizes].name);
+    let list = |graph: &mut Graph, numbers: Vec<i64>| {
+        Tensor::new([numbers.len()], &numbers).map(|it| graph.add_constant(&*name, it))
+    };
+    if let Some(mut numbers) = graph.constant(sizes).map(elements::<i64>) {
+        // A 0 or a -1 follows the operand by itself.
+        if numbers[axis] > 0 {
+            numbers[axis] = count as i64;
+        }
+        return list(graph, numbers);
+    }
+    let length = |value| model.shape(value).iter().product::<usize>();
+    let producer = model.graph.producer(sizes).map(|id| &model.graph[id]);
+    let pieces = match producer.filter(|node| &*node.op == "Concat") {
+        Some(node) => {
+            let (mut pieces, mut start) = (node.inputs.clone(), 0);
+            for piece in &mut pieces {
+                let own = start..start + length(*piece);
+                start = own.end;
+                if own.contains(&axis) {
+                    *piece = with_size(model, graph, *piece, axis - own.start, count)?;
+                }
+            }
+            pieces
+        }
+        None if length(sizes) == 1 => return list(graph, vec![count as i64]),
+        None => {
+            let mut pieces = vec![list(graph, vec![count as i64])?];
+            for (place, others) in [(1, axis + 1..length(sizes)), (0, 0..axis)] {
+                if !others.is_empty() {
+                    let indices = list(graph, others.map(|at| at as i64).collect())?;
+                    let name = format!("{name}_{place}");
+                    pieces.insert(
+                        place,
+                        append(graph, &name, "Gather", &[sizes, indices], Attrs::new()),
+                    );
+                }
+            }
+            pieces
+        }
+    };
+    Ok(append(graph, &name, "Concat", &pieces, Attrs::new().with("axis", 0i64)))
 }
 
 /// The model at its full size, in which no layer reads those channels. It computes what [`cut`]'s does.

@@ -8,8 +8,8 @@ use crate::model::{Layer, Model, int};
 
 /// Operators that treat each element alone. Their operands broadcast.
 const ELEMENTWISE: &str = "Abs Add Cast Celu Clip Div Dropout Elu Erf Exp Gelu HardSigmoid HardSwish \
-    Identity LeakyRelu Log Max Mean Min Mish Mul Neg PRelu Pow Reciprocal Relu Selu Sigmoid Softplus \
-    Softsign Sqrt Sub Sum Swish Tanh";
+    Identity IsNaN LeakyRelu Log Max Mean Min Mish Mul Neg PRelu Pow Reciprocal Relu Selu Sigmoid Softplus \
+    Softsign Sqrt Sub Sum Swish Tanh Where";
 /// Operators that treat each index of axis 1 alone. Any further operands have one number for each.
 const CHANNELWISE: &str = "AveragePool BatchNormalization GlobalAveragePool GlobalMaxPool \
     InstanceNormalization LpPool MaxPool";
@@ -143,6 +143,11 @@ impl<'a> Channels<'a> {
                 })
             }
             "Concat" => self.broadcast(id, node, axis),
+            // Each head has a product of its own.
+            "MatMul" if node.inputs.iter().all(|&it| model.shape(it).len() >= 2) => {
+                let axis = axis + to.len() - model.shape(tracked).len();
+                (axis + 2 < to.len()).then(|| self.broadcast(id, node, axis))?
+            }
             _ if tracked != x || node.inputs[1..].iter().any(|it| self.values.contains_key(it)) => {
                 None
             }
@@ -150,6 +155,12 @@ impl<'a> Channels<'a> {
                 (1..node.inputs.len())
                     .try_for_each(|index| self.slice(id, index, 0, &channels, false))?;
                 Some(Axis { axis, channels })
+            }
+            // Before opset 13, it takes the axes from `axis` on as one.
+            "Softmax" => {
+                let usual = if model.graph.opset < Some(13) { 1 } else { -1 };
+                let over = int(node, "axis", usual).rem_euclid(to.len() as i64) as usize;
+                (axis < over).then_some(Axis { axis, channels })
             }
             "Transpose" => {
                 let perm = node
@@ -188,14 +199,40 @@ impl<'a> Channels<'a> {
                 Some(along)
             }
             "Flatten" | "Reshape" | "Squeeze" | "Unsqueeze" => {
-                let along = reshaped(from, to, axis, &channels)?;
+                let along = reshaped(from, to, axis, &channels)
+                    .or_else(|| self.heads(from, to, axis, &channels))?;
                 if &*node.op == "Reshape" {
+                    // A computed size that merges the channels with the batch has no one new value.
+                    if along.axis == 0 && axis > 0 && !starts_with_constant(model, node.inputs[1]) {
+                        return None;
+                    }
                     self.edits.push((id, Edit::Sizes { index: 1, along: along.clone() }));
                 }
                 Some(along)
             }
             _ => None,
         }
+    }
+
+    /// The channels after a reshape that splits the last axis into heads. Those of a head go together.
+    fn heads(
+        &mut self,
+        from: &[usize],
+        to: &[usize],
+        axis: usize,
+        channels: &[Channel],
+    ) -> Option<Axis> {
+        let &[.., heads, size] = to else { return None };
+        if axis + 1 != from.len() || heads < 2 || heads * size != channels.len() {
+            return None;
+        }
+        for head in channels.chunks(size) {
+            head.iter().for_each(|&channel| self.join(head[0], channel));
+        }
+        Some(Axis {
+            axis: to.len() - 2,
+            channels: channels.iter().copied().step_by(size).collect(),
+        })
     }
 
     /// Joins the channels of operands that meet index by index along an axis of the result.
@@ -256,6 +293,13 @@ impl<'a> Channels<'a> {
         }
         Some(Axis { axis, channels })
     }
+}
+
+/// Whether the first of a list of sizes is a constant.
+fn starts_with_constant(model: &Model, sizes: ValueId) -> bool {
+    let producer = model.graph.producer(sizes).map(|id| &model.graph[id]);
+    let first = producer.filter(|node| &*node.op == "Concat").map_or(sizes, |node| node.inputs[0]);
+    model.graph.constant(first).is_some()
 }
 
 /// Where an axis's channels lie after a reshape, if they all lie along one axis.

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{Node, NodeId, Tensor, ValueId};
 use tenon_plugin_api::Result;
 
-use crate::model::{Edge, Model, map_slices};
+use crate::model::{Edge, Layer, Model, map_slices};
 
 /// Operators that only move or pick numbers, so their result keeps its operand's encoding.
 const SELECTING: [&str; 8] = [
@@ -84,6 +84,19 @@ impl Selection {
         Self { edges, sources }
     }
 
+    /// The weights of every layer but the `floats`, and the inputs of those that are plain products.
+    pub fn of_layers(model: &Model, floats: &FxHashSet<NodeId>) -> Self {
+        let edges_of = |layer: Layer| {
+            let input = model.product(layer.node).map(|layer| model.input(layer));
+            input
+                .filter(|it| model.graph.constant(it.value).is_none())
+                .into_iter()
+                .chain([layer.weights])
+        };
+        let layers = model.layers().filter(|layer| !floats.contains(&layer.node));
+        Self { edges: layers.flat_map(edges_of).collect(), sources: FxHashMap::default() }
+    }
+
     /// The value whose range a value shares.
     pub fn source(&self, value: ValueId) -> ValueId {
         *self.sources.get(&value).unwrap_or(&value)
@@ -143,10 +156,14 @@ impl Norm {
     }
 }
 
-/// The numbers that are rounded on an edge from a constant.
-pub fn constant(model: &Model, edge: Edge) -> Result<Option<Tensor>> {
+/// The numbers that are rounded on an edge from a constant, if its layer's input has this smoothing.
+pub fn constant(model: &Model, edge: Edge, smoothing: &[f32]) -> Result<Option<Tensor>> {
     let Some(tensor) = model.graph.constant(edge.value) else { return Ok(None) };
     let layer = model.layer_of(edge);
+    if let Some(layer) = layer.filter(|_| !smoothing.is_empty()) {
+        let scaled = map_slices(tensor, 1 - layer.filter_axis, |at, weight| weight * smoothing[at]);
+        return Tensor::new(tensor.shape(), &scaled).map(Some);
+    }
     let Some((layer, norm)) =
         layer.and_then(|layer| Some((layer, Norm::after(model, layer.node)?)))
     else {

@@ -3,6 +3,7 @@
 mod models;
 mod stages;
 mod tools;
+mod transformers;
 
 use std::fs;
 

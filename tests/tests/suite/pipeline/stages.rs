@@ -13,9 +13,10 @@ const BOTH: &str = "max_error = 10; [prune]; [quantise]";
 #[test]
 fn a_plain_pipeline_measures_every_stage() {
     let project = Project::new();
-    let report = project.run("[baseline]; backends = ['reference']; [compile]; strict = true");
+    let report = project.run("[compile]; strict = true");
     assert_eq!(rerun(&report), "prepare parse baseline optimise compile export");
     assert_eq!(figure(&report, "baseline", "error"), 0.);
+    assert_eq!(stage(&report, "prepare")["backends"], stage(&report, "baseline")["backends"]);
     assert!(
         figure(&report, "compile", "error") < 1e-5 && figure(&report, "compile", "latency_ms") > 0.
     );
@@ -23,6 +24,25 @@ fn a_plain_pipeline_measures_every_stage() {
     assert_eq!(stage(&report, "compile")["multiply_adds"], by_hand);
     let size = fs::metadata(project.0.path("w/export/model.onnx")).unwrap().len();
     assert_eq!(stage(&report, "compile")["size_bytes"], size);
+}
+
+#[test]
+fn reference_computes_the_golden_outputs_if_the_default_backends_differ_from_it() {
+    // `cpu` keeps an f16 model's values in f32, where `reference` rounds the small addend away.
+    let model = "tenon 1 graph(x: f32[1, 4]) opset 17 {
+        big: f16[] = 2048; h = Cast(x, to=10); a = Add(h, big); y: f16[1, 4] = Sub(a, big); return y }";
+    let report =
+        Project::of(model, &[3, 4]).refuse("[baseline]; backends = ['cpu']", "the error is");
+    assert_eq!(stage(&report, "prepare")["backends"], serde_json::json!(["reference"]));
+}
+
+#[test]
+fn a_cosine_needs_vectors() {
+    let model =
+        "tenon 1 graph(x: f32[1, 4]) opset 17 { y: i64[1, 1] = ArgMax(x, axis=1); return y }";
+    let report =
+        Project::of(model, &[3, 4]).refuse("min_cosine = 0.9", "the first output is i64[1, 1]");
+    assert_eq!(report["failure"]["stage"], "prepare");
 }
 
 #[test]
@@ -94,6 +114,8 @@ fn mistakes_are_found_before_any_work() {
     fs::create_dir(project.0.path("empty")).unwrap();
     let wrong = Tensor::new([1, 3, 6, 5], &[0f32; 90]).unwrap();
     write_npz(project.0.path("wrong.npz"), &[("x".into(), wrong)]).unwrap();
+    let holed = Tensor::new([2, 3, 6, 6], &[[0f32; 108], [f32::NAN; 108]].concat()).unwrap();
+    write_npz(project.0.path("nan.npz"), &[("x".into(), holed)]).unwrap();
     project.0.write("foreign.json", r#"{"format": 1, "tool": "prune", "model": "0", "edges": []}"#);
     project.0.write("mine/notes.txt", "");
     for (text, expected) in [
@@ -104,6 +126,11 @@ fn mistakes_are_found_before_any_work() {
         ("[compile]; backends = ['nope']", "[compile]: there is no plugin `nope`"),
         ("[dataset]; path = 'empty'", "the data set has no sample"),
         ("[dataset]; path = 'wrong.npz'", "wrong.npz: input `x` must be f32[batch, 3, 6, 6]"),
+        (
+            "max_error = 1; [prune]; [dataset]; path = 'nan.npz'",
+            "nan.npz: sample 1: `x` holds a NaN",
+        ),
+        ("max_perplexity_gain = 0.1", "`max_perplexity_gain`: sample 0: the model has no input"),
         ("[export]; path = 'mine'", "no export wrote it"),
         ("max_error = 1; [prune]; plan = 'foreign.json'", "made for another model"),
         ("max_error = 1; [prune]; density = 0", "`density` is above 0"),

@@ -107,6 +107,55 @@ fn every_calibration_gives_integer_layers_and_a_free_batch() {
 }
 
 #[test]
+fn every_mode_takes_a_network_of_convolutions() {
+    let project = Project::new();
+    let float = outputs(&project, tenon_ir::text::parse(&network(|_, _| {})).unwrap());
+    for (keys, mode, op, tolerance) in [
+        ("", "static", "QuantizeLinear", 0.3),
+        ("mode = 'dynamic'", "dynamic", "MatMulInteger", 0.05),
+        ("block_size = 16", "weights", "DequantizeLinear", 0.03),
+        ("form = 'onnxruntime'; block_size = 16", "weights", "com.microsoft::MatMulNBits", 0.03),
+        ("mode = 'f16'", "f16", "Cast", 5e-3),
+    ] {
+        let report = project.run(&format!("max_error = 0.5; [quantise]; {keys}"));
+        assert_eq!(stage(&report, "quantise")["mode"], mode);
+        let difference = compare(&outputs(&project, project.result()), &float);
+        assert!(difference.is_within(Some(tolerance)), "{keys}: {difference}");
+        assert!(count(&project.result(), op) > 0, "{keys}");
+    }
+}
+
+#[test]
+fn f16_leaves_in_f32_what_overflows_on_the_samples() {
+    let model = "tenon 1 graph(x: f32[1, 2]) opset 17 {
+        w: f32[2, 2] = [3000, 0, 0, 3000]; v: f32[2, 2] = [1, 2, 3, 4]
+        a = MatMul(x, w); b = Mul(a, a); c = Sqrt(b); y: f32[1, 2] = MatMul(c, v); return y }";
+    let project = Project::of(model, &[8, 2]);
+    project.run("max_error = 2e-3; [quantise]; mode = 'f16'; [compile]; backends = ['reference']");
+    let plan = project.json("w/plans/quantise.json");
+    let edges = [("x", "a"), ("a", "b"), ("b", "c"), ("v", "y")];
+    assert_eq!(
+        edges.map(|(value, node)| edge(&plan, value, node)["nbits"].clone()),
+        [16, -1, -1, 16]
+    );
+}
+
+#[test]
+fn a_plan_that_does_not_fit_its_blocks_is_refused() {
+    let (project, text) = (Project::new(), "max_error = 1; [quantise]; nbits = 4; block_size = 16");
+    project.run(text);
+    let plan = fs::read_to_string(project.0.path("w/plans/quantise.json")).unwrap();
+    for (old, new, expected) in [
+        (r#""nbits":4"#, r#""nbits":8"#, "is u8[5, 24], not u8[5, 48]"),
+        (r#""block_size":16"#, r#""block_size":0"#, "that divides 48, and not 0"),
+        (r#""array":""#, r#""array":"other"#, "beside the plan has no `other"),
+    ] {
+        project.0.write("w/plans/quantise.json", plan.replace(old, new));
+        project.refuse(text, expected);
+    }
+}
+
+#[test]
 fn min_max_gives_the_scale_that_arithmetic_does() {
     let project = Project::new();
     project.run("max_error = 1; [quantise]; [[quantise.strategies]]; tensor = 'x'; consumer = 'stem'; nbits = 4");
