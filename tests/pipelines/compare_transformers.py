@@ -227,7 +227,7 @@ def speed():
             words = ["bench", path, f"--inputs={inputs}", "--backends=cpu", "--seconds=0.4"]
             words.append(f"--threads={ARGS.threads}")
             report = json.loads(subprocess.check_output([ARGS.tenon, *words, "--json"]))
-            ours[name].append(report["latency"]["median_ms"])
+            ours[name].append(report["median_ms"])
         for name in models:
             median, best = statistics.median(theirs[name]), min(ours[name])
             print(f"{name:34} ONNX Runtime {median:6.2f} ms   Tenon {best:6.2f} ms")

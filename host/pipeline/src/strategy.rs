@@ -50,9 +50,10 @@ impl Strategy {
         self.is_for(Kind::Weight) || self.is_for(Kind::Output)
     }
 
-    /// Whether it can hold for weights.
-    pub fn is_for_weights(&self) -> bool {
-        self.is_for(Kind::Weight)
+    /// Whether it selects any of these edges, in any stage.
+    pub fn matches(&self, model: &Model, edges: &[Edge]) -> bool {
+        let alone = [Self { stages: None, ..self.clone() }];
+        edges.iter().any(|&edge| !resolve(&alone, model, edge, "").is_empty())
     }
 
     /// Whether it names no edge, node or operator.
@@ -104,12 +105,10 @@ impl Strategy {
         {
             bail!("there is no stage `{stage}`: {}", suggest(stage, STAGES.into_iter()));
         }
-        let alone = [Self { stages: None, ..self.clone() }];
-        let matches = edges.iter().any(|&edge| !resolve(&alone, model, edge, "").is_empty());
         let what: String =
             selectors.chain(&self.consumer).map(|name| format!(" `{name}`")).collect();
         ensure!(
-            matches,
+            self.matches(model, edges),
             "it matches no edge that the tool works on:{}",
             if what.is_empty() { " see its `kinds`" } else { &what }
         );

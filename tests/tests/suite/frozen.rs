@@ -96,6 +96,17 @@ fn a_stored_pipeline_applies_its_plans() {
 }
 
 #[test]
+fn a_stored_plan_keeps_its_blocks_its_smoothing_and_its_dynamic_input() {
+    let sandbox = frozen();
+    tenon(&sandbox, "pipeline stored/modes/pipeline.toml --workspace=w");
+    tenon(&sandbox, "opt w/export/model.onnx --passes=dead-code -o result.txt");
+    let text = fs::read_to_string(sandbox.path("result.txt")).unwrap();
+    for said in ["block_size=16", "_smoothing", "DynamicQuantizeLinear", "MatMulInteger"] {
+        assert!(text.contains(said), "it has lost {said}:\n{text}");
+    }
+}
+
+#[test]
 fn the_types_of_an_extension_never_change() {
     let declarations = |path: &str| {
         let source = fs::read_to_string(repository().join(path)).unwrap();

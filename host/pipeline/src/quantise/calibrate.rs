@@ -24,6 +24,11 @@ type Encodings = FxHashMap<Edge, Encoding>;
 /// VNNI. That cannot saturate if the two weights sum to 128 at most, rounding included.
 const PAIR_LIMIT: f32 = 126.;
 
+/// How many times smaller smoothing must make a product's noise. It takes time in every run, and
+/// dynamic ranges need it less, so they get it only for a large gain unless the table asks.
+const SMALL_GAIN: f32 = 1.5;
+const LARGE_GAIN: f32 = 8.;
+
 fn select(table: &Quantise, model: &Model, floats: &FxHashSet<NodeId>) -> Selection {
     let mut selection = match table.rounds_outputs(model) {
         true => Selection::new(model, floats),
@@ -68,9 +73,12 @@ fn calibrate(table: &Quantise, bench: &Bench, mode: Mode, all: &Selection) -> Re
     let settings = all.edges.iter().map(|&edge| Ok((edge, table.settings(model, edge)?)));
     let mut settings = settings.collect::<Result<Vec<_>>>()?;
     settings.retain(|(_, settings)| settings.nbits != FLOAT);
-    let factors = match table.smooth.unwrap_or_else(|| is_transformer(model)) {
-        true => smoothing::choose(bench, &settings.iter().map(|it| it.0).collect())?,
-        false => Factors::default(),
+    let quantised = settings.iter().map(|it| it.0).collect();
+    let factors = match (table.smooth, mode) {
+        (None, _) if !is_transformer(model) => Factors::default(),
+        (Some(false), _) => Factors::default(),
+        (None, Mode::Dynamic) => smoothing::choose(bench, &quantised, LARGE_GAIN)?,
+        _ => smoothing::choose(bench, &quantised, SMALL_GAIN)?,
     };
     let (constants, computed): (Vec<_>, Vec<_>) =
         settings.into_iter().partition(|(edge, _)| graph.constant(edge.value).is_some());

@@ -2,7 +2,9 @@
 
 use tenon_plugin_api::{Result, bail, ensure};
 
+use super::edges::Selection;
 use super::encoding::FLOAT;
+use super::{tables, weights};
 use crate::config::{Mode, Quantise};
 use crate::language;
 use crate::model::Model;
@@ -31,7 +33,7 @@ impl Quantise {
             it.method.is_some()
                 || it.percentile.is_some()
                 || it.symmetric.is_some()
-                || !it.is_for_weights()
+                || !it.matches(model, &weights::edges(model))
         };
         let asks_for_ranges = self.method.is_some()
             || self.percentile.is_some()
@@ -56,10 +58,14 @@ impl Quantise {
     }
 
     /// Whether layers' results are quantised, and what follows them. A transformer's have outliers
-    /// that nothing can take over.
+    /// that nothing can take over, so they stay floats unless a strategy is about them.
     pub(super) fn rounds_outputs(&self, model: &Model) -> bool {
-        self.mode_for(model) == Mode::Static
-            && self.outputs.unwrap_or_else(|| !is_transformer(model))
+        let usual = || {
+            let mut edges = Selection::of_layers(model, &Default::default()).edges;
+            edges.extend(tables::embeddings(model));
+            !is_transformer(model) || self.strategies.iter().any(|it| !it.matches(model, &edges))
+        };
+        self.mode_for(model) == Mode::Static && self.outputs.unwrap_or_else(usual)
     }
 
     /// Whether it has a key that only makes sense if activations are quantised too.

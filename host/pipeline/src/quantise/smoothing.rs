@@ -20,9 +20,6 @@ pub type Factors = FxHashMap<ValueId, Vec<f32>>;
 /// The powers of a channel's excess that are tried as its factor.
 const STRENGTHS: [f32; 4] = [0.25, 0.5, 0.75, 1.];
 
-/// Dividing takes time in every run, so it must make the noise this many times smaller.
-const LEAST_GAIN: f32 = 2.;
-
 /// What the samples show of one channel.
 #[derive(Clone, Copy, Default)]
 struct Channel {
@@ -37,8 +34,9 @@ impl Channel {
     }
 }
 
-/// The factors of the values that gain from them, if these edges are quantised.
-pub fn choose(bench: &Bench, quantised: &FxHashSet<Edge>) -> Result<Factors> {
+/// The factors of the values whose noise they make `least_gain` times smaller, if these edges are
+/// quantised.
+pub fn choose(bench: &Bench, quantised: &FxHashSet<Edge>, least_gain: f32) -> Result<Factors> {
     let model = bench.model;
     let inputs: FxHashSet<_> = model.layers().map(|layer| model.input(layer).value).collect();
     let readers: FxHashMap<_, _> =
@@ -64,7 +62,7 @@ pub fn choose(bench: &Bench, quantised: &FxHashSet<Edge>) -> Result<Factors> {
             slices(model.graph.constant(layer.weights.value).expect("weights"), layer.filter_axis)
         });
         let filters = filters.collect::<Result<Vec<_>>>()?.concat();
-        Ok(best(&channels, rows, &filters).map(|factors| (x, factors)))
+        Ok(best(&channels, rows, &filters, least_gain).map(|factors| (x, factors)))
     });
     let factors: Factors =
         chosen.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
@@ -106,7 +104,12 @@ fn is_rounded(model: &Model, mut value: ValueId, quantised: &FxHashSet<Edge>) ->
     false
 }
 
-fn best(channels: &[Channel], rows: usize, filters: &[Vec<f32>]) -> Option<Vec<f32>> {
+fn best(
+    channels: &[Channel],
+    rows: usize,
+    filters: &[Vec<f32>],
+    least_gain: f32,
+) -> Option<Vec<f32>> {
     let mut reaches: Vec<_> = channels.iter().map(|it| it.reach()).collect();
     reaches.sort_by(f32::total_cmp);
     // A channel that is quiet in the samples is never magnified, since other data may wake it.
@@ -117,12 +120,7 @@ fn best(channels: &[Channel], rows: usize, filters: &[Vec<f32>]) -> Option<Vec<f
     let noise = |factors: &[f32]| noise(channels, rows, filters, factors);
     let trials = STRENGTHS.map(factors).map(|factors| (noise(&factors), factors));
     let (least, chosen) = trials.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
-    if let Ok(g) = std::env::var("GAIN") {
-        let gain = noise(&factors(0.)) / least;
-        eprintln!("gain {} {gain}", channels.len());
-        return (gain > g.parse().unwrap()).then_some(chosen);
-    }
-    (least * LEAST_GAIN < noise(&factors(0.))).then_some(chosen)
+    (least * least_gain < noise(&factors(0.))).then_some(chosen)
 }
 
 /// How much squared error rounding adds to a row of the result, up to a constant factor.

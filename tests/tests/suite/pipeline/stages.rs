@@ -14,7 +14,7 @@ const BOTH: &str = "max_error = 10; [prune]; [quantise]";
 fn a_plain_pipeline_measures_every_stage() {
     let project = Project::new();
     let report = project.run("[compile]; strict = true");
-    assert_eq!(rerun(&report), "prepare parse baseline optimise compile export");
+    assert_eq!(rerun(&report), "prepare parse baseline compile export");
     assert_eq!(figure(&report, "baseline", "error"), 0.);
     assert_eq!(stage(&report, "prepare")["backends"], stage(&report, "baseline")["backends"]);
     assert!(
@@ -198,6 +198,20 @@ fn quantising_an_old_opset_keeps_free_sizes_free() {
     let pairs =
         original.to_vec::<f32>().unwrap().into_iter().zip(quantised.to_vec::<f32>().unwrap());
     pairs.for_each(|(a, b)| assert!((a - b).abs() < 0.02, "{a} against {b}"));
+}
+
+#[test]
+fn blocks_raise_the_operators_that_changed_before_opset_21() {
+    let model = "tenon 1 graph(x: f32[1, 2, 4, 16]) opset 17 {
+        w: f32[16, 4] = 0.25; grid: f32[1, 1, 2, 2] = [-0.3, 0.2, 0.6, -0.7]
+        p = MatMul(x, w); left, right = Split(x, axis=3)
+        mean: f32[1, 2, 1, 8] = ReduceMean(right, axes=[2])
+        sampled: f32[1, 2, 1, 2] = GridSample(left, grid, mode=\"bicubic\")
+        pairs = Transpose(left, perm=[0, 2, 3, 1]); spectrum: f32[1, 4, 8, 2] = DFT(pairs)
+        return p, mean, sampled, spectrum }";
+    let project = Project::of(model, &[4, 2, 4, 16]);
+    project.run("max_error = 1e-3; [quantise]; nbits = 4; block_size = 16");
+    assert_eq!(project.result().opset, Some(21));
 }
 
 fn with_operator(node: &str) -> Project {

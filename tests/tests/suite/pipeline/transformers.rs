@@ -108,13 +108,12 @@ fn blocks_are_packed_in_both_forms_and_a_search_mixes_their_widths() {
     assert!((number(&own, "error") / number(&standard, "error") - 1.).abs() < 0.1, "{own}");
 
     let (_, wide) = small.run("min_cosine = 0.999; [quantise]; mode = 'weights'; block_size = 64");
-    let budget = (number(&standard, "cosine") + number(&wide, "cosine")) / 2.;
-    let (_, mixed) = small.run(&format!(
-        "min_cosine = 0; [quantise]; mode = 'weights'; search = {{ min_cosine = {budget} }}"
-    ));
+    let (_, mixed) =
+        small.run("min_cosine = 0; [quantise]; block_size = 32; search = { min_cosine = 0.9998 }");
     let widths: Vec<_> = small.edges("quantise").iter().map(|it| it["nbits"].clone()).collect();
     assert!(widths.contains(&json!(4)) && widths.contains(&json!(8)), "{widths:?}");
-    assert!(number(&mixed, "error") < number(&standard, "error"), "{mixed}");
+    let errors = [wide, mixed, standard].map(|it| number(&it, "error"));
+    assert!(errors.is_sorted(), "{errors:?}");
 }
 
 #[test]

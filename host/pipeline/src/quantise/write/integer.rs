@@ -1,9 +1,9 @@
 //! Writes a product of integers whose result is scaled to floats, in the form that runtimes fuse.
 
 use tenon_ir::{Attrs, DType, Node, Origin, Tensor, Type, ValueId};
-use tenon_plugin_api::{Result, error};
+use tenon_plugin_api::{Result, error, f16};
 
-use super::{Writer, transposed};
+use super::{LEAST_SHORT, Writer, transposed};
 use crate::model::{Edge, Layer, append};
 use crate::quantise::encoding::Encoding;
 
@@ -15,10 +15,37 @@ impl Writer<'_> {
         let (graph, name) = (&mut self.graph, self.model.graph[layer.node].name());
         let sums = append(graph, name, "MatMulInteger", &[x, stored, zero_point], Attrs::new());
         let to_float = Attrs::new().with("to", DType::F32);
-        let sums = append(graph, &format!("{name}_f32"), "Cast", &[sums], to_float);
-        let scale =
-            append(graph, &format!("{name}_s"), "Mul", &[scale, weight_scale], Attrs::new());
-        Ok(append(graph, &format!("{name}_real"), "Mul", &[sums, scale], Attrs::new()))
+        // Four copies of an exporter's long name for each layer would outweigh its scales.
+        let sums = append(graph, "", "Cast", &[sums], to_float);
+        let scale = append(graph, "", "Mul", &[scale, weight_scale], Attrs::new());
+        Ok(append(graph, "", "Mul", &[sums, scale], Attrs::new()))
+    }
+
+    /// The bias of an integer product on this edge, stored as f16, if that moves no number by more
+    /// than rounding may move one of its filter's weights.
+    pub(super) fn short_bias(&mut self, edge: Edge) -> Result<Option<ValueId>> {
+        let (model, graph) = (self.model, &self.model.graph);
+        let shortened = || {
+            let (id, bias) = (edge.consumer?, graph.constant(edge.value)?);
+            let layer = match (&*graph[id].op, &graph[id].inputs[..]) {
+                ("Add", inputs) => {
+                    inputs.iter().find_map(|&it| model.product(graph.producer(it)?))?
+                }
+                ("Gemm", &[_, _, own]) if own == edge.value => model.product(id)?,
+                _ => return None,
+            };
+            self.encodings.get(&model.input(layer)).filter(|it| it.dynamic || it.integer)?;
+            let (steps, exact) =
+                (&self.encodings.get(&layer.weights)?.scale, bias.to_vec::<f32>().ok()?);
+            let short: Vec<_> = exact.iter().map(|&it| f16::from_f32(it).to_f32()).collect();
+            let mut errors = exact.iter().zip(&short).map(|(a, b)| (a - b).abs()).zip(steps);
+            let is_close =
+                bias.shape() == [steps.len()] && errors.all(|(error, step)| error <= step / 2.);
+            (is_close && short.len() >= LEAST_SHORT).then_some(short)
+        };
+        shortened()
+            .map(|short| self.floats(&graph[edge.value].name, &[short.len()], &short))
+            .transpose()
     }
 
     /// An input's integers, scale and zero point.
@@ -28,17 +55,16 @@ impl Writer<'_> {
             return Ok(shared);
         }
         let graph = &mut self.graph;
-        let [name, scale, zero_point] = ["q", "s", "z"].map(|it| format!("{}_{it}", graph[x].name));
+        let name = format!("{}_quantised", graph[x].name);
         let made = if encoding.dynamic {
             let op = "DynamicQuantizeLinear";
-            let results =
-                [&name, &scale, &zero_point].map(|it| graph.add_value(&**it, Type::Unknown));
+            let results = [(); 3].map(|()| graph.add_value("", Type::Unknown));
             graph.push(Node { origin: Origin::new(op, name), ..Node::new(op, [x], results) });
             results
         } else {
-            let scale = graph.add_constant(scale, Tensor::scalar(encoding.scale[0]));
+            let scale = graph.add_constant("", Tensor::scalar(encoding.scale[0]));
             let zero_point =
-                graph.add_constant(zero_point, encoding.stored(&[], [encoding.zero_point[0]])?);
+                graph.add_constant("", encoding.stored(&[], [encoding.zero_point[0]])?);
             [
                 append(graph, &name, "QuantizeLinear", &[x, scale, zero_point], Attrs::new()),
                 scale,

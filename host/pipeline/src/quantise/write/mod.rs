@@ -13,8 +13,8 @@ use super::encoding::{Encoding, FLOAT};
 use super::rounding::round;
 use crate::model::{Edge, Layer, Model, append};
 
-/// Fewer scales than this take less room than the node that would widen them.
-const LEAST_SHORT_SCALES: usize = 128;
+/// Fewer floats than this take less room than the node that would widen them.
+const LEAST_SHORT: usize = 128;
 
 pub fn apply(
     model: &Model,
@@ -233,16 +233,19 @@ impl<'a> Writer<'a> {
         Ok(append(graph, &format!("{name}_real"), "Mul", &[rows, scales], Attrs::new()))
     }
 
-    /// Scales in f32, which are stored as f16 if that loses nothing.
     fn scales(&mut self, name: &str, shape: &[usize], scales: &[f32]) -> Result<ValueId> {
-        let (graph, name) = (&mut self.graph, format!("{name}_scale"));
-        let halves: Vec<_> = scales.iter().copied().map(f16::from_f32).collect();
-        let is_exact = halves.iter().zip(scales).all(|(half, &scale)| half.to_f32() == scale);
-        if !is_exact || scales.len() < LEAST_SHORT_SCALES {
-            return Ok(graph.add_constant(name, Tensor::new(shape, scales)?));
+        self.floats(&format!("{name}_scale"), shape, scales)
+    }
+
+    /// Numbers in f32, which are stored as f16 if that loses nothing.
+    fn floats(&mut self, name: &str, shape: &[usize], numbers: &[f32]) -> Result<ValueId> {
+        let halves: Vec<_> = numbers.iter().copied().map(f16::from_f32).collect();
+        let is_exact = halves.iter().zip(numbers).all(|(half, &number)| half.to_f32() == number);
+        if !is_exact || numbers.len() < LEAST_SHORT {
+            return Ok(self.graph.add_constant(name, Tensor::new(shape, numbers)?));
         }
-        let halves = graph.add_constant(format!("{name}16"), Tensor::new(shape, &halves)?);
-        Ok(append(graph, &name, "Cast", &[halves], Attrs::new().with("to", DType::F32)))
+        let halves = self.graph.add_constant(name, Tensor::new(shape, &halves)?);
+        Ok(append(&mut self.graph, "", "Cast", &[halves], Attrs::new().with("to", DType::F32)))
     }
 
     fn smoothing_of(&self, layer: Layer) -> &'a [f32] {
@@ -284,6 +287,9 @@ impl<'a> Writer<'a> {
     fn read(&mut self, edge: Edge) -> Result<ValueId> {
         let mut x = self.smooth(edge)?;
         let Some(&encoding) = self.encodings.get(&edge) else {
+            if let Some(bias) = self.short_bias(edge)? {
+                return Ok(bias);
+            }
             let is_smoothed =
                 self.model.layer_of(edge).is_some_and(|it| !self.smoothing_of(it).is_empty());
             let weights = if is_smoothed { self.weights(edge)? } else { None };
