@@ -243,5 +243,6 @@ if __name__ == "__main__":
     parser.add_argument("--cached", action="store_true", help="keep earlier workspaces")
     ARGS = parser.parse_args()
     logging.disable(logging.INFO)
-    for ARGS.case in ARGS.cases or cases:
-        cases[ARGS.case]()
+    for case in ARGS.cases or cases:
+        ARGS.case = case
+        cases[case]()

@@ -57,7 +57,9 @@ class Net:
         onnx.save(model, path)
 
 
-TOKENS = [(name, TensorProto.INT64, ["batch", "length"]) for name in ("input_ids", "attention_mask")]
+TOKENS = [
+    (name, TensorProto.INT64, ["batch", "length"]) for name in ("input_ids", "attention_mask")
+]
 
 
 def encoder(path):

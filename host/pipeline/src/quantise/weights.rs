@@ -154,7 +154,8 @@ fn array_name(index: usize, nbits: i32) -> String {
 /// Weights that cannot take blocks get a scale for each filter, and 8 bits unless a strategy differs.
 fn by_channel(table: &Quantise, model: &Model, edge: Edge) -> Result<Encoding> {
     let mut settings = table.settings(model, edge)?;
-    settings.nbits = table.own_nbits(model, edge).unwrap_or(8);
+    settings.nbits =
+        table.own_nbits(model, edge).or(table.nbits.filter(|&it| it == FLOAT)).unwrap_or(8);
     if settings.nbits == FLOAT {
         return Ok(Encoding::float());
     }

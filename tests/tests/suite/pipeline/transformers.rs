@@ -112,8 +112,10 @@ fn blocks_are_packed_in_both_forms_and_a_search_mixes_their_widths() {
         small.run("min_cosine = 0; [quantise]; block_size = 32; search = { min_cosine = 0.9998 }");
     let widths: Vec<_> = small.edges("quantise").iter().map(|it| it["nbits"].clone()).collect();
     assert!(widths.contains(&json!(4)) && widths.contains(&json!(8)), "{widths:?}");
-    let errors = [wide, mixed, standard].map(|it| number(&it, "error"));
-    assert!(errors.is_sorted(), "{errors:?}");
+    for verdict in [&wide, &mixed] {
+        assert!(number(verdict, "error") < number(&standard, "error"), "{verdict}");
+        assert!(number(verdict, "share") > number(&standard, "share"), "{verdict}");
+    }
 }
 
 #[test]
