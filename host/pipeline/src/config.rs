@@ -207,6 +207,8 @@ pub enum ToolName {
 pub enum Norm {
     L1,
     L2,
+    /// By what it adds to the products that read it.
+    Effect,
 }
 
 /// What quantising makes narrow.

@@ -16,6 +16,7 @@ use crate::journal::Journal;
 use crate::language;
 use crate::score::{Score, outputs};
 use crate::target::Target;
+use crate::workspace::Key;
 
 const FILE: &str = "golden.npz";
 
@@ -28,6 +29,8 @@ struct Summary {
     /// For a language model, each sample's cross entropy and how many tokens that covers.
     losses: Vec<(f64, usize)>,
     backends: Vec<String>,
+    /// The key of those backends, unless the data set had some of the outputs.
+    source: Option<Key>,
 }
 
 /// Gives the samples their golden outputs, unless the data set has them.
@@ -40,7 +43,7 @@ pub fn prepare(run: &mut Journal, job: &mut Job) -> Result<()> {
     let is_checked = config.prepare.stage().0.backends.is_none();
     run.current().backends = target.names();
     let sets = [Some(&mut job.checks), Some(&mut job.samples).filter(|_| tools_compare)];
-    for samples in sets.into_iter().flatten() {
+    for (samples, is_checks) in sets.into_iter().flatten().zip([true, false]) {
         if samples.iter().all(|it| !it.golden.is_empty() && it.text.is_none()) {
             continue;
         }
@@ -56,7 +59,10 @@ pub fn prepare(run: &mut Journal, job: &mut Job) -> Result<()> {
             sample.golden = golden.by_ref().take(job.original.outputs.len()).collect();
             sample.text.iter_mut().zip(&mut losses).for_each(|(text, loss)| text.loss = loss);
         }
-        run.current().backends = cached.value.backends;
+        if is_checks {
+            (run.current().backends, job.golden_source) =
+                (cached.value.backends, cached.value.source);
+        }
     }
     let Score { accuracy, perplexity, .. } = Score::of_original(&job.checks)?;
     let figures = &mut run.current().figures;
@@ -111,7 +117,8 @@ fn compute(model: &Graph, target: &Target, samples: &[Sample], folder: &Path) ->
         progress.step();
     }
     write_npz(folder.join(FILE), &golden)?;
-    Ok(Summary { losses, backends: target.names() })
+    let source = samples.iter().all(|it| it.golden.is_empty()).then(|| target.key.clone());
+    Ok(Summary { losses, backends: target.names(), source })
 }
 
 /// The error that rounding alone may cause in a model with these outputs.

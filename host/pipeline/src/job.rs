@@ -40,6 +40,8 @@ pub struct Job {
     pub samples: Vec<Sample>,
     /// What stages are checked on.
     pub checks: Vec<Sample>,
+    /// The key of the backends that computed all the golden outputs of `checks`, if any did.
+    pub golden_source: Option<Key>,
     /// The backends and limits of each stage that runs a model.
     pub stages: BTreeMap<&'static str, (Target, Limits)>,
 }
@@ -77,6 +79,7 @@ impl Job {
             model_key: Key::of_model(&original),
             plugins_key: Key::of_bytes(&[])
                 .and(plugins.iter().map(plugin_key).collect::<Result<Vec<_>>>()?),
+            golden_source: None,
             stages: BTreeMap::new(),
             config,
             registry,

@@ -23,6 +23,7 @@ mod target;
 mod tool;
 mod track;
 mod validate;
+mod watch;
 mod workspace;
 
 use std::path::Path;

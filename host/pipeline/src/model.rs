@@ -148,6 +148,21 @@ impl Model {
         self.graph.node_ids().filter_map(|id| self.layer(id))
     }
 
+    /// Whether it has attention, and does more work in matrix products than in convolutions.
+    pub fn is_transformer(&self) -> bool {
+        let (graph, nodes) = (&self.graph, self.graph.nodes());
+        let has = |op: &str| nodes.iter().any(|node| node.op.ends_with(op));
+        let multiplies_activations = nodes.iter().any(|node| {
+            &*node.op == "MatMul" && node.inputs.iter().all(|&it| graph.constant(it).is_none())
+        });
+        let work = |is_conv: bool| -> u64 {
+            let layers = self.layers().map(|layer| &graph[layer.node]);
+            let chosen = layers.filter(|node| node.op.starts_with("Conv") == is_conv);
+            chosen.map(|node| self.multiply_adds(node)).sum()
+        };
+        (has("Attention") || has("Softmax") && multiplies_activations) && work(false) > work(true)
+    }
+
     /// The multiply-adds of a convolution or a matrix product.
     pub fn multiply_adds(&self, node: &Node) -> u64 {
         let size =

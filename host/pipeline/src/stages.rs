@@ -24,7 +24,10 @@ use crate::workspace::{Key, Workspace, copy};
 use crate::{export, golden, track};
 
 /// How long each stage is timed for.
-const TIMING: Duration = Duration::from_millis(300);
+const TIMING: Duration = Duration::from_millis(150);
+
+/// How many samples are run again on the backends that gave their golden outputs.
+const REPEATED_SAMPLES: usize = 2;
 
 pub fn run(request: &Request, registry: Registry, workspace: &Workspace) -> Report {
     let mut run = Journal { workspace, stages: Vec::new() };
@@ -140,11 +143,17 @@ fn check(
 ) -> Result<()> {
     let name = run.current().name.clone();
     let (target, own) = &job.stages[&*name];
-    let key = dataset::key(&job.checks).and((&model.key, &job.plugins_key, &target.key));
+    // Only parsing can then have changed anything, which a few samples show.
+    let is_repeat = !is_compressed && job.golden_source.as_ref() == Some(&target.key);
+    let key = dataset::key(&job.checks).and((&model.key, &job.plugins_key, &target.key, is_repeat));
     run.current().backends = target.names();
     let figures = run.cached("check", &key, |_| {
         let session = target.session(model.open(job)?)?;
-        let Score { error, accuracy, cosine, perplexity, .. } = Score::of(&session, &job.checks)?;
+        let count =
+            if is_repeat { REPEATED_SAMPLES.min(job.checks.len()) } else { job.checks.len() };
+        let score @ Score { error, cosine, .. } = Score::of(&session, &job.checks[..count])?;
+        let Score { accuracy, perplexity, .. } =
+            if is_repeat { Score::of_original(&job.checks)? } else { score };
         let latency_ms = Some(measure(&session, &job.checks[0].inputs, TIMING)?.median_ms);
         Ok(Figures {
             error: Some(error),

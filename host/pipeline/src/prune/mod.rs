@@ -2,6 +2,7 @@
 
 mod apply;
 mod channels;
+mod effect;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -38,10 +39,11 @@ fn gone(groups: &[Group], densities: &[f64]) -> Gone {
 }
 
 impl Prune {
-    fn defaults(&self) -> (f64, Norm) {
+    fn defaults(&self, model: &Model) -> (f64, Norm) {
         (
             self.density.unwrap_or(if self.search.is_some() { STEP } else { 0.5 }),
-            self.method.unwrap_or(Norm::L1),
+            self.method
+                .unwrap_or_else(|| if model.is_transformer() { Norm::Effect } else { Norm::L1 }),
         )
     }
 
@@ -60,21 +62,34 @@ impl Prune {
         // A default for outputs must not undo what names this layer's weights.
         let (general, specific): (Vec<_>, Vec<_>) =
             of_weights.into_iter().chain(of_output).partition(|it| it.is_default());
-        general.into_iter().chain(specific).try_fold(self.defaults(), Self::with)
+        general.into_iter().chain(specific).try_fold(self.defaults(model), Self::with)
     }
 
-    fn groups(&self, model: &Model, channels: &Channels) -> Result<Vec<Group>> {
+    fn groups(&self, bench: &Bench, channels: &Channels) -> Result<Vec<Group>> {
+        let settings = channels.sources.iter().map(|(layer, _)| self.settings(bench.model, *layer));
+        let (model, settings) = (bench.model, settings.collect::<Result<Vec<_>>>()?);
+        let effects = match settings.iter().any(|&(_, norm)| norm == Norm::Effect) {
+            true => effect::effects(
+                &Bench { samples: &bench.some_samples(self.samples), ..*bench },
+                channels,
+            )?,
+            false => Default::default(),
+        };
         let mut classes = BTreeMap::<Channel, (Vec<usize>, f64)>::new();
-        let mut densities = Vec::new();
         for (source, (layer, own)) in channels.sources.iter().enumerate() {
-            let (density, norm) = self.settings(model, *layer)?;
-            densities.push(density);
+            let norm = settings[source].1;
             let size = |filter: &Vec<f32>| match norm {
-                Norm::L1 => filter.iter().map(|&it| f64::from(it.abs())).sum(),
+                Norm::L1 | Norm::Effect => filter.iter().map(|&it| f64::from(it.abs())).sum(),
                 Norm::L2 => filter.iter().map(|&it| f64::from(it).powi(2)).sum::<f64>().sqrt(),
             };
             let weights = model.graph.constant(layer.weights.value).expect("a layer has weights");
-            let sizes: Vec<f64> = slices(weights, layer.filter_axis)?.iter().map(size).collect();
+            // Channels that no product reads have no effect to go by.
+            let effect =
+                |&channel| channels.class(channel).map_or(Some(0.), |it| effects.get(&it).copied());
+            let sizes: Vec<f64> = match own.iter().map(effect).collect() {
+                Some(effects) if norm == Norm::Effect => effects,
+                _ => slices(weights, layer.filter_axis)?.iter().map(size).collect(),
+            };
             // Each layer has an equal say, whatever the scale of its weights.
             let total = sizes.iter().sum::<f64>().max(f64::MIN_POSITIVE);
             for (class, size) in
@@ -91,7 +106,7 @@ impl Prune {
         });
         let group = |(sources, mut members): (Vec<usize>, Vec<(f64, Channel)>)| {
             members.sort_by(|a, b| b.0.total_cmp(&a.0));
-            let density = sources.iter().map(|&source| densities[source]).fold(0., f64::max);
+            let density = sources.iter().map(|&source| settings[source].0).fold(0., f64::max);
             Group { ranked: members.into_iter().map(|(_, class)| class).collect(), density }
         };
         Ok(by_sources.into_iter().map(group).collect())
@@ -164,13 +179,14 @@ impl Tool for Prune {
         );
         let mut strategies =
             [Strategy::default()].into_iter().chain(self.strategies.iter().cloned());
-        strategies.try_for_each(|strategy| Self::with(self.defaults(), &strategy).map(drop))?;
+        strategies
+            .try_for_each(|strategy| Self::with(self.defaults(model), &strategy).map(drop))?;
         bench.validate_search(self.search)
     }
 
     fn decide(&self, bench: &Bench) -> Result<Decided<Kept>> {
         let channels = Channels::follow(bench.model);
-        let groups = self.groups(bench.model, &channels)?;
+        let groups = self.groups(bench, &channels)?;
         let densities = match self.search {
             Some(budget) => self.search(bench, &channels, &groups, budget)?,
             None => groups.iter().map(|group| group.density).collect(),

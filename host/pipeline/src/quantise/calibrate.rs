@@ -8,15 +8,14 @@ use tenon_plugin_api::{Result, ensure};
 use super::edges::{Selection, constant};
 use super::encoding::{Encoding, FLOAT, short_scale};
 use super::histogram::Histogram;
-use super::mode::is_transformer;
 use super::search::{Candidate, Spared, spare};
 use super::settings::Settings;
 use super::smoothing::{self, Factors};
-use super::watch::watch;
 use super::{tables, write};
 use crate::config::{Calibration, Mode, Quantise};
 use crate::model::{Edge, Model, slices};
 use crate::tool::Bench;
+use crate::watch::watch;
 
 type Encodings = FxHashMap<Edge, Encoding>;
 
@@ -75,7 +74,7 @@ fn calibrate(table: &Quantise, bench: &Bench, mode: Mode, all: &Selection) -> Re
     settings.retain(|(_, settings)| settings.nbits != FLOAT);
     let quantised = settings.iter().map(|it| it.0).collect();
     let factors = match (table.smooth, mode) {
-        (None, _) if !is_transformer(model) => Factors::default(),
+        (None, _) if !model.is_transformer() => Factors::default(),
         (Some(false), _) => Factors::default(),
         (None, Mode::Dynamic) => smoothing::choose(bench, &quantised, LARGE_GAIN)?,
         _ => smoothing::choose(bench, &quantised, SMALL_GAIN)?,

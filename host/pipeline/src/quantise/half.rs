@@ -6,10 +6,10 @@ use tenon_ops::elements;
 use tenon_plugin_api::{Result, ensure, f16};
 
 use super::encoding::{Encoding, FLOAT, HALF};
-use super::watch::watch;
 use crate::config::Quantise;
 use crate::model::{Edge, Model, append};
 use crate::tool::Bench;
+use crate::watch::watch;
 
 /// Operators whose float operands and results all have one type, which may be f16.
 const CONVERTIBLE: &str = "Abs Add Attention AveragePool BatchNormalization Clip Concat Conv \

@@ -29,12 +29,14 @@ impl Histogram {
 
     /// Makes room for numbers. All of this comes before any counting.
     pub fn widen(&mut self, numbers: &[f32]) -> Result<()> {
-        ensure!(
-            numbers.iter().all(|x| x.is_finite()),
-            "it holds a NaN or an infinity, so it has no range"
-        );
-        (self.low, self.high) =
-            numbers.iter().fold((self.low, self.high), |(low, high), &x| (low.min(x), high.max(x)));
+        let (mut low, mut high, mut is_finite) = (self.low, self.high, true);
+        // Plain comparisons are several times as fast as `min` and `max`, which look for NaN.
+        for &x in numbers {
+            is_finite &= x.is_finite();
+            (low, high) = (if x < low { x } else { low }, if x > high { x } else { high });
+        }
+        ensure!(is_finite, "it holds a NaN or an infinity, so it has no range");
+        (self.low, self.high) = (low, high);
         Ok(())
     }
 

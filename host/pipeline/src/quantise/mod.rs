@@ -13,7 +13,6 @@ mod search;
 mod settings;
 mod smoothing;
 mod tables;
-mod watch;
 mod weights;
 mod write;
 

@@ -10,21 +10,6 @@ use crate::language;
 use crate::model::Model;
 use crate::strategy::Strategy;
 
-/// Whether a model has attention, and does more work in matrix products than in convolutions.
-pub fn is_transformer(model: &Model) -> bool {
-    let (graph, nodes) = (&model.graph, model.graph.nodes());
-    let has = |op: &str| nodes.iter().any(|node| node.op.ends_with(op));
-    let multiplies_activations = nodes.iter().any(|node| {
-        &*node.op == "MatMul" && node.inputs.iter().all(|&it| graph.constant(it).is_none())
-    });
-    let work = |is_conv: bool| -> u64 {
-        let layers = model.layers().map(|layer| &graph[layer.node]);
-        let chosen = layers.filter(|node| node.op.starts_with("Conv") == is_conv);
-        chosen.map(|node| model.multiply_adds(node)).sum()
-    };
-    (has("Attention") || has("Softmax") && multiplies_activations) && work(false) > work(true)
-}
-
 impl Quantise {
     /// The table's own mode, or else the one that its keys ask for, or else the model's.
     pub(super) fn mode_for(&self, model: &Model) -> Mode {
@@ -46,7 +31,7 @@ impl Quantise {
             None if asks_for_blocks => Mode::Weights,
             None if asks_for_ranges || self.is_trained => Mode::Static,
             None if language::is_decoder(&model.graph) && !self.asks_for_steps() => Mode::Weights,
-            None if !is_transformer(model) => Mode::Static,
+            None if !model.is_transformer() => Mode::Static,
             None if self.asks_for_steps() => Mode::Dynamic,
             None if is_narrow(self.nbits)
                 || self.strategies.iter().any(|it| is_narrow(it.nbits)) =>
@@ -63,7 +48,7 @@ impl Quantise {
         let usual = || {
             let mut edges = Selection::of_layers(model, &Default::default()).edges;
             edges.extend(tables::embeddings(model));
-            !is_transformer(model) || self.strategies.iter().any(|it| !it.matches(model, &edges))
+            !model.is_transformer() || self.strategies.iter().any(|it| !it.matches(model, &edges))
         };
         self.mode_for(model) == Mode::Static && self.outputs.unwrap_or_else(usual)
     }

@@ -10,9 +10,9 @@ use tenon_ir::ValueId;
 use tenon_plugin_api::{Result, ensure};
 
 use super::tables;
-use super::watch::{in_parallel, watch};
 use crate::model::{Edge, Layer, Model, slices};
 use crate::tool::Bench;
+use crate::watch::{in_parallel, watch};
 
 /// For some values, the factor of each index along their last axis.
 pub type Factors = FxHashMap<ValueId, Vec<f32>>;

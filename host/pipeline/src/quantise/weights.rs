@@ -10,11 +10,11 @@ use super::blocks::{BLOCK_SIZES, Blocks, Feedback, Moments};
 use super::edges::constant;
 use super::encoding::{Encoding, FLOAT};
 use super::search::{Candidate, Spared, spare};
-use super::watch::watch;
 use super::{tables, write};
 use crate::config::{Form, Quantise};
 use crate::model::{Edge, Model, slices};
 use crate::tool::{Bench, Decided};
+use crate::watch::watch;
 
 const BLOCK_SIZE: usize = 32;
 

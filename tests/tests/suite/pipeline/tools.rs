@@ -78,6 +78,18 @@ fn pruning_removes_the_weakest_and_a_search_no_more() {
 }
 
 #[test]
+fn pruning_by_effect_keeps_the_channel_that_is_read_most_and_not_the_largest_filter() {
+    let model = "tenon 1 graph(x: f32[1, 2]) opset 17 {
+        w: f32[2, 2] = [5, 1, 5, 1]; v: f32[2, 1] = [0.01, 1]
+        a = MatMul(x, w); y: f32[1, 1] = MatMul(a, v); return y }";
+    let project = Project::of(model, &[8, 2]);
+    for (method, kept) in [("l1", 0), ("effect", 1)] {
+        project.run(&format!("max_error = 10; [prune]; method = '{method}'"));
+        assert_eq!(edge(&project.json("w/plans/prune.json"), "w", "a")["keep"], json!([kept]));
+    }
+}
+
+#[test]
 fn every_calibration_gives_integer_layers_and_a_free_batch() {
     let project = Project::new();
     let float = outputs(&project, tenon_ir::text::parse(&network(|_, _| {})).unwrap());
