@@ -156,10 +156,10 @@ def minilm():
 
 def pruning():
     model, _ = minilm_files()
-    data = encoder_samples(MINILM, model, 768, max_length=32, padding="max_length")
-    prune = "min_cosine = 0; [prune]; density = 0.75"
+    data = encoder_samples(MINILM, model, 512, max_length=32, padding="max_length")
+    prune = "min_cosine = 0; [prune]; density = 0.75; samples = 128"
     models = {"float": model}
-    for name, tables in {"pruned": prune, "distilled": f"{prune}; [distil]; epochs = 3"}.items():
+    for name, tables in {"pruned": prune, "distilled": f"{prune}; [distil]; epochs = 2"}.items():
         models[f"Tenon, {name}"] = pipeline(f"minilm-{name}", model, *data, tables)
         onnx.checker.check_model(models[f"Tenon, {name}"], full_check=True)
     judge(models, encode(MINILM, model, sentences(UNSEEN, 200)), "cosine", cosine)

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tenon_formats::{NamedTensors, read_npz, write_npz};
 use tenon_ir::{DType, Graph, Tensor};
-use tenon_manager::REFERENCE;
+use tenon_manager::{REFERENCE, Services};
 use tenon_plugin_api::Result;
 use tenon_runtime::Progress;
 use tenon_tools::Difference;
@@ -16,6 +16,7 @@ use crate::journal::Journal;
 use crate::language;
 use crate::score::{Score, outputs};
 use crate::target::Target;
+use crate::watch::in_parallel;
 use crate::workspace::Key;
 
 const FILE: &str = "golden.npz";
@@ -50,7 +51,8 @@ pub fn prepare(run: &mut Journal, job: &mut Job) -> Result<()> {
         let key = dataset::key(samples).and((&job.model_key, &job.plugins_key, &target.key));
         let cached = run.cached("golden", &key, |folder| {
             let reference = target.on_reference();
-            let is_trusted = !is_checked || agrees(&job.original, target, &reference, samples)?;
+            let is_trusted =
+                !is_checked || agrees(&job.original, [target, &reference], samples, &job.services)?;
             compute(&job.original, if is_trusted { target } else { &reference }, samples, folder)
         })?;
         let mut golden = read_npz(cached.folder.join(FILE))?.into_iter().map(|it| it.1);
@@ -71,7 +73,12 @@ pub fn prepare(run: &mut Journal, job: &mut Job) -> Result<()> {
 }
 
 /// Whether the target gives what `reference` does on the smallest samples.
-fn agrees(model: &Graph, target: &Target, reference: &Target, samples: &[Sample]) -> Result<bool> {
+fn agrees(
+    model: &Graph,
+    [target, reference]: [&Target; 2],
+    samples: &[Sample],
+    services: &Services,
+) -> Result<bool> {
     let mut few: Vec<_> =
         samples.iter().enumerate().filter(|(_, it)| it.golden.is_empty()).collect();
     few.sort_by_key(|(_, it)| it.inputs.iter().map(|it| it.1.bytes().len()).sum::<usize>());
@@ -81,11 +88,13 @@ fn agrees(model: &Graph, target: &Target, reference: &Target, samples: &[Sample]
     }
     tracing::info!("  checking {} of the samples against `{REFERENCE}`", few.len());
     let (fast, plain) = (target.session(model.clone())?, reference.session(model.clone())?);
-    for (index, sample) in few {
-        let run = |session| outputs(session, sample).map_err(|why| dataset::in_sample(why, index));
-        let expected = run(&plain)?;
+    // `reference` computes on one thread, so the samples run side by side.
+    let answers = in_parallel(services, &few, |(_, sample)| outputs(&plain, sample));
+    for ((index, sample), expected) in few.into_iter().zip(answers) {
+        let in_sample = |why| dataset::in_sample(why, index);
+        let (expected, got) =
+            (expected.map_err(in_sample)?, outputs(&fast, sample).map_err(in_sample)?);
         let tolerance = Some(rounding(&expected));
-        let got = run(&fast)?;
         let mut differences = got.iter().zip(&expected).map(|(a, b)| tenon_tools::compare(a, b));
         if let Some(difference) = differences.find(|it| !it.is_within(tolerance)) {
             tracing::warn!(

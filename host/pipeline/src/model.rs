@@ -238,6 +238,10 @@ pub fn map_slices<T>(
 ) -> Vec<T> {
     let count = tensor.shape().get(axis).copied().unwrap_or(1);
     let inner: usize = tensor.shape().iter().skip(axis + 1).product();
-    let elements = tenon_ops::elements::<f32>(tensor).into_iter().enumerate();
-    elements.map(|(index, element)| change(index / inner % count, element)).collect()
+    let elements = tenon_ops::elements::<f32>(tensor);
+    let mut changed = Vec::with_capacity(elements.len());
+    for (run, index) in elements.chunks(inner.max(1)).zip((0..count).cycle()) {
+        changed.extend(run.iter().map(|&element| change(index, element)));
+    }
+    changed
 }

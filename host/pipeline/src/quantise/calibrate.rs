@@ -15,7 +15,7 @@ use super::{tables, write};
 use crate::config::{Calibration, Mode, Quantise};
 use crate::model::{Edge, Model, slices};
 use crate::tool::Bench;
-use crate::watch::watch;
+use crate::watch::{in_parallel, watch};
 
 type Encodings = FxHashMap<Edge, Encoding>;
 
@@ -105,7 +105,7 @@ fn calibrate(table: &Quantise, bench: &Bench, mode: Mode, all: &Selection) -> Re
         let smoothing = factors.get(&edge.value).cloned().unwrap_or_default();
         encodings.insert(edge, Encoding { smoothing, ..encoding });
     }
-    for (edge, settings) in constants {
+    let of_constants = in_parallel(bench.services, constants, |(edge, settings)| {
         let layer = model.layer_of(edge);
         let input = layer.and_then(|layer| encodings.get(&model.input(layer)));
         let smoothing = input.map_or(&[][..], |input| &input.smoothing);
@@ -121,9 +121,9 @@ fn calibrate(table: &Quantise, bench: &Bench, mode: Mode, all: &Selection) -> Re
             }
             Ok(encoding)
         };
-        let encoding = encode().map_err(|why| why.context(model.name(edge)))?;
-        encodings.insert(edge, encoding);
-    }
+        Ok((edge, encode().map_err(|why| why.context(model.name(edge)))?))
+    });
+    encodings.extend(of_constants.into_iter().collect::<Result<Vec<_>>>()?);
     tables::tie(model, &mut encodings);
     Ok(encodings)
 }
