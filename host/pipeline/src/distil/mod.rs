@@ -77,10 +77,12 @@ impl Distil {
         fs::write(folder.join("train.py"), TRAINER)?;
 
         let is_quantised = weights.iter().any(Weight::is_quantised);
+        // At the rate that suits convolutions, a transformer forgets more than it recovers.
+        let float_rate = if bench.model.is_transformer() { 0.01 } else { 0.03 };
         let settings = json!({
             "epochs": self.epochs.map_or(10, usize::from),
             "batch": self.batch.map_or(32, usize::from),
-            "learning_rate": self.learning_rate.unwrap_or(if is_quantised { 0.002 } else { 0.03 }),
+            "learning_rate": self.learning_rate.unwrap_or(if is_quantised { 0.002 } else { float_rate }),
             "loss": self.loss,
             "threads": bench.services.threads(),
         });
