@@ -117,6 +117,28 @@ impl Model {
         (!self.shape(value).contains(&0)).then_some(Layer { node: id, weights, filter_axis })
     }
 
+    /// The layer, if it multiplies the last axis of its input by a matrix and at most adds a bias.
+    pub fn product(&self, id: NodeId) -> Option<Layer> {
+        let node = &self.graph[id];
+        let is_one = |name| node.attrs.get::<f32>(name).ok().flatten().is_none_or(|it| it == 1.);
+        let is_plain = int(node, "transA", 0) == 0 && is_one("alpha") && is_one("beta");
+        self.layer(id).filter(|_| is_plain && !node.op.starts_with("Conv"))
+    }
+
+    /// The edge from the constant f32 matrix whose rows a node looks up.
+    pub fn table(&self, id: NodeId) -> Option<Edge> {
+        let node = &self.graph[id];
+        let &[value, _] = &node.inputs[..] else { return None };
+        let is_lookup = &*node.op == "Gather" && int(node, "axis", 0) == 0;
+        let is_matrix = self.is_f32(value) && self.graph.constant(value)?.shape().len() == 2;
+        (is_lookup && is_matrix).then_some(Edge { value, consumer: Some(id) })
+    }
+
+    /// The edge into a layer that its weights multiply.
+    pub fn input(&self, layer: Layer) -> Edge {
+        Edge { value: self.graph[layer.node].inputs[0], consumer: Some(layer.node) }
+    }
+
     /// The layer whose weights are on this edge.
     pub fn layer_of(&self, edge: Edge) -> Option<Layer> {
         self.layer(edge.consumer?).filter(|layer| layer.weights == edge)
@@ -124,6 +146,21 @@ impl Model {
 
     pub fn layers(&self) -> impl Iterator<Item = Layer> {
         self.graph.node_ids().filter_map(|id| self.layer(id))
+    }
+
+    /// Whether it has attention, and does more work in matrix products than in convolutions.
+    pub fn is_transformer(&self) -> bool {
+        let (graph, nodes) = (&self.graph, self.graph.nodes());
+        let has = |op: &str| nodes.iter().any(|node| node.op.ends_with(op));
+        let multiplies_activations = nodes.iter().any(|node| {
+            &*node.op == "MatMul" && node.inputs.iter().all(|&it| graph.constant(it).is_none())
+        });
+        let work = |is_conv: bool| -> u64 {
+            let layers = self.layers().map(|layer| &graph[layer.node]);
+            let chosen = layers.filter(|node| node.op.starts_with("Conv") == is_conv);
+            chosen.map(|node| self.multiply_adds(node)).sum()
+        };
+        (has("Attention") || has("Softmax") && multiplies_activations) && work(false) > work(true)
     }
 
     /// The multiply-adds of a convolution or a matrix product.
@@ -134,19 +171,23 @@ impl Model {
             ("Conv", &[_, w, ..], &[y]) => size(y, 0) * size(w, 1),
             ("ConvTranspose", &[x, w, ..], _) => size(x, 0) * size(w, 1),
             ("Gemm", &[a, ..], &[y]) => size(a, 0) * size(y, 1),
-            ("MatMul", &[a, _], &[y]) => size(y, 0) * self.shape(a).last().unwrap_or(&1),
+            ("MatMul" | "MatMulInteger" | "com.microsoft::MatMulNBits", &[a, ..], &[y]) => {
+                size(y, 0) * self.shape(a).last().unwrap_or(&1)
+            }
             _ => 0,
         };
         count as u64
     }
 
-    /// All the multiply-adds, and those whose two operands are dequantised.
+    /// All the multiply-adds, and those whose two operands are integers or dequantised.
     pub fn work(&self) -> (u64, u64) {
         let is_dequantised = |&value| {
             self.graph.producer(value).is_some_and(|id| &*self.graph[id].op == "DequantizeLinear")
         };
         let nodes = self.graph.nodes().iter();
-        let integer = nodes.clone().filter(|node| node.inputs.iter().take(2).all(is_dequantised));
+        let integer = nodes.clone().filter(|node| {
+            &*node.op == "MatMulInteger" || node.inputs.iter().take(2).all(is_dequantised)
+        });
         let count = |node| self.multiply_adds(node);
         (nodes.map(count).sum(), integer.map(count).sum())
     }
@@ -197,6 +238,10 @@ pub fn map_slices<T>(
 ) -> Vec<T> {
     let count = tensor.shape().get(axis).copied().unwrap_or(1);
     let inner: usize = tensor.shape().iter().skip(axis + 1).product();
-    let elements = tenon_ops::elements::<f32>(tensor).into_iter().enumerate();
-    elements.map(|(index, element)| change(index / inner % count, element)).collect()
+    let elements = tenon_ops::elements::<f32>(tensor);
+    let mut changed = Vec::with_capacity(elements.len());
+    for (run, index) in elements.chunks(inner.max(1)).zip((0..count).cycle()) {
+        changed.extend(run.iter().map(|&element| change(index, element)));
+    }
+    changed
 }

@@ -35,4 +35,4 @@ pub(crate) use outline::outline;
 pub use raise::raise;
 pub use support::{CONTROL_FLOW, check_support};
 pub(crate) use tensors::read_tensor;
-pub use upgrade::{UPGRADED_OPSET, upgrade};
+pub use upgrade::{UPGRADED_OPSET, upgrade, upgrade_for_blocks};

@@ -20,7 +20,7 @@ use tenon_tools::{emit, write_project};
 use self::student::{Weight, student};
 use crate::config::Distil;
 use crate::dataset::Sample;
-use crate::model::Edge;
+use crate::model::{Edge, Model};
 use crate::strategy;
 use crate::tool::{Bench, Decided, Tool};
 
@@ -77,10 +77,12 @@ impl Distil {
         fs::write(folder.join("train.py"), TRAINER)?;
 
         let is_quantised = weights.iter().any(Weight::is_quantised);
+        // At the rate that suits convolutions, a transformer forgets more than it recovers.
+        let float_rate = if bench.model.is_transformer() { 0.01 } else { 0.03 };
         let settings = json!({
             "epochs": self.epochs.map_or(10, usize::from),
             "batch": self.batch.map_or(32, usize::from),
-            "learning_rate": self.learning_rate.unwrap_or(if is_quantised { 0.002 } else { 0.03 }),
+            "learning_rate": self.learning_rate.unwrap_or(if is_quantised { 0.002 } else { float_rate }),
             "loss": self.loss,
             "threads": bench.services.threads(),
         });
@@ -106,11 +108,14 @@ fn stack<'a>(samples: &'a [Sample], pick: impl Fn(&'a Sample) -> &'a Tensor) -> 
 
 impl Tool for Distil {
     const NAME: &str = "distil";
-    const HAS_ARRAYS: bool = true;
     type Decision = Trained;
 
     fn plan(&self) -> Option<&Path> {
         self.plan.as_deref()
+    }
+
+    fn makes_arrays(&self, _: &Model) -> bool {
+        true
     }
 
     fn validate(&self, bench: &Bench) -> Result<()> {
