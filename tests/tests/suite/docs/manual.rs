@@ -87,6 +87,13 @@ fn every_command_runs() {
                 // The manual shows what a machine without a GPU prints.
                 command.env("CUDA_VISIBLE_DEVICES", "");
                 command.env("CARGO_INSTALL_ROOT", sandbox.path("installed"));
+                if script.starts_with("cargo install") {
+                    // Cargo would take the crates that it built from an earlier commit for fresh.
+                    // A wrapper's path is part of what it knows them by.
+                    let wrapper = sandbox.path("wrapper");
+                    std::os::unix::fs::symlink("/usr/bin/env", &wrapper).ok();
+                    command.env("RUSTC_WORKSPACE_WRAPPER", wrapper);
+                }
                 if script.starts_with("tenon ") {
                     command.env("TENON_PLUGIN_PATH", repository().join("manifests"));
                 }
