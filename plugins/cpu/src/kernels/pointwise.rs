@@ -141,11 +141,12 @@ impl Pointwise {
                 // SAFETY: each pointer leads to this block of a value of the function's type.
                 unsafe { instruction.function.map(simd, operands, result, block.len()) };
             }
+            let Some(walk) = &self.scattered else { continue };
             let mut from = register(results, self.program.len() - 1);
-            for ([offset], len) in self.scattered.iter().flat_map(|walk| walk.runs(block.clone())) {
+            for ([offset], len) in walk.runs(block.clone()) {
                 let to = memory.output::<u8>(0).wrapping_offset(offset * self.element as isize);
-                // SAFETY: the run is inside the register and the output, and is contiguous in both.
-                unsafe { to.copy_from_nonoverlapping(from, len * self.element) };
+                // SAFETY: the run is inside the register and the output.
+                unsafe { copy::run(self.element, from, to, [1, walk.innermost().strides[0]], len) };
                 from = from.wrapping_add(len * self.element);
             }
         }

@@ -60,6 +60,14 @@ fn a_producer_writes_inside_the_padding() {
 }
 
 #[test]
+fn a_loop_writes_one_channel_of_wider_pixels() {
+    let body = "scale: f32[] = 0.01; zero: i8[] = 3; q = QuantizeLinear(x, scale, zero)
+                w: i8[2,1,1,3] = [1, -2, 3, 4, 5, -6]; y = ConvInteger(q, w, zero, pads=[0,2,0,0])
+                return y";
+    check(&Case::new("x[1,1,7,16]", body));
+}
+
+#[test]
 fn a_batch_norm_and_a_relu_join_the_product_after_them() {
     let body = "a = Conv(x, W); b = Abs(S); n = BatchNormalization(a, S, M, M, b); r = Relu(n)
                 c = Conv(r, V); y = Add(c, a); return y";
