@@ -299,3 +299,14 @@ def test_a_module_is_the_baseline_of_a_pipeline(tmp_path):
     with pytest.raises(tenon.PipelineError, match="`quantise` failed") as raised:
         tenon.pipeline(file, module)
     assert not raised.value.report["success"]
+
+
+def test_dnnl_runs_beside_the_libstdcxx_that_numpy_loads():
+    """In a fresh process, because the first copy of that library to load decides."""
+    script = """
+import os, numpy, tenon
+case = os.environ["TENON_TEST_CASE"]
+session = tenon.InferenceSession(f"{case}/model.onnx", backends=["dnnl"])
+session.run(None, dict(numpy.load(f"{case}/inputs.npz")))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

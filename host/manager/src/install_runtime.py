@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import venv
@@ -16,6 +17,8 @@ from typing import NoReturn
 CONDA_TOOLS = ["py-rattler==0.30.*", "patchelf==0.19.*"]
 
 LIBSTDCXX = "libstdc++.so.6"
+# From elf.h.
+SHT_DYNSYM, STB_WEAK, STB_GNU_UNIQUE = 11, 2, 10
 
 
 def make_venv(folder: Path, requirements: list[str], work: Path) -> Path:
@@ -61,6 +64,23 @@ def is_elf(path: Path) -> bool:
         return file.read(4) == b"\x7fELF"
 
 
+def weaken_unique_symbols(library: Path) -> None:
+    """A process has one of each unique symbol, even among libraries that are loaded apart.
+
+    Two copies of libstdc++ would then share half of their locales' tables, and crash.
+    """
+    data = bytearray(library.read_bytes())
+    start, step, count = struct.unpack_from("<40xQ10xHH", data)
+    for header in range(start, start + step * count, step):
+        kind, offset, size, entry = struct.unpack_from("<4xI16xQQ16xQ", data, header)
+        if kind != SHT_DYNSYM:
+            continue
+        for info in range(offset + 4, offset + size, entry):
+            if data[info] >> 4 == STB_GNU_UNIQUE:
+                data[info] = STB_WEAK << 4 | data[info] & 15
+    library.write_bytes(data)
+
+
 def make_libstdcxx_private(lib: Path) -> None:
     """Renames the bundled libstdc++ after its contents.
 
@@ -72,6 +92,7 @@ def make_libstdcxx_private(lib: Path) -> None:
         return
     private = f"libstdc++-{hashlib.sha256(bundled.read_bytes()).hexdigest()[:8]}.so.6"
     patchelf("--set-soname", private, bundled.rename(lib / private))
+    weaken_unique_symbols(lib / private)
     for link in lib.glob("libstdc++.so*"):
         link.unlink()
     for library in filter(is_elf, list(lib.rglob("*.so*"))):
