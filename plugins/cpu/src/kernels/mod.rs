@@ -25,6 +25,7 @@ pub mod normalize;
 pub mod pack;
 pub mod pack_bytes;
 mod partials;
+mod pixels;
 pub mod pointwise;
 pub mod pool;
 pub mod product;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use tenon_plugin_api::Result;
 
 use super::function::Binary;
+use super::pixels::Pixels;
 use super::total::{STRETCH, Total};
 use super::{Kernel, Machine, Memory};
 use crate::simd::{Isa, Simd, Vector, dispatch};
@@ -68,8 +69,7 @@ pub struct Pool {
     strides: [isize; 4],
     channels: usize,
     rows: usize,
-    /// Where each pixel of the output starts.
-    pixels: Walk<1>,
+    pixels: Pixels,
     tasks: usize,
 }
 
@@ -83,7 +83,7 @@ impl Pool {
             strides: [0, 2, 3, 4].map(|axis| input.strides[axis]),
             channels: input.shape[1],
             rows,
-            pixels: Walk::new([(rows * slides[2].output, [input.shape[1] as isize])]),
+            pixels: Pixels::dense(rows * slides[2].output, input.shape[1]),
             tasks: machine.tasks(input.elements()).min(rows),
         }
     }
@@ -101,8 +101,7 @@ impl Pool {
                 let ys = height.inside(y).step_by(height.dilation);
                 lines.extend(ys.map(|y| plane + y as isize * self.strides[2]));
             }
-            let ([start], [step]) =
-                (self.pixels.at(row * width.output), self.pixels.innermost().strides);
+            let (start, step) = (self.pixels.start(row * width.output), self.pixels.step());
             for x in 0..width.output {
                 taps.clear();
                 for x in width.inside(x).step_by(width.dilation) {
@@ -198,9 +197,6 @@ impl Kernel for Pool {
     }
 
     fn redirect(&mut self, rows: &Walk<1>, width: usize) -> bool {
-        if width == self.channels {
-            self.pixels = rows.clone();
-        }
-        width == self.channels
+        self.pixels.redirect(rows, width)
     }
 }

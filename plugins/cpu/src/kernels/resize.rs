@@ -4,6 +4,7 @@ use tenon_plugin_api::Result;
 use tenon_plugin_api::ops::ResizedAxis;
 
 use super::normalize::for_vectors;
+use super::pixels::Pixels;
 use super::workspace::Workspace;
 use super::{Kernel, Machine, Memory};
 use crate::simd::{Isa, Simd, Vector, dispatch};
@@ -47,8 +48,7 @@ pub struct Resize {
     channels: usize,
     element: usize,
     rows: usize,
-    /// Where each pixel of the output starts.
-    pixels: Walk<1>,
+    pixels: Pixels,
     tasks: usize,
 }
 
@@ -65,7 +65,7 @@ impl Resize {
             channels,
             element,
             rows,
-            pixels: Walk::new([(rows * width, [channels as isize])]),
+            pixels: Pixels::dense(rows * width, channels),
         }
     }
 
@@ -79,11 +79,8 @@ impl Resize {
                 memory.input::<u8>(0).wrapping_offset((row / down.results()) as isize * images);
             let taps = &down.neighbours[row % down.results() * down.taps..][..down.taps];
             let (mut line, mut pitch) = (image.wrapping_offset(taps[0].0 as isize * lines), pixels);
-            let [start] = self.pixels.at(row * across.results());
-            let (mut to, [step]) = (
-                memory.output::<u8>(0).wrapping_offset(start * size),
-                self.pixels.innermost().strides,
-            );
+            let (start, step) = (self.pixels.start(row * across.results()), self.pixels.step());
+            let mut to = memory.output::<u8>(0).wrapping_offset(start * size);
             // SAFETY: the filters' indices are inside the image, and the row is inside the output.
             unsafe {
                 if down.taps > 1 {
@@ -154,9 +151,6 @@ impl Kernel for Resize {
     }
 
     fn redirect(&mut self, rows: &Walk<1>, width: usize) -> bool {
-        if width == self.channels {
-            self.pixels = rows.clone();
-        }
-        width == self.channels
+        self.pixels.redirect(rows, width)
     }
 }

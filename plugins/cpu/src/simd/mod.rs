@@ -228,10 +228,6 @@ pub trait Vector:
     fn split_bytes(self) -> [Self; 2];
     /// `self * factor + addend`.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
-    /// Raises the lanes that are below `bound`. NaN stays, and a bound that is NaN has no effect.
-    fn at_least(self, bound: Self) -> Self;
-    /// Lowers the lanes that are above `bound`, and treats NaN as [`at_least`](Self::at_least).
-    fn at_most(self, bound: Self) -> Self;
     fn abs(self) -> Self;
     fn sqrt(self) -> Self;
     /// Rounds to the nearest integer, and a half to the even one.
@@ -250,6 +246,18 @@ pub trait Vector:
     fn sum(self) -> f32;
     /// The largest lane, of lanes that are not NaN.
     fn largest(self) -> f32;
+
+    /// Raises the lanes that are below `bound`. NaN stays, and a bound that is NaN has no effect.
+    #[inline(always)]
+    fn at_least(self, bound: Self) -> Self {
+        self.if_less(bound, bound, self)
+    }
+
+    /// Lowers the lanes that are above `bound`, and treats NaN as [`at_least`](Self::at_least).
+    #[inline(always)]
+    fn at_most(self, bound: Self) -> Self {
+        bound.if_less(self, bound, self)
+    }
 
     /// The larger of the two, or NaN if either is.
     #[inline(always)]

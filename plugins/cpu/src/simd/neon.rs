@@ -268,15 +268,4 @@ impl Vector for F32x4 {
         fn sum(self) -> f32 { vaddvq_f32(self.0) }
         fn largest(self) -> f32 { vmaxnmvq_f32(self.0) }
     }
-
-    // NEON's own maximum and minimum treat both operands' NaN alike.
-    #[inline(always)]
-    fn at_least(self, bound: Self) -> Self {
-        self.if_less(bound, bound, self)
-    }
-
-    #[inline(always)]
-    fn at_most(self, bound: Self) -> Self {
-        bound.if_less(self, bound, self)
-    }
 }

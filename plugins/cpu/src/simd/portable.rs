@@ -203,16 +203,6 @@ impl Vector for F32x4 {
     }
 
     #[inline(always)]
-    fn at_least(self, bound: Self) -> Self {
-        self.if_less(bound, bound, self)
-    }
-
-    #[inline(always)]
-    fn at_most(self, bound: Self) -> Self {
-        bound.if_less(self, bound, self)
-    }
-
-    #[inline(always)]
     fn abs(self) -> Self {
         lanes!(i => self.0[i].abs())
     }

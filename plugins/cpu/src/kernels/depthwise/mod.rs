@@ -13,6 +13,7 @@ use tenon_plugin_api::{DType, Result};
 use self::ring::Ring;
 use crate::kernels::epilogue::{Epilogue, Sums};
 use crate::kernels::pack::{Panel, Panels};
+use crate::kernels::pixels::Pixels;
 use crate::kernels::pool::Slide;
 use crate::kernels::product::Product;
 use crate::kernels::workspace::Workspace;
@@ -55,8 +56,8 @@ pub struct Depthwise {
     /// Into how many parts the rows of one panel of one image are cut.
     bands: usize,
     tasks: usize,
-    /// Where each pixel of the output starts, and the offsets of those in one row from its first.
-    pixels: Walk<1>,
+    pixels: Pixels,
+    /// The offsets of the pixels in one row of the output from its first.
     targets: Vec<isize>,
 }
 
@@ -77,7 +78,7 @@ impl Depthwise {
         } else {
             machine.parts(images * panels.count(), down.output.div_ceil(4))
         };
-        let pixels = Walk::new([(images * down.output * across.output, [panels.columns as isize])]);
+        let pixels = Pixels::dense(images * down.output * across.output, panels.columns);
         let targets = row_offsets(&pixels, across.output);
         let tasks = (images * bands * panels.count()).min(8 * threads);
         Self { source, slides, images, panels, epilogue, bands, tasks, pixels, targets }
@@ -136,7 +137,7 @@ impl Depthwise {
         Band { image, rows, panel, lines, sums }: Band,
         memory: &Memory,
     ) -> Result<()> {
-        let ([down, across], [step]) = (self.slides, self.pixels.innermost().strides);
+        let ([down, across], step) = (self.slides, self.pixels.step());
         let input = if let Source::Image { .. } = self.source { 1 } else { 2 };
         let weights = memory.input::<f32>(input).wrapping_add(panel.offset);
         let needed = |y: usize| {
@@ -173,7 +174,7 @@ impl Depthwise {
                         ring.zeros()
                     };
                 }
-                let [start] = self.pixels.at((image * down.output + y) * across.output);
+                let start = self.pixels.start((image * down.output + y) * across.output);
                 let results = Sums { origin: results.origin + start, ..results };
                 for lane in (0..ring.pixel).step_by(S::LANES) {
                     let finisher = self.epilogue.finisher::<S, 1>(simd, (&results, lane), memory);
@@ -212,8 +213,8 @@ struct Band<'a> {
     sums: *mut f32,
 }
 
-fn row_offsets(pixels: &Walk<1>, len: usize) -> Vec<isize> {
-    (0..len as isize).map(|x| x * pixels.innermost().strides[0]).collect()
+fn row_offsets(pixels: &Pixels, len: usize) -> Vec<isize> {
+    (0..len as isize).map(|x| x * pixels.step()).collect()
 }
 
 /// Sums a vector of channels for neighbouring pixels, whose first window starts `at` floats into the
@@ -270,10 +271,8 @@ impl Kernel for Depthwise {
     }
 
     fn redirect(&mut self, rows: &Walk<1>, width: usize) -> bool {
-        let possible = width == self.panels.columns && !self.epilogue.has_residual();
-        if possible {
-            (self.pixels, self.targets) = (rows.clone(), row_offsets(rows, self.targets.len()));
-        }
+        let possible = !self.epilogue.has_residual() && self.pixels.redirect(rows, width);
+        self.targets = row_offsets(&self.pixels, self.targets.len());
         possible
     }
 }

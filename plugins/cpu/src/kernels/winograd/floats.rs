@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use tenon_plugin_api::Result;
 
+use super::float_transforms::{transform_input, transform_output};
 use super::patch::Patch;
+use super::points::{IN, OUT, Points, transform_weights};
 use super::tiling::{PATCHES, Tiling};
-use super::transforms::{IN, OUT, Points, transform_input, transform_output, transform_weights};
 use crate::kernels::dot::Floats;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::grid::Piece;
@@ -104,16 +105,8 @@ unsafe fn multiply<S: Simd>(
     let (next, vectors) = (packed.wrapping_add(words * 9 * width).cast::<u8>(), width / S::LANES);
     let pace = width.div_ceil(tile::count::<S>(patches, vectors));
     for y in 0..IN {
-        macro_rules! row {
-            ($($y:literal)+) => {
-                match y {
-                    // SAFETY: the channels are inside the panel, and `weights` holds that many.
-                    $($y => enter!(simd, unsafe { transform_weights::<S, $y>(simd, packed, words, weights) }),)+
-                    _ => unreachable!(),
-                }
-            };
-        }
-        row!(0 1 2 3 4 5);
+        // SAFETY: the channels are inside the panel, and `weights` holds that many.
+        unsafe { transform_weights::<S, Floats>(simd, y, (packed, words), weights) };
         for (x, point) in (y * IN..(y + 1) * IN).enumerate() {
             let tile = Tile {
                 left: inputs.at(point, 0).cast(),

@@ -3,12 +3,14 @@
 //! The weights are transformed as they are used. Stored transformed they would be four times as
 //! large, and fetching that from memory costs more than the arithmetic.
 
+mod float_transforms;
 mod floats;
 mod gains;
+mod integer_transforms;
 mod integers;
 mod patch;
+mod points;
 mod tiling;
-mod transforms;
 
 pub use floats::Winograd;
 pub use gains::Gains;

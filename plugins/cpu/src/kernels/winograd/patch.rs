@@ -6,7 +6,8 @@
 //! `Σ|weight × input|`, add up to a [fixed part](WIDEST_RANGE) of those numbers. For most, the
 //! output's own magnitude shows it. Where the terms happen to cancel, the first few of them do.
 
-use super::transforms::{IN, OUT, largest_magnitude};
+use super::float_transforms::largest_magnitude;
+use super::points::{IN, OUT};
 use crate::simd::{Simd, Vector};
 
 /// How much larger than an output's terms the numbers in its patch may be. This keeps its error

@@ -2,11 +2,12 @@
 
 use std::array;
 
-use super::transforms::{IN, OUT};
+use super::points::{IN, OUT};
 use crate::kernels::epilogue::{Epilogue, Integers, Sums};
 use crate::kernels::grid::{Grid, Job, Piece};
 use crate::kernels::machine::MULTIPLY_ADDS;
 use crate::kernels::pack::{Panel, Panels};
+use crate::kernels::pixels::Pixels;
 use crate::kernels::pool::Slide;
 use crate::kernels::{Machine, Memory};
 use crate::simd::Simd;
@@ -34,8 +35,7 @@ pub struct Tiling {
     pub epilogue: Epilogue,
     patches: usize,
     pub grid: Grid,
-    /// Where each pixel of the output starts.
-    pixels: Walk<1>,
+    pixels: Pixels,
 }
 
 fn count_patches(slides: [Slide; 2], images: usize) -> usize {
@@ -82,7 +82,7 @@ impl Tiling {
             epilogue,
             patches,
             grid: Grid::new(machine, job),
-            pixels: Walk::new([(pixels, [panels.columns as isize])]),
+            pixels: Pixels::dense(pixels, panels.columns),
         }
     }
 
@@ -96,11 +96,7 @@ impl Tiling {
     }
 
     pub fn redirect(&mut self, rows: &Walk<1>, width: usize) -> bool {
-        let possible = width == self.panels.columns && !self.epilogue.has_residual();
-        if possible {
-            self.pixels = rows.clone();
-        }
-        possible
+        !self.epilogue.has_residual() && self.pixels.redirect(rows, width)
     }
 
     #[inline(always)]
@@ -150,11 +146,11 @@ impl Tiling {
         memory: &Memory,
     ) {
         let ([image, y, x], [down, across]) = (corner, self.slides.map(|slide| slide.output));
-        let (stride, [step]) = (panel.vectors * S::LANES, self.pixels.innermost().strides);
+        let (stride, step) = (panel.vectors * S::LANES, self.pixels.step());
         let (height, width) = (OUT.min(down - y), OUT.min(across - x));
         let mut targets = [[0; OUT]; OUT];
         for (row, targets) in targets[..height].iter_mut().enumerate() {
-            let [start] = self.pixels.at((image * down + y + row) * across + x);
+            let start = self.pixels.start((image * down + y + row) * across + x);
             *targets = array::from_fn(|x| start + x as isize * step);
         }
         let (runs, len) = if width == OUT { (1, height * OUT) } else { (height, width) };

@@ -1,13 +1,11 @@
-//! The transforms of the input, the weights and the output.
+//! The transforms of the input, the weights and the output in f32.
 //!
 //! They evaluate and interpolate polynomials at 0, ±[`NEAR`], ±[`FAR`] and infinity. These points
 //! round about a third as much as the usual ±1 and ±2, and their powers are exact in f32.
 
+use super::points::{IN, OUT, Points, Transforms, gather_rows};
+use crate::kernels::dot::Floats;
 use crate::simd::{Simd, Vector};
-
-/// The sides of a patch of the output, and of the input that it needs.
-pub const OUT: usize = 4;
-pub const IN: usize = 6;
 
 const NEAR: f32 = 0.75;
 const FAR: f32 = 1.375;
@@ -20,22 +18,6 @@ const FACTORS: [f64; IN] = {
     let (at_near, at_far) = (0.5 / (near * (near - far)), 0.5 / (far * (far - near)));
     [1.0 / (near * far), at_near, at_near, at_far, at_far, 1.0]
 };
-
-/// One matrix for each of the 36 points of a transformed patch, with a row for each patch.
-#[derive(Clone, Copy)]
-pub struct Points {
-    pub start: *mut f32,
-    /// The distances between points and between patches.
-    pub point: usize,
-    pub patch: usize,
-}
-
-impl Points {
-    #[inline(always)]
-    pub fn at(self, point: usize, patch: usize) -> *mut f32 {
-        self.start.wrapping_add(point * self.point + patch * self.patch)
-    }
-}
 
 /// `even ± point * odd`.
 #[inline(always)]
@@ -56,25 +38,25 @@ fn spread_input<S: Simd>(simd: S, d: [S::Vector; IN]) -> [S::Vector; IN] {
     [first, near[0], near[1], far[0], far[1], last]
 }
 
-/// `Gg`, without the factors in [`FACTORS`]: the polynomial `g` at the six points.
-#[inline(always)]
-fn spread_weights<S: Simd>(simd: S, g: [S::Vector; 3]) -> [S::Vector; IN] {
-    let near = at_both_signs(simd, NEAR, g[2].mul_add(simd.splat(NEAR_SQUARED), g[0]), g[1]);
-    let far = at_both_signs(simd, FAR, g[2].mul_add(simd.splat(FAR_SQUARED), g[0]), g[1]);
-    [g[0], near[0], near[1], far[0], far[1], g[2]]
-}
+impl Transforms for Floats {
+    #[inline(always)]
+    fn spread_weights<S: Simd>(simd: S, g: [S::Vector; 3]) -> [S::Vector; IN] {
+        let near = at_both_signs(simd, NEAR, g[2].mul_add(simd.splat(NEAR_SQUARED), g[0]), g[1]);
+        let far = at_both_signs(simd, FAR, g[2].mul_add(simd.splat(FAR_SQUARED), g[0]), g[1]);
+        [g[0], near[0], near[1], far[0], far[1], g[2]]
+    }
 
-/// `Aᵀm`.
-#[inline(always)]
-fn gather_output<S: Simd>(simd: S, m: [S::Vector; IN]) -> [S::Vector; OUT] {
-    let (sums, gaps) = ([m[1] + m[2], m[3] + m[4]], [m[1] - m[2], m[3] - m[4]]);
-    let cubes = [simd.splat(NEAR * NEAR_SQUARED), simd.splat(FAR * FAR_SQUARED)];
-    [
-        m[0] + sums[0] + sums[1],
-        gaps[1].mul_add(simd.splat(FAR), gaps[0] * simd.splat(NEAR)),
-        sums[1].mul_add(simd.splat(FAR_SQUARED), sums[0] * simd.splat(NEAR_SQUARED)),
-        gaps[1].mul_add(cubes[1], gaps[0].mul_add(cubes[0], m[5])),
-    ]
+    #[inline(always)]
+    fn gather_output<S: Simd>(simd: S, m: [S::Vector; IN]) -> [S::Vector; OUT] {
+        let (sums, gaps) = ([m[1] + m[2], m[3] + m[4]], [m[1] - m[2], m[3] - m[4]]);
+        let cubes = [simd.splat(NEAR * NEAR_SQUARED), simd.splat(FAR * FAR_SQUARED)];
+        [
+            m[0] + sums[0] + sums[1],
+            gaps[1].mul_add(simd.splat(FAR), gaps[0] * simd.splat(NEAR)),
+            sums[1].mul_add(simd.splat(FAR_SQUARED), sums[0] * simd.splat(NEAR_SQUARED)),
+            gaps[1].mul_add(cubes[1], gaps[0].mul_add(cubes[0], m[5])),
+        ]
+    }
 }
 
 /// Writes the points of a patch, and gives the largest magnitude among its pixels.
@@ -124,37 +106,6 @@ pub fn largest_magnitude<V: Vector>(vectors: &[V]) -> V {
     largest
 }
 
-/// Writes row `Y` of the transformed weights, with a row for each channel.
-#[inline(always)]
-pub unsafe fn transform_weights<S: Simd, const Y: usize>(
-    simd: S,
-    packed: *const f32,
-    channels: usize,
-    to: Points,
-) {
-    let width = to.patch;
-    for channel in 0..channels {
-        for lane in (0..width).step_by(S::LANES) {
-            let mut row = [simd.splat(0.0); 3];
-            // SAFETY: the caller vouches for nine taps and six points of each channel.
-            unsafe {
-                for (x, value) in row.iter_mut().enumerate() {
-                    let top = packed.add((channel * 9 + x) * width + lane);
-                    let column = [
-                        simd.load(top),
-                        simd.load(top.add(3 * width)),
-                        simd.load(top.add(6 * width)),
-                    ];
-                    *value = spread_weights(simd, column)[Y];
-                }
-                for (x, value) in spread_weights(simd, row).into_iter().enumerate() {
-                    value.store(to.at(x, channel).add(lane));
-                }
-            }
-        }
-    }
-}
-
 /// Writes the 16 pixels of a patch, and says whether all are finite.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices name registers")]
@@ -166,21 +117,11 @@ pub unsafe fn transform_output<S: Simd>(
 ) -> bool {
     let (width, mut total) = (from.patch, simd.splat(0.0));
     for lane in (0..width).step_by(S::LANES) {
-        let mut rows = [[simd.splat(0.0); OUT]; IN];
         // SAFETY: the caller vouches for 36 points and 16 pixels of this width.
         unsafe {
-            for y in 0..IN {
-                let mut row = [simd.splat(0.0); IN];
-                for x in 0..IN {
-                    row[x] = simd.load(from.at(y * IN + x, patch).add(lane));
-                }
-                rows[y] = gather_output(simd, row);
-            }
+            let columns = gather_rows::<S, Floats>(simd, from, patch, lane);
             for x in 0..OUT {
-                let column = gather_output(
-                    simd,
-                    [rows[0][x], rows[1][x], rows[2][x], rows[3][x], rows[4][x], rows[5][x]],
-                );
+                let column = Floats::gather_output(simd, columns[x]);
                 for y in 0..OUT {
                     column[y].store(sums.add((y * OUT + x) * width + lane));
                 }
