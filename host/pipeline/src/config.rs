@@ -310,6 +310,12 @@ impl Config {
         Limits { max_error, max_accuracy_loss, min_cosine, max_perplexity_gain }
     }
 
+    /// The budgets of the tools that search.
+    pub fn searches(&self) -> impl Iterator<Item = Limits> {
+        let pruning = self.prune.as_ref().and_then(|it| it.search);
+        pruning.into_iter().chain(self.quantise.as_ref().and_then(|it| it.search))
+    }
+
     /// The tools in the order in which they run. Distilling follows what it recovers from.
     pub fn order(&self) -> Result<Vec<ToolName>> {
         use ToolName::{Distil, Prune, Quantise};

@@ -14,9 +14,9 @@ use crate::dataset::{self, Sample};
 use crate::job::Job;
 use crate::journal::Journal;
 use crate::language;
+use crate::parallel::in_parallel;
 use crate::score::{Score, outputs};
 use crate::target::Target;
-use crate::watch::in_parallel;
 use crate::workspace::Key;
 
 const FILE: &str = "golden.npz";
@@ -37,9 +37,7 @@ struct Summary {
 /// Gives the samples their golden outputs, unless the data set has them.
 pub fn prepare(run: &mut Journal, job: &mut Job) -> Result<()> {
     let (target, config) = (&job.stages["prepare"].0, &job.config);
-    let searches =
-        [config.prune.as_ref().map(|it| it.search), config.quantise.as_ref().map(|it| it.search)];
-    let tools_compare = config.distil.is_some() || searches.iter().flatten().any(Option::is_some);
+    let tools_compare = config.distil.is_some() || config.searches().next().is_some();
     // The user's own choice of backends is trusted.
     let is_checked = config.prepare.stage().0.backends.is_none();
     run.current().backends = target.names();

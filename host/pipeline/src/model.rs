@@ -2,6 +2,8 @@
 //!
 //! Tools edit the general form, so that the result keeps its free dimensions and its opset.
 
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Serialize};
 use tenon_formats::NamedTensors;
 use tenon_ir::{
@@ -14,10 +16,14 @@ use tenon_runtime::order_inputs;
 /// The consumer of a graph's output.
 pub const EXIT: &str = "exit";
 
+/// A table with fewer rows saves nothing, and one with shorter rows holds data such as anchors.
+pub const LEAST_TABLE_EXTENT: usize = 16;
+
 pub struct Model {
     pub graph: Graph,
     types: Table<ValueId, Option<TensorType>>,
     users: Table<ValueId, Vec<NodeId>>,
+    embeddings: OnceLock<Vec<Edge>>,
 }
 
 /// A tensor and one of its consumers, which is `None` for [`EXIT`].
@@ -46,8 +52,18 @@ pub struct Layer {
 impl Model {
     /// Fails if the model's shapes depend on computed data.
     pub fn new(graph: Graph, sample: &NamedTensors) -> Result<Self> {
-        let holds_tensors =
-            |node: &&Node| !["Sequence", "Optional"].iter().any(|it| node.op.contains(it));
+        let holds_tensors = |node: &&Node| {
+            let op = &*node.op;
+            let reads_container = matches!(
+                op,
+                "ConcatFromSequence"
+                    | "OptionalHasElement"
+                    | "ReverseSequence"
+                    | "SequenceAt"
+                    | "SequenceLength"
+            );
+            reads_container || !op.contains("Sequence") && !op.contains("Optional")
+        };
         let results = graph.nodes().iter().filter(holds_tensors).flat_map(|node| &node.outputs);
         let values: Vec<_> = results
             .filter(|&&it| !graph[it].name.is_empty())
@@ -67,7 +83,7 @@ impl Model {
                 }
             }
         }
-        Ok(Self { graph, types, users })
+        Ok(Self { graph, types, users, embeddings: OnceLock::new() })
     }
 
     pub fn ty(&self, value: ValueId) -> Option<&TensorType> {
@@ -114,7 +130,8 @@ impl Model {
             _ => return None,
         };
         let weights = Edge { value, consumer: Some(id) };
-        (!self.shape(value).contains(&0)).then_some(Layer { node: id, weights, filter_axis })
+        let is_usable = self.is_f32(node.inputs[0]) && !self.shape(value).contains(&0);
+        is_usable.then_some(Layer { node: id, weights, filter_axis })
     }
 
     /// The layer, if it multiplies the last axis of its input by a matrix and at most adds a bias.
@@ -132,6 +149,17 @@ impl Model {
         let is_lookup = &*node.op == "Gather" && int(node, "axis", 0) == 0;
         let is_matrix = self.is_f32(value) && self.graph.constant(value)?.shape().len() == 2;
         (is_lookup && is_matrix).then_some(Edge { value, consumer: Some(id) })
+    }
+
+    /// The edges from the tables that are worth compressing. One with infinities holds masks.
+    pub fn embeddings(&self) -> impl Iterator<Item = Edge> {
+        let is_embedding = |edge: &Edge| {
+            let table = self.graph.constant(edge.value).expect("a table is a constant");
+            table.shape().iter().all(|&size| size >= LEAST_TABLE_EXTENT)
+                && tenon_ops::elements::<f32>(table).iter().all(|it| it.is_finite())
+        };
+        let tables = self.graph.node_ids().filter_map(|id| self.table(id));
+        self.embeddings.get_or_init(|| tables.filter(is_embedding).collect()).iter().copied()
     }
 
     /// The edge into a layer that its weights multiply.

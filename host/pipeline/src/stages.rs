@@ -21,7 +21,7 @@ use crate::score::Score;
 use crate::tool::Tool;
 use crate::validate::{fit_limits, validate_tools};
 use crate::workspace::{Key, Workspace, copy};
-use crate::{export, golden, track};
+use crate::{export, golden, sharing, track};
 
 /// How long each stage is timed for.
 const TIMING: Duration = Duration::from_millis(150);
@@ -57,12 +57,16 @@ fn all(run: &mut Journal, request: &Request, registry: Registry) -> Result<()> {
     for (index, tool) in job.order.iter().enumerate() {
         let model = compressed.as_ref().unwrap_or(parsed);
         let is_held = !job.order[index + 1..].contains(&ToolName::Distil);
-        let name = format!("{tool:?}").to_lowercase();
+        let (name, is_last) = (format!("{tool:?}").to_lowercase(), index + 1 == job.order.len());
         compressed = Some(run.stage(&name, |run| {
             let changed = match tool {
-                ToolName::Prune => apply_tool(run, job, job.config.prune.as_ref(), model),
-                ToolName::Distil => apply_tool(run, job, job.config.distil.as_ref(), model),
-                ToolName::Quantise => apply_tool(run, job, job.config.quantise.as_ref(), model),
+                ToolName::Prune => apply_tool(run, job, job.config.prune.as_ref(), model, is_last),
+                ToolName::Distil => {
+                    apply_tool(run, job, job.config.distil.as_ref(), model, is_last)
+                }
+                ToolName::Quantise => {
+                    apply_tool(run, job, job.config.quantise.as_ref(), model, is_last)
+                }
             }?;
             checked(run, &changed, true, is_held).map(|()| changed)
         })?);
@@ -85,6 +89,7 @@ fn apply_tool<T: Tool>(
     job: &Job,
     tool: Option<&T>,
     input: &StoredModel,
+    is_last: bool,
 ) -> Result<StoredModel> {
     let tool = tool.expect("only tools with a table are in the order");
     let file = PlanFile::new(T::NAME, tool.plan(), run.workspace);
@@ -122,13 +127,18 @@ fn apply_tool<T: Tool>(
     run.current().mode = mode.map(|mode| mode.to_string());
     let has_arrays = plan.has_arrays() && file.arrays().exists();
     let arrays = if has_arrays { read_npz(file.arrays())? } else { NamedTensors::new() };
-    let key = Key::of_tensors(arrays.iter().map(|it| &it.1)).and((&input.key, &plan));
+    let key = Key::of_tensors(arrays.iter().map(|it| &it.1)).and((&input.key, &plan, is_last));
     run.store(job, T::NAME, &key, || {
         let model = open()?;
         let changed = plan
             .decisions(&model)
             .and_then(|it| T::apply(&job.bench(T::NAME, &model), &it, &arrays));
-        changed.map_err(|why| why.context(file.path.display()))
+        let mut changed = changed.map_err(|why| why.context(file.path.display()))?;
+        // An earlier tool leaves each layer the constant that the next one's plan names.
+        if is_last {
+            sharing::store_once(&mut changed);
+        }
+        Ok(changed)
     })
 }
 

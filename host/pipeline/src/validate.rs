@@ -1,5 +1,6 @@
 //! Finds what is wrong with the limits, the tools' tables and the plans, before any long work starts.
 
+use tenon_ir::{Graph, ValueId};
 use tenon_passes::specialize;
 use tenon_plugin_api::{Result, ensure};
 use tenon_runtime::order_inputs;
@@ -15,11 +16,7 @@ use crate::{embedding, language, track};
 /// Fails if a limit does not fit the first output. Marks the samples of a language model as text.
 pub fn fit_limits(job: &mut Job) -> Result<()> {
     let config = &job.config;
-    let searches = [
-        config.prune.as_ref().and_then(|it| it.search),
-        config.quantise.as_ref().and_then(|it| it.search),
-    ];
-    let mut limits = Vec::from_iter(searches.into_iter().flatten().chain([config.limits()]));
+    let mut limits = Vec::from_iter(config.searches().chain([config.limits()]));
     limits.extend(job.stages.values().map(|&(_, limits)| limits));
     let needs_cosine = limits.iter().any(|it| it.min_cosine.is_some());
     let needs_perplexity = limits.iter().any(|it| it.max_perplexity_gain.is_some());
@@ -68,11 +65,32 @@ pub fn validate_tools(job: &Job, workspace: &Workspace) -> Result<()> {
         return Ok(());
     }
     let model = Model::new(job.parsed()?, job.example())?;
+    if !job.order.is_empty() {
+        warn_of_bodies(&model);
+    }
     validate(job, &config.prune, &model, workspace)?;
     validate(job, &config.quantise, &model, workspace)?;
     validate(job, &config.distil, &model, workspace)?;
     let Some(table) = &config.track else { return Ok(()) };
     track::validate(table, &model, &job.model_key, workspace).map_err(|why| why.context("[track]"))
+}
+
+/// Tools do not enter bodies, which matters if those use weights.
+fn warn_of_bodies(model: &Model) {
+    const LEAST_BYTES: usize = 1 << 20;
+    fn bytes(graph: &Graph, values: impl Iterator<Item = ValueId>) -> usize {
+        values.filter_map(|value| graph.constant(value)).map(|it| it.ty().byte_size()).sum()
+    }
+    for node in model.graph.nodes().iter().filter(|node| !node.bodies.is_empty()) {
+        let own = node.bodies.iter().map(|body| bytes(&body.graph, body.graph.value_ids()));
+        let total = own.sum::<usize>() + bytes(&model.graph, node.inputs.iter().copied());
+        if total >= LEAST_BYTES {
+            tracing::warn!(
+                "{}: the {total} bytes of weights in its bodies stay as they are",
+                node.origin
+            );
+        }
+    }
 }
 
 fn validate<T: Tool>(
@@ -85,8 +103,13 @@ fn validate<T: Tool>(
     let file = PlanFile::new(T::NAME, tool.plan(), workspace);
     if file.is_users(workspace) {
         let plan = Plan::read(&file.path, T::NAME, &job.model_key)?;
-        plan.entries::<T::Decision>().map_err(|why| why.context(file.path.display()))?;
-    } else if tool.makes_arrays(model) {
+        // The tool decides nothing, so the rest of its table is not used.
+        return plan
+            .entries::<T::Decision>()
+            .map(drop)
+            .map_err(|why| why.context(file.path.display()));
+    }
+    if tool.makes_arrays(model) {
         let arrays = file.arrays();
         let is_free = tool.plan().is_none() || !arrays.exists();
         ensure!(is_free, "the new plan's weights would replace {}: move it away", arrays.display());

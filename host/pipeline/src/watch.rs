@@ -1,14 +1,12 @@
 //! Runs the samples, and shows the numbers of chosen tensors to one observer each.
 
-use std::sync::Mutex;
-
 use tenon_ir::ValueId;
-use tenon_manager::Services;
 use tenon_plugin_api::Result;
 use tenon_runtime::Progress;
 
 use crate::dataset::in_sample;
 use crate::model::exposing;
+use crate::parallel::in_parallel;
 use crate::score::outputs;
 use crate::tool::Bench;
 
@@ -42,18 +40,4 @@ pub fn watch<T: Send>(
         progress.step();
     }
     Ok(())
-}
-
-/// Maps items on the thread pool, and keeps their order.
-pub fn in_parallel<T: Send, R: Send>(
-    services: &Services,
-    items: impl IntoIterator<Item = T>,
-    work: impl Fn(T) -> R + Sync,
-) -> Vec<R> {
-    let slots: Vec<_> = items.into_iter().map(|item| Mutex::new((Some(item), None))).collect();
-    services.parallel_for(slots.len(), &|index| {
-        let mut slot = slots[index].lock().expect("each slot has one user");
-        slot.1 = slot.0.take().map(&work);
-    });
-    slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.1).collect()
 }

@@ -21,6 +21,7 @@ use self::student::{Weight, student};
 use crate::config::Distil;
 use crate::dataset::Sample;
 use crate::model::{Edge, Model};
+use crate::sharing::has_tied_table;
 use crate::strategy;
 use crate::tool::{Bench, Decided, Tool};
 
@@ -49,7 +50,10 @@ impl Distil {
         let is_skipped = |weight: &Weight| {
             let strategies =
                 strategy::resolve(&self.strategies, bench.model, weight.to_layer, Self::NAME);
+            // Training a tied layer would part it from its table, and double their size.
+            let layer = bench.model.layer_of(weight.edge);
             strategies.iter().any(|strategy| strategy.skip == Some(true))
+                || layer.is_some_and(|layer| has_tied_table(bench.model, layer))
         };
         Weight::all(bench.model).into_iter().filter(|weight| !is_skipped(weight)).collect()
     }

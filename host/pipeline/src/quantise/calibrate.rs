@@ -14,8 +14,9 @@ use super::smoothing::{self, Factors};
 use super::{tables, write};
 use crate::config::{Calibration, Mode, Quantise};
 use crate::model::{Edge, Model, slices};
+use crate::parallel::in_parallel;
 use crate::tool::Bench;
-use crate::watch::{in_parallel, watch};
+use crate::watch::watch;
 
 type Encodings = FxHashMap<Edge, Encoding>;
 
@@ -34,7 +35,7 @@ fn select(table: &Quantise, model: &Model, floats: &FxHashSet<NodeId>) -> Select
         false => Selection::of_layers(model, floats),
     };
     let lookups =
-        tables::embeddings(model).filter(|it| !it.consumer.is_some_and(|id| floats.contains(&id)));
+        model.embeddings().filter(|it| !it.consumer.is_some_and(|id| floats.contains(&id)));
     selection.edges.extend(lookups);
     selection
 }
@@ -48,7 +49,7 @@ pub fn decide(table: &Quantise, bench: &Bench, mode: Mode) -> Result<Vec<(Edge, 
     let (model, all) = (bench.model, select(table, bench.model, &FxHashSet::default()));
     let encodings = calibrate(table, bench, mode, &all)?;
     // A layer whose weights stay in float does so as a whole.
-    let weights = model.layers().map(|layer| layer.weights).chain(tables::embeddings(model));
+    let weights = model.layers().map(|layer| layer.weights).chain(model.embeddings());
     let (free, fixed): (Vec<_>, Vec<_>) = weights.partition(|edge| encodings.contains_key(edge));
     let plan = |spared: &Spared| {
         let floats = fixed.iter().filter_map(|edge| edge.consumer).chain(spared.iter().copied());

@@ -70,6 +70,7 @@ pub fn decide(table: &Quantise, bench: &Bench) -> Result<Vec<(Edge, Encoding)>> 
         .iter()
         .filter(|&&(value, reach)| reach > LARGEST && graph.constant(value).is_some());
     wide.extend(masks(model, huge.map(|it| it.0).collect()));
+    wide.extend(angles(model));
 
     let (mut decisions, mut kept) = (Vec::new(), 0);
     for id in graph.node_ids().filter(|&id| is_convertible(model, id)) {
@@ -97,6 +98,25 @@ fn masks(model: &Model, mut reached: FxHashSet<ValueId>) -> FxHashSet<ValueId> {
         }
     }
     reached
+}
+
+/// The values that sines and cosines are computed from, with no layer before them. They count
+/// positions or time, so they grow past the samples', and f16 cannot tell 2,048 from 2,049.
+fn angles(model: &Model) -> FxHashSet<ValueId> {
+    let (graph, mut learned, mut angles) =
+        (&model.graph, FxHashSet::default(), FxHashSet::default());
+    for (id, node) in graph.node_ids().zip(graph.nodes()) {
+        if model.layer(id).is_some() || node.inputs.iter().any(|it| learned.contains(it)) {
+            learned.extend(node.outputs.iter().copied().filter(|&it| model.is_f32(it)));
+        }
+    }
+    for node in graph.nodes().iter().rev() {
+        if matches!(&*node.op, "Sin" | "Cos") || node.outputs.iter().any(|it| angles.contains(it)) {
+            let floats = node.inputs.iter().copied().filter(|&it| model.is_f32(it));
+            angles.extend(floats.filter(|it| !learned.contains(it)));
+        }
+    }
+    angles
 }
 
 pub fn apply(model: &Model, decisions: &[(Edge, Encoding)]) -> Result<Graph> {

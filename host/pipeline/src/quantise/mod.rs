@@ -25,6 +25,7 @@ use tenon_plugin_api::{Result, ensure};
 use self::encoding::{Encoding, FLOAT, HALF};
 use crate::config::{Mode, Quantise};
 use crate::model::{Edge, Model};
+use crate::sharing::store_tables_once;
 use crate::strategy::{self, Strategy};
 use crate::tool::{Bench, Decided, Tool};
 
@@ -56,7 +57,10 @@ impl Tool for Quantise {
 
     fn validate(&self, bench: &Bench) -> Result<()> {
         let (model, mode) = (bench.model, self.mode_for(bench.model));
-        ensure!(model.layers().next().is_some(), "the model has no layer with f32 weights");
+        ensure!(
+            !weights::edges(model).is_empty(),
+            "the model has no layer with f32 weights outside the bodies of `If`, `Loop` and `Scan`"
+        );
         self.validate_keys(mode)?;
         let (edges, keys): (_, &[_]) = match mode {
             Mode::Static => (
@@ -80,7 +84,16 @@ impl Tool for Quantise {
                 self.strategies.iter().all(|it| it.nbits.is_none_or(|nbits| nbits == FLOAT)),
                 "in mode `f16`, a strategy can only keep edges in f32, with `nbits = -1`"
             ),
-            Mode::Static | Mode::Dynamic => {}
+            Mode::Dynamic => {
+                for &edge in edges.iter().filter(|it| model.graph.constant(it.value).is_none()) {
+                    ensure!(
+                        [FLOAT, 8].contains(&self.settings(model, edge)?.nbits),
+                        "{}: a dynamic input has 8 bits, so give the strategy `kinds = [\"weight\"]`",
+                        model.name(edge)
+                    );
+                }
+            }
+            Mode::Static => {}
         }
         bench.validate_search(self.search)
     }
@@ -107,7 +120,7 @@ impl Tool for Quantise {
             true => half::apply(bench.model, decisions)?,
             false => write::apply(bench.model, decisions, arrays)?,
         };
-        tables::share_transposes(&mut graph);
+        store_tables_once(&mut graph);
         Ok(graph)
     }
 }

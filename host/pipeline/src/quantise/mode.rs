@@ -4,7 +4,7 @@ use tenon_plugin_api::{Result, bail, ensure};
 
 use super::edges::Selection;
 use super::encoding::FLOAT;
-use super::{tables, weights};
+use super::weights;
 use crate::config::{Mode, Quantise};
 use crate::language;
 use crate::model::Model;
@@ -47,7 +47,7 @@ impl Quantise {
     pub(super) fn rounds_outputs(&self, model: &Model) -> bool {
         let usual = || {
             let mut edges = Selection::of_layers(model, &Default::default()).edges;
-            edges.extend(tables::embeddings(model));
+            edges.extend(model.embeddings());
             !model.is_transformer() || self.strategies.iter().any(|it| !it.matches(model, &edges))
         };
         self.mode_for(model) == Mode::Static && self.outputs.unwrap_or_else(usual)

@@ -9,10 +9,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::ValueId;
 use tenon_plugin_api::{Result, ensure};
 
-use super::tables;
 use crate::model::{Edge, Layer, Model, slices};
+use crate::parallel::in_parallel;
+use crate::sharing::{are_equal, has_tied_table};
 use crate::tool::Bench;
-use crate::watch::{in_parallel, watch};
+use crate::watch::watch;
 
 /// For some values, the factor of each index along their last axis.
 pub type Factors = FxHashMap<ValueId, Vec<f32>>;
@@ -76,7 +77,8 @@ fn readers(model: &Model, x: ValueId, quantised: &FxHashSet<Edge>) -> Option<Vec
     let product = |edge: Edge| {
         let layer = model.product(edge.consumer?).filter(|&layer| model.input(layer) == edge)?;
         let is_own = model.edges_of(layer.weights.value).count() == 1
-            && tables::embeddings(model).all(|table| !tables::is_tied(model, table, layer));
+            && model.layers().filter(|it| are_equal(model, it.weights, layer.weights)).count() == 1
+            && !has_tied_table(model, layer);
         (is_own && quantised.contains(&layer.weights)).then_some(layer)
     };
     let edges = model.edges_of(x).filter(|edge| quantised.contains(edge));

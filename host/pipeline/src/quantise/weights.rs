@@ -1,7 +1,7 @@
 //! The mode `weights`, in which matrices are stored in blocks and activations stay floats.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_formats::NamedTensors;
+use tenon_formats::{NamedTensors, onnx};
 use tenon_ir::{NodeId, ValueId};
 use tenon_plugin_api::{Result, ensure};
 use tenon_runtime::Progress;
@@ -13,14 +13,16 @@ use super::search::{Candidate, Spared, spare};
 use super::{tables, write};
 use crate::config::{Form, Quantise};
 use crate::model::{Edge, Model, slices};
+use crate::sharing::{are_equal, is_tied};
 use crate::tool::{Bench, Decided};
 use crate::watch::watch;
 
 const BLOCK_SIZE: usize = 32;
 
-/// A smaller table, such as that of positions, reaches every sample and saves little, so it keeps
-/// 8 bits.
+/// A table with fewer rows, or under this part of the largest, keeps 8 bits. Like that of positions,
+/// it reaches every sample and saves little.
 const LEAST_TABLE_ROWS: usize = 1024;
+const LEAST_TABLE_PART: usize = 8;
 
 /// The most memory for the moments of inputs. A larger model takes several passes over the samples.
 const MOMENT_BYTES: usize = 2 << 30;
@@ -49,24 +51,33 @@ impl Matrix {
 
 /// All that the mode may quantise.
 pub fn edges(model: &Model) -> Vec<Edge> {
-    model.layers().map(|layer| layer.weights).chain(tables::embeddings(model)).collect()
+    model.layers().map(|layer| layer.weights).chain(model.embeddings()).collect()
 }
 
 fn block_size(table: &Quantise) -> usize {
     table.block_size.unwrap_or(BLOCK_SIZE)
 }
 
+fn form(table: &Quantise, model: &Model) -> Form {
+    let has_extensions = model.graph.nodes().iter().any(|it| it.op.starts_with("com.microsoft::"));
+    table.form.unwrap_or(if has_extensions { Form::OnnxRuntime } else { Form::Standard })
+}
+
 /// The weights that can be stored in blocks.
 fn matrices(table: &Quantise, model: &Model) -> Result<Vec<Matrix>> {
     let usual = table.nbits.unwrap_or(if table.search.is_some() { 4 } else { 8 });
+    let size = |edge: Edge| model.shape(edge.value).iter().product::<usize>();
+    let least_size = model.embeddings().map(size).max().unwrap_or(0) / LEAST_TABLE_PART;
     let mut matrices = Vec::<Matrix>::new();
     for edge in edges(model) {
         let (nbits, layer) = (table.own_nbits(model, edge).unwrap_or(usual), model.layer_of(edge));
         let is_same = |it: &Matrix| match layer {
-            Some(layer) => it.value == edge.value && it.filter_axis == layer.filter_axis,
+            Some(layer) => {
+                it.filter_axis == layer.filter_axis && are_equal(model, it.edges[0], edge)
+            }
             None => match model.layer_of(it.edges[0]) {
-                Some(layer) => tables::is_tied(model, edge, layer),
-                None => it.value == edge.value,
+                Some(layer) => is_tied(model, edge, layer),
+                None => are_equal(model, it.edges[0], edge),
             },
         };
         let is_product = layer.is_some_and(|layer| model.product(layer.node).is_some());
@@ -81,7 +92,8 @@ fn matrices(table: &Quantise, model: &Model) -> Result<Vec<Matrix>> {
         }
         let filter_axis = layer.map_or(0, |layer| layer.filter_axis);
         let matrix = Matrix { value: edge.value, filter_axis, nbits, edges: vec![edge], inputs };
-        let is_large = is_product || model.shape(edge.value)[0] >= LEAST_TABLE_ROWS;
+        let is_large = is_product
+            || model.shape(edge.value)[0] >= LEAST_TABLE_ROWS && size(edge) >= least_size;
         if is_large && matrix.depth(model).is_multiple_of(block_size(table)) {
             matrices.push(matrix);
         }
@@ -100,26 +112,29 @@ pub fn validate(table: &Quantise, model: &Model) -> Result<()> {
         products.map(|it| model.shape(it.weights.value)[1 - it.filter_axis]).collect();
     depths.sort_unstable();
     depths.dedup();
+    let has_blocks = !matrices(table, model)?.is_empty();
     ensure!(
-        !needs_blocks || !matrices(table, model)?.is_empty(),
+        has_blocks || !needs_blocks,
         "no weights can take blocks of {size}: the depths of the matrix products are {depths:?}"
     );
+    if has_blocks && form(table, model) == Form::Standard {
+        onnx::upgrade_for_blocks(&mut model.graph.clone())?;
+    }
     Ok(())
 }
 
 pub fn decide(table: &Quantise, bench: &Bench) -> Result<Decided<Encoding>> {
     let (model, matrices) = (bench.model, matrices(table, bench.model)?);
-    let has_extensions = model.graph.nodes().iter().any(|it| it.op.starts_with("com.microsoft::"));
-    let form =
-        table.form.unwrap_or(if has_extensions { Form::OnnxRuntime } else { Form::Standard });
+    let form = form(table, model);
     let mut arrays = round(table, bench, &matrices)?;
 
     let in_blocks: FxHashSet<_> = matrices.iter().flat_map(|it| &it.edges).collect();
     let others = edges(model).into_iter().filter(|edge| !in_blocks.contains(edge));
     let others = others.map(|edge| Ok((edge, by_channel(table, model, edge)?)));
-    let others = others.collect::<Result<Vec<_>>>()?;
+    let mut others = others.collect::<Result<_>>()?;
+    tables::tie(model, &mut others);
     let plan = |spared: &Spared| {
-        let mut decisions = others.clone();
+        let mut decisions = Vec::from_iter(others.clone());
         for (index, matrix) in matrices.iter().enumerate() {
             let nbits = if spared.contains(&matrix.node()) { 8 } else { matrix.nbits };
             let encoding = Encoding {

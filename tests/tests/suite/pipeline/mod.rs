@@ -4,6 +4,7 @@ mod models;
 mod stages;
 mod tools;
 mod transformers;
+mod unusual;
 
 use std::fs;
 

@@ -11,7 +11,7 @@ use tenon_plugin_api::{Result, ensure, error};
 
 pub use self::feedback::{Feedback, Moments};
 use self::grid::Grid;
-use crate::watch::in_parallel;
+use crate::parallel::in_parallel;
 
 /// The sizes that ONNX Runtime's kernels take.
 pub const BLOCK_SIZES: [usize; 5] = [16, 32, 64, 128, 256];

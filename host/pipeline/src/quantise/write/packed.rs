@@ -85,7 +85,9 @@ impl<'a> Writer<'a> {
     pub(super) fn block_lookup(&mut self, id: NodeId, table: Edge) -> Result<ValueId> {
         let (stored, node) = (self.stored(table, 0)?, &self.model.graph[id]);
         let (name, indices) = (node.name(), node.inputs[1]);
-        if stored.form == Form::OnnxRuntime {
+        // Releases of ONNX Runtime differ on whether each row's zero points start on a new byte.
+        let fills_bytes = (stored.depth / stored.block_size * stored.blocks.bits).is_multiple_of(8);
+        if stored.form == Form::OnnxRuntime && fills_bytes {
             let [bytes, scales, zero_points] = self.operands(&stored)?;
             let bytes = self.reshape(&format!("{name}_rows"), bytes, &[stored.rows as i64, -1])?;
             let op = "com.microsoft::GatherBlockQuantized";
@@ -97,7 +99,7 @@ impl<'a> Writer<'a> {
                 stored.attrs(),
             ));
         }
-        if self.is_tied(stored.array) {
+        if stored.form == Form::Standard && self.is_tied(stored.array) {
             let real = self.dequantised(&stored, false)?;
             return Ok(append(&mut self.graph, name, "Gather", &[real, indices], Attrs::new()));
         }
