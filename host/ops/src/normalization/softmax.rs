@@ -46,7 +46,10 @@ pub fn softmax<F: Float>(row: &mut [F]) {
 
 fn log_softmax<F: Float>(row: &mut [F]) {
     let largest = row.iter().copied().fold(F::LOWEST, F::larger);
-    let log_sum = F::of(row.iter().map(|&x| (x - largest).exp().as_f64()).sum::<f64>().ln());
+    // One term is exactly 1, and would round the others away if they are tiny.
+    let one = row.iter().position(|&x| (x - largest).as_f64() == 0.);
+    let others = row.iter().enumerate().filter(|&(at, _)| Some(at) != one);
+    let log_sum = F::of(others.map(|(_, &x)| (x - largest).exp().as_f64()).sum::<f64>().ln_1p());
     row.iter_mut().for_each(|x| *x = *x - largest - log_sum);
 }
 

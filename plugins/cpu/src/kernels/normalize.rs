@@ -96,6 +96,18 @@ pub unsafe fn exponentiate<S: Simd>(
     total.result().sum()
 }
 
+/// The logarithm of the sum of `len` powers, of which one is 1 and would round the others away.
+#[inline(always)]
+unsafe fn log_near_one<S: Simd>(simd: S, powers: *const f32, len: usize) -> f32 {
+    let mut total = Total::new(simd, Binary::Add, 0.0);
+    for at in (0..len).step_by(S::LANES) {
+        // SAFETY: the caller vouches for `len` floats.
+        let power = unsafe { simd.load_some(powers.add(at), len - at) };
+        total.push(power.if_less(simd.splat(1.0), power, simd.splat(0.0)));
+    }
+    total.result().sum().ln_1p()
+}
+
 /// The mean of `x - center` over `len` floats, or of its square.
 #[inline(always)]
 unsafe fn moment<S: Simd>(
@@ -142,7 +154,12 @@ impl Normalize {
                 }
                 Norm::LogSoftmax => {
                     let largest = largest(simd, from, len);
-                    let log = simd.splat(exponentiate(simd, from, to, len, largest).ln());
+                    let total = exponentiate(simd, from, to, len, largest);
+                    let log = simd.splat(if total < 1.5 {
+                        log_near_one(simd, to, len)
+                    } else {
+                        total.ln()
+                    });
                     for_vectors!(at, count in 0..len, {
                         let x = simd.load_some(from.add(at), count);
                         simd.store_some(to.add(at), count, x - simd.splat(largest) - log);

@@ -49,6 +49,17 @@ fn reductions_over_every_set_of_axes() {
 }
 
 #[test]
+fn a_logarithm_near_zero_keeps_its_digits() {
+    let graph = tenon_tests::model("x: f32[3]", "y = LogSoftmax(x); return y");
+    let inputs = [("x", tenon::Tensor::new([3], &[0f32, -18., -18.]).unwrap())];
+    for options in tenon_tests::cpu_paths().map(|it| it.1).chain([Default::default()]) {
+        let outputs = tenon_runtime::Session::new(graph.clone(), options).unwrap().run(&inputs);
+        let first = outputs.unwrap()[0].1.to_vec::<f32>().unwrap()[0];
+        assert!((first / (-2. * (-18f32).exp()) - 1.).abs() < 1e-5, "{first}");
+    }
+}
+
+#[test]
 fn normalisations() {
     for call in [
         "Softmax(x, axis=1)",
