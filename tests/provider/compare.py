@@ -1,8 +1,8 @@
 """Run folders of cases through the provider in stock ONNX Runtime, and print a Markdown table.
 
 A case is a folder with model.onnx, inputs.npz and expected.npz. It is right if the provider gives
-the expected outputs, or is at most twice as far from them as Tenon alone, since each engine
-rounds a quantised model in its own way. The exit status is 1 if a case is wrong.
+the expected outputs. Each engine rounds a quantised or f16 model in its own way, so it may also be
+twice as far from them as Tenon alone, up to ROUNDING. The exit status is 1 if a case is wrong.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import tenon
 from sessions import alone, on_tenon, split
 
 TOLERANCE = 1e-4
+ROUNDING = 0.25
 
 
 def error(outputs, expected):
@@ -51,7 +52,7 @@ def judge(case):
     if found <= TOLERANCE:
         return "right" if not left else "right, with nodes left", cells
     own = error(tenon.InferenceSession(model).run(names, feed), expected)
-    return "as Tenon alone" if found <= 2 * own < np.inf else "wrong", [*cells, f"{own:.1e}"]
+    return "as Tenon alone" if found <= min(2 * own, ROUNDING) else "wrong", [*cells, f"{own:.1e}"]
 
 
 def main():

@@ -85,8 +85,9 @@ def test_work_on_weights_joins_its_reader():
     assert sorted(taken) == [["DequantizeLinear", "Mul"], ["Neg"]]
 
 
-def test_an_attribute_that_tenon_lacks_leaves_its_node_even_with_free_sizes(capfd):
-    model = f"""{HEAD} g(float[b, n, 4] x, float[4, 12] w, float[12] bias) => (float[b, n, 4] y) {{
+@pytest.mark.parametrize("ty", ["float[b, n, 4]", "float[]"])
+def test_an_attribute_that_tenon_lacks_leaves_its_node_even_with_free_sizes(ty, capfd):
+    model = f"""{HEAD} g({ty} x, float[4, 12] w, float[12] bias) => ({ty} y) {{
         [turning] turned = com.microsoft.Attention<num_heads = 1, do_rotary = 1>(x, w, bias)
         y = Relu(turned)
     }}"""
@@ -94,6 +95,13 @@ def test_an_attribute_that_tenon_lacks_leaves_its_node_even_with_free_sizes(capf
     options.log_severity_level = 1
     assert split(on_tenon(model, options)) == ([["Relu"]], ["Attention"])
     assert "Tenon leaves Attention `turning` to ONNX Runtime" in capfd.readouterr().err
+
+
+def test_random_numbers_are_onnx_runtimes():
+    model = f"""{HEAD} g(float[4] x) => (float[4] y) {{
+        noise = RandomNormalLike<seed = 1.0>(x) y = Add(x, noise)
+    }}"""
+    assert agreeing(model, *[{"x": floats(4)}] * 2) == ([["Add"]], ["RandomNormalLike"])
 
 
 def test_control_flow_is_taken_whole_with_what_it_captures():

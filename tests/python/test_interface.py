@@ -219,6 +219,37 @@ def external_data_of_bytes(ort, folder):
 
 
 @scenario
+def external_data_away_from_the_file(ort, folder):
+    (folder / "data").mkdir()
+    (folder / "m.onnx").write_bytes(with_external_data(folder / "data"))
+    (folder / "w").write_bytes(bytes(X.nbytes))
+    return results(ort.InferenceSession(folder / "m.onnx", naming_folder(ort, folder / "data")))
+
+
+@scenario
+def a_size_that_only_long_inputs_change(ort, folder):
+    pooling = "y = MaxPool<kernel_shape = [1], strides = [512]>(x)"
+    graph = f"g (float[1, 1, n] x) => (float[1, 1, frames] y) {{ {pooling} }}"
+    return ports(ort.InferenceSession(model(graph)).get_outputs())
+
+
+@scenario
+def an_overridden_question_mark(ort, folder):
+    proto, options = onnx.load_from_string(SCALE), ort.SessionOptions()
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "?"
+    options.add_free_dimension_override_by_name("?", 2)
+    return ports(ort.InferenceSession(proto.SerializeToString(), options).get_inputs())
+
+
+@scenario
+def a_value_of_bfloat16(ort, folder):
+    bits = np.array([0x3F80, 0xC000], np.uint16)
+    value = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
+    session = ort.InferenceSession(model("g (bfloat16[2] x) => (float[2] y) { y = Cast<to=1>(x) }"))
+    return session.run_with_ort_values(None, {"x": value})[0].numpy().tolist()
+
+
+@scenario
 def profiles(ort, folder):
     options = ort.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")

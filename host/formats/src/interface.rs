@@ -24,6 +24,17 @@ impl Interface {
         }
         Some(dims)
     }
+
+    /// Gives a size to the axes of the inputs that the file calls `?`.
+    pub fn fix_question_marks(&self, graph: &mut Graph, size: usize) {
+        let fix = |dim| if dim == Dim::Free("?".into()) { Dim::Size(size) } else { dim };
+        for input in graph.inputs.clone() {
+            let input = &mut graph[input];
+            if let Some((dtype, dims)) = input.ty.dtype().zip(self.dims(&input.name, &input.ty)) {
+                input.ty = Type::declared(dtype, Some(dims.into_iter().map(fix).collect()));
+            }
+        }
+    }
 }
 
 /// Turns an initialiser into the graph's last input, of type `ty`, and gives its contents.

@@ -72,6 +72,16 @@ impl Model {
         })
     }
 
+    /// Like [`open`](Self::open), for a model whose external data is in `folder`.
+    pub fn open_in(
+        path: &Path,
+        (folder, access): (&Path, Access),
+        catalog: &dyn Catalog,
+    ) -> Result<Self, FileError> {
+        let location = Some((Location::Folder(folder), access));
+        in_file(path, || Self::read(map_model(path, access)?, location, catalog))
+    }
+
     /// Like [`open`](Self::open), for a model in memory, which cannot have external data.
     pub fn from_bytes(bytes: Vec<u8>, catalog: &dyn Catalog) -> Result<Self, FileError> {
         in_file("the model's bytes".as_ref(), || Self::read(bytes.into(), None, catalog))

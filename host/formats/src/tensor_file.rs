@@ -106,7 +106,8 @@ impl TensorSource {
 fn read_file(path: &Path) -> Result<NamedTensors, FileError> {
     let mut head = Vec::new();
     in_file(path, || Ok(open_regular(path)?.take(64).read_to_end(&mut head)?))?;
-    if head.starts_with(b"PK") {
+    // A safetensors file starts with a length, which may spell the same letters.
+    if head.starts_with(b"PK") && !foreign::is_safetensors(&head) {
         return read_npz(path);
     }
     in_file(path, || {

@@ -206,7 +206,8 @@ impl Registry {
         defaults.into_iter().map(|(_, plugin)| plugin)
     }
 
-    fn check_options(&self, options: &[String]) -> Result<Chosen<'_>> {
+    /// Checks options of the form `BACKEND.KEY=VALUE`, and groups them by backend.
+    pub fn check_options(&self, options: &[String]) -> Result<Chosen<'_>> {
         let mut chosen = Chosen::new();
         for text in options {
             let setting = Setting::parse(text)?;

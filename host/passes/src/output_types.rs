@@ -12,6 +12,9 @@ use crate::freedom::Freedom;
 /// survive any common pooling. The first trial tells the dimensions apart.
 const TRIALS: [fn(usize) -> usize; 5] = [|index| 64 * (index + 2), |_| 64, |_| 448, |_| 2, |_| 1];
 
+/// Each dimension also gets the first of these that the model takes, to outgrow any window or stride.
+const LONG_SIZES: [usize; 2] = [1 << 18, 1 << 12];
+
 /// One lowering that succeeded.
 struct Trial {
     sizes: Vec<usize>,
@@ -35,7 +38,12 @@ pub fn output_types(model: &Graph) -> Vec<Type> {
     model.remove_dead_nodes();
     let needed = if dimensions.is_empty() { 1 } else { 2 };
     let plans = if dimensions.is_empty() { &TRIALS[..1] } else { &TRIALS };
-    let trials = Vec::from_iter(plans.iter().filter_map(|&size| trial(&model, &dimensions, size)));
+    let usual = plans.iter().filter_map(|size| trial(&model, &dimensions, size));
+    let long = (0..dimensions.len()).filter_map(|chosen| {
+        let with = |long| trial(&model, &dimensions, |it| if it == chosen { long } else { 64 });
+        LONG_SIZES.into_iter().find_map(with)
+    });
+    let trials = Vec::from_iter(usual.chain(long));
     let complete = |(output, declared): (usize, Type)| {
         let seen =
             trials.iter().filter_map(|it| Some((&it.sizes[..], it.outputs[output].as_ref()?)));
@@ -66,7 +74,7 @@ fn free_dimensions(model: &Graph) -> Vec<Dimension> {
     dimensions
 }
 
-fn trial(model: &Graph, dimensions: &[Dimension], size: fn(usize) -> usize) -> Option<Trial> {
+fn trial(model: &Graph, dimensions: &[Dimension], size: impl Fn(usize) -> usize) -> Option<Trial> {
     let sizes = Vec::from_iter((0..dimensions.len()).map(size));
     let typed = |&input: &ValueId| {
         let ty = &model[input].ty;

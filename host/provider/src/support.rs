@@ -2,6 +2,7 @@
 
 use tenon_ir::{Dim, Type};
 use tenon_manager::Registry;
+use tenon_ops::{Determinacy, onnx_operator};
 use tenon_passes::check_model;
 use tenon_plugin_api::{Result, bail, ensure};
 
@@ -74,6 +75,9 @@ fn check_bodies(node: Node, translator: &Translator) -> Result<()> {
 
 fn check_alone(node: Node, translator: &Translator) -> Result<()> {
     let mut model = translator.import(&[node], &node.writes()?)?;
+    // Tenon repeats a seeded series in each run, where ONNX Runtime continues it.
+    let mut operators = model.nodes().iter().filter_map(|node| onnx_operator(&node.op));
+    ensure!(operators.all(|op| op.determinacy != Determinacy::Random), "it is random");
     tenon_ops::infer_types(&mut model)?;
     check_model(&model)?;
     if model.inputs.iter().all(|&input| model[input].ty.as_static().is_some()) {

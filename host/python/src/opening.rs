@@ -72,6 +72,9 @@ impl Settings {
         }
         // As in ONNX Runtime, one set of options serves models that lack some of its dimensions.
         let mut sizes = self.sizes.clone();
+        if let Some(&(_, size)) = sizes.iter().rfind(|(name, _)| name == "?") {
+            model.interface.fix_question_marks(&mut model.graph, size);
+        }
         sizes.retain(|(name, _)| check_dimension(&model.graph, name).is_ok());
         fix_sizes(&mut model.graph, &sizes).map_err(raise)?;
 
@@ -85,7 +88,8 @@ impl Settings {
     fn read(&self, source: &Source, registry: &Registry) -> Result<Model, FileError> {
         let access = if self.map_weights { Access::Shared } else { Access::Private };
         match (source, &self.data_folder) {
-            (Source::Path(path), _) => Model::open(path, access, registry),
+            (Source::Path(path), None) => Model::open(path, access, registry),
+            (Source::Path(path), Some(folder)) => Model::open_in(path, (folder, access), registry),
             (Source::Bytes(bytes), None) => Model::from_bytes(bytes.to_vec(), registry),
             (Source::Bytes(bytes), Some(folder)) => {
                 Model::from_bytes_in(bytes.to_vec(), (folder, access), registry)
@@ -100,13 +104,13 @@ impl Settings {
         passes: &PassContext,
         path: &Path,
     ) -> Result<()> {
-        let files = match source {
+        let mut files = match source {
             Source::Path(file) => model.files(file),
-            Source::Bytes(_) => {
-                let folder = self.data_folder.clone().unwrap_or_default();
-                model.external_data.iter().map(|location| folder.join(location)).collect()
-            }
+            Source::Bytes(_) => Vec::new(),
         };
+        if let Some(folder) = &self.data_folder {
+            files.extend(model.external_data.iter().map(|location| folder.join(location)));
+        }
         refuse_input(path, files.clone())?;
         refuse_input(&onnx::weights_file(path), files)?;
         let mut graph = model.graph.clone();

@@ -37,6 +37,9 @@ def as_array(value: Any, declared: str | None = None) -> Array:
     """A view of a tensor's own memory. A list has no type, so it gets the declared one."""
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value, value.dtype.newbyteorder("="))
+    # NumPy's DLPack refuses the bfloat16 that an `OrtValue` may hold.
+    if isinstance(held := getattr(value, "_array", None), np.ndarray):
+        return as_array(held)
     if hasattr(value, "__dlpack__"):
         # PyTorch lends no tensor that records gradients.
         return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)

@@ -29,6 +29,7 @@ _TUNING = [
     "session.*qdq*",
     "session.*prepack*",
     "session.*quantprecision",
+    "session.*thread_affinities",
     "session.disable_aot_function_inlining",
     "session.dynamic_block_base",
     "session.enable_dq_matmulnbits_fusion",

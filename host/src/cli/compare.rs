@@ -63,11 +63,14 @@ impl Comparison {
         for name in choices.backends.iter().flatten().filter(|name| *name != REFERENCE) {
             registry.find(name)?;
         }
-        for option in &choices.options {
-            registry.find(option.split('.').next().unwrap_or_default())?;
+        let backends = choices.backends.clone().unwrap_or_else(|| available(registry));
+        for &owner in registry.check_options(&choices.options)?.keys() {
+            if owner != BASELINE && !backends.iter().any(|it| it.eq_ignore_ascii_case(owner)) {
+                tracing::warn!("backend `{owner}` is not timed, so its options have no effect");
+            }
         }
         let (mut rows, mut first) = (Vec::new(), None::<(f64, NamedTensors)>);
-        for backend in choices.backends.clone().unwrap_or_else(|| available(registry)) {
+        for backend in backends {
             tracing::info!("timing {backend}");
             let mut figures = || -> Result<Figures> {
                 let choices = with_first(&backend, &choices, registry);

@@ -132,6 +132,11 @@ fn is_unmasked(
     b.with_scalar(Greater, flags, 0)
 }
 
+fn refuse_features(cx: &mut Lowering) -> Result<()> {
+    cx.refuse_attr("do_rotary", false)?;
+    cx.refuse_attr("past_present_share_buffer", false)
+}
+
 /// Attention on a projection that holds queries, keys and values side by side. `indices` are those
 /// of the mask and of the cache, in which the keys and the values lie along a first axis.
 fn self_attention(
@@ -140,8 +145,7 @@ fn self_attention(
     indices: [usize; 2],
     bias: Option<ValueId>,
 ) -> Result<Vec<ValueId>> {
-    cx.refuse_attr("do_rotary", false)?;
-    cx.refuse_attr("past_present_share_buffer", false)?;
+    refuse_features(cx)?;
     cx.ignore_attr("rotary_embedding_dim");
     let [_, _, width] = &cx.sizes(projected)[..] else { bail!("the input must have three axes") };
     let (heads, width) = (cx.required_attr("num_heads")?, width.pin() as usize);
@@ -239,6 +243,8 @@ fn lower_multi_head(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     let (y, scores) = heads.attend(cx, wants_scores)?;
     Ok([y, heads.k, heads.v].into_iter().chain(scores).collect())
 }
+
+constant_checks!("com.microsoft::Attention" | "com.microsoft::QAttention" => refuse_features);
 
 onnx_ops! {
     "com.microsoft::Attention" => lower_attention; learns 1..3,

@@ -21,8 +21,12 @@ fn read_depth(cx: &mut Lowering, name: &str) -> Result<usize> {
     Ok(depth)
 }
 
+fn refuse_prepacked(cx: &mut Lowering) -> Result<()> {
+    cx.refuse_attr("weight_prepacked", 0_i64)
+}
+
 fn lower_matmul(cx: &mut Lowering) -> Result<ValueId> {
-    cx.refuse_attr("weight_prepacked", 0_i64)?;
+    refuse_prepacked(cx)?;
     let (x, depth, columns) = (cx.input(0)?, read_depth(cx, "K")?, cx.required_attr("N")?);
     let (bits, block_size) = (cx.attr("bits", 4)?, cx.required_attr("block_size")?);
     require_format(bits, block_size)?;
@@ -150,6 +154,8 @@ fn lower_gather(cx: &mut Lowering) -> Result<ValueId> {
     let axis = shape::axis(cx.attr("gather_axis", 0)?, cx.rank(table.bytes))?;
     table.gather(cx, axis, indices)
 }
+
+constant_checks!("com.microsoft::MatMulNBits" => refuse_prepacked);
 
 onnx_ops! {
     "com.microsoft::MatMulNBits" => lower_matmul,

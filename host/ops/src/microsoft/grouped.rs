@@ -144,7 +144,7 @@ fn update_caches(
     Ok(Caches { seen: kept, extents, kept })
 }
 
-fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
+fn refuse_features(cx: &mut Lowering) -> Result<()> {
     for name in ["k_quant_type", "v_quant_type"] {
         cx.refuse_attr(name, String::from("NONE"))?;
     }
@@ -152,7 +152,11 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
         cx.refuse_attr(name, 0_i64)?;
     }
     cx.refuse_input(12, "k_scale")?;
-    cx.refuse_input(13, "v_scale")?;
+    cx.refuse_input(13, "v_scale")
+}
+
+fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
+    refuse_features(cx)?;
     let [total] = &cx.size_list(6)?[..] else { bail!("total_sequence_length must be one number") };
     let mut operands = read_operands(cx)?;
     let [batch, queries, size] = [0, 2, 3].map(|axis| cx.sizes(operands[0]).swap_remove(axis));
@@ -175,4 +179,5 @@ fn lower(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     Ok(vec![merge_heads(cx, y)?, kept[0], kept[1]])
 }
 
+constant_checks!("com.microsoft::GroupQueryAttention" => refuse_features);
 onnx_ops!("com.microsoft::GroupQueryAttention" => lower);

@@ -14,16 +14,29 @@ fn lower_gate(cx: &mut Lowering) -> Result<Vec<ValueId>> {
     Ok([cx.cast_like(decay, x)?].into_iter().chain(rate).collect())
 }
 
+fn refuse_window(cx: &mut Lowering) -> Result<()> {
+    cx.refuse_attr("state_window", 0_i64)
+}
+
+fn refuse_other_convolutions(cx: &mut Lowering) -> Result<()> {
+    cx.refuse_attr("ndim", 1_i64)?;
+    cx.refuse_attr("channels_last", false)?;
+    refuse_window(cx)
+}
+
+constant_checks! {
+    "com.microsoft::LinearAttention" => refuse_window,
+    "com.microsoft::CausalConvWithState" => refuse_other_convolutions,
+}
+
 onnx_ops! {
     "com.microsoft::LinearAttention" => |cx| {
-        cx.refuse_attr("state_window", 0_i64)?;
+        refuse_window(cx)?;
         let operands = [0, 1, 2, 3, 4, 5].map(|index| cx.item(index).clone());
         cx.delegate(("LinearAttention", 27), &operands)
     },
     "com.microsoft::CausalConvWithState" => |cx| {
-        cx.refuse_attr("ndim", 1_i64)?;
-        cx.refuse_attr("channels_last", false)?;
-        cx.refuse_attr("state_window", 0_i64)?;
+        refuse_other_convolutions(cx)?;
         let operands = [0, 1, 2, 3].map(|index| cx.item(index).clone());
         cx.delegate(("CausalConvWithState", 29), &operands)
     },

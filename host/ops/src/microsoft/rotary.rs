@@ -23,12 +23,16 @@ pub fn count_from(b: &mut Builder, starts: ValueId, length: &Size) -> Result<Val
     b.apply(Add, &terms)
 }
 
+fn refuse_features(cx: &mut Lowering) -> Result<()> {
+    cx.refuse_attr("is_packed_batching", false)
+}
+
 /// Turns the input by the angles that `choose` gives, which is told the number of tokens.
 fn lower_with(
     cx: &mut Lowering,
     choose: impl FnOnce(&mut Lowering, &Size) -> Result<[ValueId; 2]>,
 ) -> Result<ValueId> {
-    cx.refuse_attr("is_packed_batching", false)?;
+    refuse_features(cx)?;
     let (x, table) = (cx.input(0)?, cx.input(2)?);
     let (shape, mut heads) = (cx.sizes(x), cx.attr("num_heads", 0)?);
     ensure!([3, 4].contains(&shape.len()), "{} must have three or four axes", cx.ty(x));
@@ -86,6 +90,10 @@ fn lower_multimodal(cx: &mut Lowering) -> Result<ValueId> {
         }
         Ok(angles)
     })
+}
+
+constant_checks! {
+    "com.microsoft::RotaryEmbedding" | "com.microsoft::MRotaryEmbedding" => refuse_features,
 }
 
 onnx_ops! {

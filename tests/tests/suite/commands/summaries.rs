@@ -93,4 +93,5 @@ fn backends_are_compared_side_by_side() {
     }
     assert!(failure(&mut compare("other.txt --backends=example")).contains("no backend ran"));
     assert!(failure(&mut compare("m.txt --backends=cpu,dnl")).contains("no plugin `dnl`"));
+    assert!(failure(&mut compare("m.txt --option=dnnl.typo=1")).contains("typo"));
 }
