@@ -130,7 +130,7 @@ impl Session {
     /// The memory of each device that one of its backends works in.
     pub fn device_memories(&self) -> Result<Vec<DeviceMemory>> {
         let tables = self.inner.backends().iter().filter_map(|it| it.device_table().transpose());
-        tables.map(|table| Ok(DeviceMemory::new(table?))).collect()
+        tables.map(|table| Ok(DeviceMemory::from(table?))).collect()
     }
 
     /// The warning that a run has logged because more than a tenth of its work was on `reference`. It

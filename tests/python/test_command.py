@@ -32,6 +32,12 @@ def files(tmp_path, monkeypatch):
     np.savez("unnamed.npz", A)
     safetensors.numpy.save_file({"a": A, "b=": B}, "in.safetensors")
     safetensors.numpy.save_file({"s": A - B, "y": -A}, "out.safetensors")
+    # The length of this header, with which the file starts, is the signature of a zip archive.
+    header = b'{"a":{"dtype":"F32","shape":%s,"data_offsets":[0,%d]}}' % (
+        str(list(A.shape)).encode(),
+        A.nbytes,
+    )
+    (tmp_path / "pk.safetensors").write_bytes(b"PK" + bytes(6) + header.ljust(0x4B50) + A.tobytes())
     for folder, arrays in {
         "by_place": {"input": [(A, ""), (B, "other")], "output": [(A - B, ""), (-A, "")]},
         "by_name": {"input": [(B, "b="), (A, "a")], "output": [(-A, "y"), (A - B, "s")]},
@@ -48,6 +54,7 @@ def files(tmp_path, monkeypatch):
     "words",
     [
         "one.txt --inputs a.npy --expected y.npy",
+        "one.txt --inputs pk.safetensors --expected y.npy",
         "one.txt --inputs k=v.npy --expected y=y.npy",
         "one.txt --inputs unnamed.npz --expected y=out.safetensors",
         "one.txt --inputs by_place/input_0.pb --expected by_name/output_0.pb",

@@ -39,7 +39,7 @@ pub use pool::{Block, Loan, Pool, TensorPool};
 pub use resident::{DeviceBytes, FetchFailure};
 pub use tenon_plugin_api::sizes::{Size, Symbols};
 pub use tenon_plugin_api::{Attr, Attrs, DType, Element, Layout};
-pub use tensor::Tensor;
+pub use tensor::{PackedTensor, ResidentTensor, Tensor};
 pub use types::{Dim, MAX_RANK, MAX_TENSOR_BYTES, SymbolicType, TensorType, Type};
 pub use verify::{Faults, MAX_NESTING, verify};
 

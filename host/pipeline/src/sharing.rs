@@ -4,7 +4,7 @@
 //! a result of its own. So sharing is recognised by the numbers, and is restored at the end.
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Attrs, Graph, Tensor};
+use tenon_ir::{Attrs, Graph, PackedTensor, Tensor};
 
 use crate::model::{Edge, LEAST_TABLE_EXTENT, Layer, Model, append};
 

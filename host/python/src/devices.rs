@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
 use tenon::{DLDevice, DeviceMemory, Tensor, TensorType};
+use tenon_ir::ResidentTensor;
 use tenon_manager::{Device, Need, Plugin, Registry, Services};
 
 use crate::arrays::{Input, Output, borrow, dtype_named, give};
@@ -40,7 +41,7 @@ fn reach((device_type, device_id): (i32, i32)) -> PyResult<DeviceMemory> {
         let table = backend
             .and_then(|it| it.device_table())
             .inspect_err(|why| reasons += &format!("; {why}"));
-        table.ok()?.filter(|table| table.location() == wanted).map(DeviceMemory::new)
+        table.ok()?.filter(|table| table.location() == wanted).map(DeviceMemory::from)
     };
     let found = registry.plugins().iter().filter(|it| it.shadowed_by().is_none()).find_map(open);
     remember(Vec::from_iter(found.clone()));

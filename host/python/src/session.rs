@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyList;
 use tenon::{BoundOutput, Device, DeviceMemory, Dim, Metadata, Tensor, Type};
 use tenon_formats::{Interface, NamedTensors};
+use tenon_ir::ResidentTensor;
 use tenon_passes::output_types;
 
 use crate::arrays::{Input, Output, bind, borrow, give};
@@ -72,7 +73,7 @@ impl Session {
             let (model, options) = settings.open(&source, initializers)?;
             let tables =
                 options.policy.backends.iter().filter_map(|it| it.device_table().transpose());
-            let memories = tables.map(|table| table.map(DeviceMemory::new).map_err(raise));
+            let memories = tables.map(|table| table.map(DeviceMemory::from).map_err(raise));
             remember(memories.collect::<PyResult<_>>()?);
             if let Some(path) = optimized {
                 settings

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use tenon_ir::{Def, Graph, Table, Tensor, ValueId};
+use tenon_ir::{Def, Graph, ResidentTensor, Table, Tensor, ValueId};
 use tenon_plugin_api::abi::DLDevice;
 
 use crate::{Error, Result};

@@ -4,7 +4,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use tenon_ir::{Block, DeviceBytes, Loan, Pool, Tensor, TensorType};
+use tenon_ir::{Block, DeviceBytes, Loan, Pool, ResidentTensor, Tensor, TensorType};
 use tenon_manager::{Allocation, DeviceTable, Stream};
 use tenon_plugin_api::abi::{DLDevice, Direction};
 use tenon_plugin_api::ensure;
@@ -30,12 +30,13 @@ impl Block for DeviceBlock {
     }
 }
 
-impl DeviceMemory {
-    #[doc(hidden)]
-    pub fn new(table: DeviceTable) -> Self {
+impl From<DeviceTable> for DeviceMemory {
+    fn from(table: DeviceTable) -> Self {
         Self(Arc::new(Shared { table, streams: Spares::default(), blocks: Pool::default() }))
     }
+}
 
+impl DeviceMemory {
     /// Which device it is.
     pub fn location(&self) -> DLDevice {
         self.0.table.location()

@@ -4,7 +4,7 @@
 use std::ptr;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tenon_ir::{FetchFailure, Tensor, TensorPool, TensorType};
+use tenon_ir::{FetchFailure, ResidentTensor, Tensor, TensorPool, TensorType};
 use tenon_manager::DeviceTable;
 use tenon_plugin_api::abi::{self, DLDevice, Handle};
 use tenon_plugin_api::memory::Buffer;
@@ -29,7 +29,7 @@ impl SharedMemory {
     fn device(&self, table: &DeviceTable) -> DeviceMemory {
         let mut devices = self.devices.lock().unwrap_or_else(PoisonError::into_inner);
         let known = devices.iter().find(|it| it.location() == table.location()).cloned();
-        known.unwrap_or_else(|| devices.push_mut(DeviceMemory::new(table.clone())).clone())
+        known.unwrap_or_else(|| devices.push_mut(DeviceMemory::from(table.clone())).clone())
     }
 }
 

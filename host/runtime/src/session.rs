@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use tenon_formats::open_model;
-use tenon_ir::{FetchFailure, Graph, Node, Table, Tensor, Type, ValueId};
+use tenon_ir::{FetchFailure, Graph, Node, ResidentTensor, Table, Tensor, Type, ValueId};
 use tenon_manager::Backend;
 use tenon_ops::Item;
 use tenon_partition::{Policy, Report};

@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_ir::{Attr, Body, DType, Def, Graph, Node, Table, Tensor, Type, ValueId, text};
+use tenon_ir::{
+    Attr, Body, DType, Def, Graph, Node, PackedTensor, Table, Tensor, Type, ValueId, text,
+};
 use tenon_ops::definition;
 use tenon_plugin_api::{Result, ensure, error};
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
-use tenon_ir::{DType, Tensor, TensorType};
+use tenon_ir::{DType, PackedTensor, Tensor, TensorType};
 use tenon_plugin_api::{Result, ensure, error};
 
 use super::external::{ExternalData, Location};

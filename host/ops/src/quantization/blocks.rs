@@ -1,5 +1,7 @@
 //! Weights of a few bits that share a scale in blocks, and the product that takes them packed.
 
+use tenon_ir::PackedTensor;
+
 use crate::framework::prelude::*;
 use crate::linear::matmul::{product_work, with_vectors};
 use crate::linear::product::{Matrix, add_product};

@@ -1,7 +1,7 @@
 //! `keep-weights-packed`: products and lookups read weights that are dequantised in blocks as they are
 //! stored, so that folding does not widen them.
 
-use tenon_ir::{DType, Node, ValueId};
+use tenon_ir::{DType, Node, PackedTensor, ValueId};
 use tenon_ops::{BlockTable, elements, packed_form};
 use tenon_plugin_api::ops::{
     Add, BlockMatMul, DequantizeLinear, Gather, Gemm, MatMul, Mul, Transpose,

@@ -1,6 +1,6 @@
 //! Writes the products and lookups that read weights in blocks.
 
-use tenon_ir::{Attrs, DType, NodeId, Tensor, TensorType, ValueId};
+use tenon_ir::{Attrs, DType, NodeId, PackedTensor, Tensor, TensorType, ValueId};
 use tenon_plugin_api::{Result, error};
 
 use super::{Writer, transposed};

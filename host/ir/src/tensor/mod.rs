@@ -1,5 +1,7 @@
 //! Tensors that share their bytes: a model's constants, and a run's inputs and outputs.
 
+mod forms;
+
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -9,10 +11,11 @@ use tenon_plugin_api::abi::{Blob, DLDevice, Key};
 use tenon_plugin_api::memory::Buffer;
 use tenon_plugin_api::{DType, Element, Result, ensure};
 
+pub use self::forms::{PackedTensor, ResidentTensor};
 use crate::narrow::Narrow;
 use crate::pool::Loan;
 use crate::resident::Resident;
-use crate::{DeviceBytes, FetchFailure, TensorPool, TensorType};
+use crate::{TensorPool, TensorType};
 
 /// Tensors up to this many bytes are keyed by their contents, and larger ones by their history.
 const SMALL: usize = 1024;
@@ -102,35 +105,6 @@ impl Tensor {
         })
     }
 
-    /// A tensor of u8 or i8 whose elements are fields of 2 or 4 `bits` in a vector of bytes. It is
-    /// widened when its [`bytes`](Self::bytes) are first read.
-    #[doc(hidden)]
-    pub fn narrow(ty: TensorType, bits: usize, packed: Self) -> Result<Self> {
-        ty.check_limits()?;
-        let (shape, given) = (&ty.shape, packed.ty.byte_size());
-        let needed = (ty.elements() * bits).div_ceil(8);
-        ensure!(
-            given == needed,
-            "{shape:?} of {bits} bits takes {needed} bytes, but the data has {given}"
-        );
-        let narrow = Narrow::new(bits, ty.dtype.is_signed(), ty.elements(), packed);
-        Ok(Self { ty, storage: Arc::new(Storage::Narrow(Box::new(narrow))), history: unique_key() })
-    }
-
-    /// The bytes that a [`narrow`](Self::narrow) tensor was made from, and the bits of a field.
-    #[doc(hidden)]
-    pub fn packed(&self) -> Option<(&Self, usize)> {
-        let Storage::Narrow(narrow) = &*self.storage else { return None };
-        Some((&narrow.packed, narrow.bits))
-    }
-
-    /// The same bytes as u8, if each element is one.
-    #[doc(hidden)]
-    pub fn as_bytes(&self) -> Result<Self> {
-        ensure!(self.dtype().size() == 1, "the elements of {} are not bytes", self.ty);
-        Ok(Self { ty: self.ty.with_dtype(DType::U8), ..self.clone() })
-    }
-
     /// The element type and shape.
     pub fn ty(&self) -> &TensorType {
         &self.ty
@@ -144,33 +118,6 @@ impl Tensor {
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.ty.shape
-    }
-
-    /// A tensor in a device's memory. With `failure`, [`bytes`](Self::bytes) does not panic.
-    #[doc(hidden)]
-    pub fn on_device(
-        ty: TensorType,
-        memory: Arc<dyn DeviceBytes>,
-        failure: Option<FetchFailure>,
-    ) -> Self {
-        let storage = Storage::Resident(Box::new(Resident::new(ty.clone(), memory, failure)));
-        Self { ty, storage: Arc::new(storage), history: unique_key() }
-    }
-
-    /// The memory of such a tensor.
-    #[doc(hidden)]
-    pub fn device_bytes(&self) -> Option<&Arc<dyn DeviceBytes>> {
-        let Storage::Resident(resident) = &*self.storage else { return None };
-        Some(&resident.memory)
-    }
-
-    /// The same tensor, but one on a device forgets what was fetched of it.
-    #[doc(hidden)]
-    pub fn refreshed(&self, failure: Option<&FetchFailure>) -> Self {
-        match self.device_bytes() {
-            Some(memory) => Self::on_device(self.ty.clone(), memory.clone(), failure.cloned()),
-            None => self.clone(),
-        }
     }
 
     /// The memory that its elements are in, and their address there.
