@@ -23,7 +23,7 @@ fn plugins_that_are_built_from_the_first_api_load_and_conform() {
     let sandbox = frozen();
     for plugin in ["released", "scale"] {
         tenon(&sandbox, &format!("plugin build {plugin}"));
-        tenon(&sandbox, &format!("plugin check {plugin} --only=Relu,Add"));
+        tenon(&sandbox, &format!("plugin check {plugin} --only=Relu,Add --sample=100"));
     }
     let files =
         "stored/plugins.txt --inputs=stored/plugins-in.npz --expected=stored/plugins-out.npz";

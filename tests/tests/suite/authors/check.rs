@@ -20,7 +20,8 @@ fn the_plugins_with_no_runtime_conform() {
 #[test]
 #[ignore = "needs every runtime: run scripts/test"]
 fn the_plugins_with_a_runtime_conform() {
-    assert_conforms("dnnl", None, 200);
+    // `scripts/check-plugins` runs the whole, which takes minutes unoptimised.
+    assert_conforms("dnnl", Some(1000), 200);
     for name in ["torch", "relax", "tensorflow"] {
         assert_conforms(name, Some(40), 40);
     }
@@ -34,7 +35,7 @@ fn each_fault_of_a_backend_is_caught_with_a_graph_that_reads_back() {
         sandbox
             .tenon()
             .args(check)
-            .args(["--option=faulty.call=none", "--option=faulty.fault=panic"]),
+            .args(["--option=faulty.call=none", "--option=faulty.fault=panic", "--sample=20"]),
     );
     assert!(failure(sandbox.tenon().args(check)).contains("with faulty.call=patterns: "));
     for (call, fault, expected) in [

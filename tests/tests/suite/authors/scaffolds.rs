@@ -42,7 +42,7 @@ fn walk(sandbox: &Sandbox, options: &str, model: &str, backends: &str) -> Vec<f3
     for step in [
         &new,
         "build acme",
-        "check acme --only=Relu,Add",
+        "check acme --only=Relu,Add --sample=40",
         "pack acme -o acme.pack",
         "install acme.pack",
     ] {

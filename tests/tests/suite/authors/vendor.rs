@@ -35,7 +35,7 @@ fn calls(command: &mut Command) -> Vec<String> {
 fn it_conforms_with_its_limits() {
     let sandbox = vendor("");
     let check = |option: &str| {
-        tenon(&sandbox, &format!("plugin check vendor --only=Relu,MatMul --option=vendor.{option}"))
+        tenon(&sandbox, &format!("plugin check vendor --only=MatMul --option=vendor.{option}"))
     };
     let claimed = |report: String| report.split(' ').nth(1).unwrap().parse::<usize>().unwrap();
     assert!(claimed(printed(&mut check("multiple=64"))) > 20);

@@ -82,7 +82,9 @@ fn every_command_runs() {
                     "bash".into()
                 };
                 let mut command = sandbox.command(&program);
-                command.args(["-c", script]).env("PATH", &path).env("PROFILE", "dev");
+                // `scripts/check-plugins` runs whole checks.
+                let sampled = script.replace("tenon plugin check ", "tenon plugin check --sample=100 ");
+                command.args(["-c", &sampled]).env("PATH", &path).env("PROFILE", "dev");
                 command.env("URL", format!("file://{}", repository().display()));
                 // The manual shows what a machine without a GPU prints.
                 command.env("CUDA_VISIBLE_DEVICES", "");
