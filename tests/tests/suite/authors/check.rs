@@ -31,12 +31,11 @@ fn the_plugins_with_a_runtime_conform() {
 fn each_fault_of_a_backend_is_caught_with_a_graph_that_reads_back() {
     let sandbox = Sandbox::with_faulty();
     let check = ["plugin", "check", "faulty", "--only=Relu"];
-    printed(
-        sandbox
-            .tenon()
-            .args(check)
-            .args(["--option=faulty.call=none", "--option=faulty.fault=panic", "--sample=20"]),
-    );
+    printed(sandbox.tenon().args(check).args([
+        "--option=faulty.call=none",
+        "--option=faulty.fault=panic",
+        "--sample=20",
+    ]));
     assert!(failure(sandbox.tenon().args(check)).contains("with faulty.call=patterns: "));
     for (call, fault, expected) in [
         ("run", "wrong", "element 0 is -1.0"),

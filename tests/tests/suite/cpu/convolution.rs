@@ -37,6 +37,8 @@ fn seeded_convolutions_of_every_form() {
 fn winograd_takes_odd_images_with_a_residual() {
     for (x, channels, columns, pad) in [
         ("1,16,8,8", 16, 16, 1),
+        ("1,83,7,7", 83, 70, 1),
+        ("1,20,4,12", 20, 33, 1),
         ("2,19,13,10", 19, 70, 1),
         ("1,70,11,29", 70, 17, 0),
         ("1,17,27,26", 17, 20, 2),

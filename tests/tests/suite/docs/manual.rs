@@ -83,7 +83,8 @@ fn every_command_runs() {
                 };
                 let mut command = sandbox.command(&program);
                 // `scripts/check-plugins` runs whole checks.
-                let sampled = script.replace("tenon plugin check ", "tenon plugin check --sample=100 ");
+                let sampled =
+                    script.replace("tenon plugin check ", "tenon plugin check --sample=100 ");
                 command.args(["-c", &sampled]).env("PATH", &path).env("PROFILE", "dev");
                 command.env("URL", format!("file://{}", repository().display()));
                 // The manual shows what a machine without a GPU prints.

@@ -59,13 +59,14 @@ impl Transforms for Floats {
     }
 }
 
-/// Writes the points of a patch, and gives the largest magnitude among its pixels.
+/// Writes the points of a patch, and gives the largest magnitude among its pixels. A point's
+/// vectors of channels lie `spread` vectors apart.
 #[inline(always)]
 pub unsafe fn transform_input<S: Simd>(
     simd: S,
     pixels: &[*const f32; IN * IN],
     channels: usize,
-    to: Points,
+    (to, spread): (Points, usize),
     patch: usize,
 ) -> f32 {
     let mut peak = simd.splat(0.0);
@@ -88,7 +89,7 @@ pub unsafe fn transform_input<S: Simd>(
                 );
                 for y in 0..IN {
                     let value = column[y] * simd.splat((FACTORS[y] * FACTORS[x]) as f32);
-                    value.store(to.at(y * IN + x, patch).add(channel));
+                    value.store(to.at(y * IN + x, patch).add(channel * spread));
                 }
             }
         }

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use tenon_plugin_api::Result;
 
+use super::few_patches::{self, FEW};
 use super::float_transforms::{transform_input, transform_output};
 use super::patch::Patch;
 use super::points::{IN, OUT, Points, transform_weights};
@@ -32,8 +33,10 @@ impl Winograd {
         let Piece { rows: patches, panels, .. } = tiling.grid.piece(task);
         let (depth, width) =
             (tiling.channels.next_multiple_of(S::LANES), S::PANEL_VECTORS * S::LANES);
+        let are_few = few_patches::suits::<S>(patches.len());
+        let rows = if are_few { FEW } else { patches.len() };
         // The extra line keeps the 36 points out of each other's cache sets.
-        let point = [depth, width].map(|row| patches.len() * row + 16);
+        let point = [depth, width].map(|row| rows * row + 16);
         let (_workspace, [inputs, products, weights, sums, zeros, widened]) = Workspace::take([
             IN * IN * point[0],
             IN * IN * point[1],
@@ -42,15 +45,20 @@ impl Winograd {
             depth,
             if tiling.panels.is_narrow() { tiling.panels.depth * width } else { 0 },
         ])?;
-        let inputs = Points { start: inputs, point: point[0], patch: depth };
+        let to @ (inputs, _) = match are_few {
+            true => (few_patches::inputs::<S>(inputs), few_patches::SPREAD),
+            false => (Points { start: inputs, point: point[0], patch: depth }, 1),
+        };
         let (mut pixels, mut peaks) = ([[zeros.cast_const(); IN * IN]; PATCHES], [0.0; PATCHES]);
         // SAFETY: the areas have the sizes above, and the patches and panels are the kernel's own.
         unsafe {
             zeros.write_bytes(0, depth);
-            for (row, patch) in patches.clone().enumerate() {
-                pixels[row] = tiling.inputs(tiling.corner(patch), zeros, memory);
+            for row in 0..rows {
+                // The last patch fills any rows that are left.
+                let corner = tiling.corner((patches.start + row).min(patches.end - 1));
+                pixels[row] = tiling.inputs(corner, zeros, memory);
                 peaks[row] =
-                    enter!(simd, transform_input(simd, &pixels[row], tiling.channels, inputs, row));
+                    enter!(simd, transform_input(simd, &pixels[row], tiling.channels, to, row));
             }
             for index in panels {
                 let panel = tiling.panels.get::<S>(index);
@@ -61,8 +69,12 @@ impl Winograd {
                     tiling.panels.widen(simd, panel, packed, 0..tiling.panels.depth, widened);
                     packed = widened;
                 }
-                for channels in pieces(0..tiling.channels, CHANNELS) {
-                    multiply(simd, [inputs, products], patches.len(), channels, packed, weights);
+                if are_few {
+                    few_patches::multiply(simd, inputs.start, (packed, tiling.channels), products);
+                } else {
+                    for channels in pieces(0..tiling.channels, CHANNELS) {
+                        multiply(simd, [inputs, products], rows, channels, packed, weights);
+                    }
                 }
                 for (row, corner) in patches.clone().map(|patch| tiling.corner(patch)).enumerate() {
                     let patch = Patch {

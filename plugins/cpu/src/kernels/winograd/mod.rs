@@ -3,6 +3,7 @@
 //! The weights are transformed as they are used. Stored transformed they would be four times as
 //! large, and fetching that from memory costs more than the arithmetic.
 
+mod few_patches;
 mod float_transforms;
 mod floats;
 mod gains;

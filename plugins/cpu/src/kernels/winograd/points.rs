@@ -47,7 +47,7 @@ pub unsafe fn transform_weights<S: Simd, T: Transforms>(
         ($($y:literal)+) => {
             match y {
                 // SAFETY: the caller's promise.
-                $($y => enter!(simd, unsafe { row_of_weights::<S, T, $y>(simd, taps, words, to) }),)+
+                $($y => enter!(simd, unsafe { store_row::<S, T, $y>(simd, taps, words, to) }),)+
                 _ => unreachable!("a patch has no row {y}"),
             }
         };
@@ -56,7 +56,7 @@ pub unsafe fn transform_weights<S: Simd, T: Transforms>(
 }
 
 #[inline(always)]
-unsafe fn row_of_weights<S: Simd, T: Transforms, const Y: usize>(
+unsafe fn store_row<S: Simd, T: Transforms, const Y: usize>(
     simd: S,
     taps: *const f32,
     words: usize,
@@ -65,21 +65,35 @@ unsafe fn row_of_weights<S: Simd, T: Transforms, const Y: usize>(
     let width = to.patch;
     for word in 0..words {
         for lane in (0..width).step_by(S::LANES) {
-            let mut row = [simd.splat(0.0); 3];
             // SAFETY: the caller vouches for nine taps and six points of each word.
             unsafe {
-                for (x, value) in row.iter_mut().enumerate() {
-                    let top = taps.add((word * 9 + x) * width + lane);
-                    let (middle, bottom) = (top.add(3 * width), top.add(6 * width));
-                    let column = [simd.load(top), simd.load(middle), simd.load(bottom)];
-                    *value = T::spread_weights(simd, column)[Y];
-                }
-                for (x, value) in T::spread_weights(simd, row).into_iter().enumerate() {
+                let row = row_of_weights::<S, T, Y>(simd, taps.add(9 * word * width + lane), width);
+                for (x, value) in row.into_iter().enumerate() {
                     value.store(to.at(x, word).add(lane));
                 }
             }
         }
     }
+}
+
+/// Row `Y` of the transform of nine vectors of taps.
+///
+/// # Safety
+/// They must lie `width` floats apart.
+#[inline(always)]
+pub unsafe fn row_of_weights<S: Simd, T: Transforms, const Y: usize>(
+    simd: S,
+    taps: *const f32,
+    width: usize,
+) -> [S::Vector; IN] {
+    let mut row = [simd.splat(0.0); 3];
+    for (x, value) in row.iter_mut().enumerate() {
+        let [top, middle, bottom] = [x, x + 3, x + 6].map(|tap| taps.wrapping_add(tap * width));
+        // SAFETY: the caller's promise.
+        let column = unsafe { [simd.load(top), simd.load(middle), simd.load(bottom)] };
+        *value = T::spread_weights(simd, column)[Y];
+    }
+    T::spread_weights(simd, row)
 }
 
 /// Transforms one vector of each of a patch's products along the rows, and gives the four columns.
