@@ -11,7 +11,7 @@ mod rounded;
 
 pub use floats::{multiply_row, widen};
 pub use pack::PackBlocks;
-pub use rounded::{RoundRows, TILE_ROWS, multiply_rounded, rounded_bytes};
+pub use rounded::{RoundRows, multiply_rounded, rounded_bytes, tile_rows};
 
 use crate::simd::{Simd, Vector};
 

@@ -12,10 +12,16 @@ use crate::kernels::{Kernel, Machine, Memory};
 use crate::simd::{Isa, Simd, Vector, dispatch, enter, prefetch};
 use crate::walk::share;
 
-/// How many rows are multiplied at once. The sums need room for a multiple of this.
-pub const TILE_ROWS: usize = 4;
+/// How many rows are multiplied at once with 16 vector registers, and with 32.
+const TILE_ROWS: [usize; 2] = [4, 6];
 /// The bytes that follow a run's elements.
 const TRAILER: usize = 8;
+
+/// How many rows are multiplied at once. The sums need room for a multiple of this.
+#[inline(always)]
+pub const fn tile_rows<S: Simd>() -> usize {
+    TILE_ROWS[(S::PANEL_VECTORS > 2) as usize]
+}
 
 /// How many elements each run of a block has.
 #[inline(always)]
@@ -110,11 +116,12 @@ pub unsafe fn multiply_rounded<S: Simd>(
     panels: &[*const f32],
     sums: *mut f32,
 ) {
-    for (index, rows) in rows.chunks(TILE_ROWS).enumerate() {
+    let count = depth.div_ceil(blocks.size);
+    for (index, rows) in rows.chunks(tile_rows::<S>()).enumerate() {
         // A short tile repeats its last row.
         let starts = std::array::from_fn(|row| left.wrapping_offset(rows[row.min(rows.len() - 1)]));
-        let sums = sums.wrapping_add(index * TILE_ROWS * S::PANEL_VECTORS * S::LANES);
-        let tile = RoundedTile { blocks, count: depth.div_ceil(blocks.size), starts, panels, sums };
+        let sums = sums.wrapping_add(index * tile_rows::<S>() * S::PANEL_VECTORS * S::LANES);
+        let tile = RoundedTile { blocks, count, starts, panels, sums };
         // SAFETY: the caller's promise.
         unsafe {
             match simd.vnni() {
@@ -129,7 +136,7 @@ struct RoundedTile<'a> {
     blocks: Blocks,
     /// How many blocks deep it is.
     count: usize,
-    starts: [*const u8; TILE_ROWS],
+    starts: [*const u8; TILE_ROWS[1]],
     panels: &'a [*const f32],
     sums: *mut f32,
 }
@@ -144,7 +151,13 @@ impl RoundedTile<'_> {
                         // SAFETY: the caller's promise.
                         ($bits, 1) => enter!(simd, unsafe { self.in_registers::<S, $bits, 1>(simd) }),
                         // SAFETY: as above.
-                        ($bits, _) => enter!(simd, unsafe { self.in_registers::<S, $bits, TILE_ROWS>(simd) }),
+                        ($bits, _) if const { tile_rows::<S>() == TILE_ROWS[0] } => enter!(simd, unsafe {
+                            self.in_registers::<S, $bits, { TILE_ROWS[0] }>(simd)
+                        }),
+                        // SAFETY: as above.
+                        ($bits, _) if const { tile_rows::<S>() == TILE_ROWS[1] } => enter!(simd, unsafe {
+                            self.in_registers::<S, $bits, { TILE_ROWS[1] }>(simd)
+                        }),
                     )+
                     size => unreachable!("no tile has the size {size:?}"),
                 }
@@ -166,7 +179,11 @@ impl RoundedTile<'_> {
                     let mut block = self.blocks.block::<S>(self.panels[stream], index);
                     for run in index * runs..(index + 1) * runs {
                         let (at, totals) = (run * (len + TRAILER), self.sums.add(stream * width));
+                        // Unrolled for several rows, the sums would be computed a few at a time.
                         match len {
+                            _ if ROWS > 1 => {
+                                self.add_run::<S, BITS, ROWS>(simd, at, len, block, totals)
+                            }
                             GRAIN => self.add_run::<S, BITS, ROWS>(simd, at, GRAIN, block, totals),
                             _ => self.add_run::<S, BITS, ROWS>(simd, at, 2 * GRAIN, block, totals),
                         }
@@ -222,7 +239,9 @@ impl RoundedTile<'_> {
                 let (scale, zero) =
                     (simd.load(block.scales.add(lane)), self.blocks.zero_points(simd, block, lane));
                 for row in 0..ROWS {
-                    let [step, opposite] = starts[row].add(at).cast::<[f32; 2]>().read_unaligned();
+                    let trailer = starts[row].add(at).cast::<f32>();
+                    let (step, opposite) =
+                        (trailer.read_unaligned(), trailer.add(1).read_unaligned());
                     let sum = if BITS == 8 {
                         sums[row][vector]
                     } else {

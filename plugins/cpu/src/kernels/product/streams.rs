@@ -5,7 +5,7 @@ use std::ops::Range;
 use tenon_plugin_api::Result;
 
 use super::{Block, FETCHING, Left, Product};
-use crate::kernels::blocks::{self, GRAIN, TILE_ROWS};
+use crate::kernels::blocks::{self, GRAIN, tile_rows};
 use crate::kernels::grid::Grid;
 use crate::kernels::lone_row::{self, STREAMS};
 use crate::kernels::machine::MULTIPLY_ADDS;
@@ -69,7 +69,7 @@ impl Product {
     ) -> Result<()> {
         let (rows, width) = (block.sources.len(), S::PANEL_VECTORS * S::LANES);
         let (_workspace, [sums]) =
-            Workspace::take([rows.next_multiple_of(TILE_ROWS).max(STREAMS) * width])?;
+            Workspace::take([rows.next_multiple_of(tile_rows::<S>()).max(STREAMS) * width])?;
         let (piece, parts) = (task / self.depth_parts, self.depth_parts);
         let first = self.grid.piece(piece).matrix * self.panels.count();
         let partial = |index: usize, part: usize| {
