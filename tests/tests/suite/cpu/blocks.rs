@@ -18,7 +18,7 @@ fn product([rows, depth, columns]: [usize; 3], bits: usize, block: usize, more: 
         bytes("w", &[columns, blocks, block * bits / 8]),
         bytes("z", &[columns, (blocks * bits).div_ceil(8)]),
     );
-    Case::new(&format!("x[{rows},{depth}] S[{columns},{blocks}] Z[{columns},{blocks}]"), &body)
+    Case::new(&format!("S[{columns},{blocks}] Z[{columns},{blocks}] x[{rows},{depth}]"), &body)
 }
 
 #[test]
@@ -37,6 +37,22 @@ fn every_width_for_one_row_and_for_many() {
                 check_kernels(&product(sizes, bits, block, &rounded), &["round", "int8 product"]);
             }
         }
+    }
+}
+
+#[test]
+fn a_rounded_row_gets_the_same_bits_in_a_batch_as_alone() {
+    let (depth, columns) = (1536, 192);
+    let [alone, batch] = [1, 7].map(|rows| {
+        product([rows, depth, columns], 4, 32, "_, accuracy_level=4")
+            .filled(0, |at| (at as f32).sin())
+    });
+    for (path, options) in cpu_paths() {
+        let first_row = |case: &Case| {
+            let outputs = case.session(options.clone()).run(&case.inputs).unwrap();
+            outputs[0].1.bytes()[..4 * columns].to_vec()
+        };
+        assert!(first_row(&alone) == first_row(&batch), "{path}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! Attention over caches, with heads that share their keys.
 
-use super::{Case, check, check_kernels};
+use super::{Case, check, check_kernels, cpu_paths};
 
 /// Two samples with six heads in two groups, which have these lengths with their new tokens.
 fn step(queries: usize, lengths: [usize; 2], cache: usize, size: usize, more: &str) -> Case {
@@ -48,6 +48,36 @@ fn rows_that_are_not_in_use_have_no_effect() {
         check(&case);
         let outputs = case.session(Default::default()).run(&case.inputs).unwrap();
         assert!(outputs[0].1.to_vec::<f32>().unwrap().iter().all(|y| y.is_finite()));
+    }
+}
+
+#[test]
+fn a_token_gets_the_same_bits_in_a_batch_as_alone() {
+    let case = |lasts: &[usize], cache: usize| {
+        let (batch, total) = (lasts.len(), lasts.iter().max().unwrap() + 1);
+        let tensors =
+            format!("keys[{batch},3,{cache},16] values[{batch},3,{cache},16] x[{batch},1,240]");
+        let body = format!(
+            "last: i32[{batch}] = {lasts:?}; total: i32[] = {total}
+             y, k, v = com.microsoft::GroupQueryAttention(x, _, _, keys, values, last, total,
+                                                          num_heads=9, kv_num_heads=3)
+             return y"
+        );
+        let cached = move |at: usize| ((at / (16 * cache) * 7 + at % (16 * cache)) as f32).sin();
+        Case::new(&tensors, &body)
+            .filled(0, cached)
+            .filled(1, cached)
+            .filled(2, |at| (at as f32).cos())
+    };
+    for last in [20, 150] {
+        let (alone, batch) = (case(&[last], last + 1), case(&[last, 290], 300));
+        for (path, options) in cpu_paths() {
+            let first_sample = |case: &Case| {
+                let outputs = case.session(options.clone()).run(&case.inputs).unwrap();
+                outputs[0].1.bytes()[..4 * 144].to_vec()
+            };
+            assert!(first_sample(&alone) == first_sample(&batch), "{path}, {last}");
+        }
     }
 }
 

@@ -1,9 +1,28 @@
-//! Merges what a lone query got from each part of the keys, weighing each by its share of the softmax.
+//! Splits a lone query's keys between tasks, and merges what it got from each part by that part's
+//! share of the softmax.
 
 use std::slice;
 
 use super::Attention;
-use crate::kernels::Memory;
+use crate::kernels::{Machine, Memory};
+
+/// The least that a task should have of a lone query's scores.
+const FEWEST_SCORES: usize = 96;
+
+/// The parts decide how a result rounds, so they depend on nothing that other samples of a batch do.
+pub struct KeySplit {
+    pub machine: Machine,
+    /// The heads of the keys in one sample, and how many heads of the queries each has.
+    pub heads: usize,
+    pub sharing: usize,
+}
+
+impl KeySplit {
+    /// More keys never have fewer parts.
+    pub fn parts(&self, keys: usize) -> usize {
+        self.machine.parts(self.heads, keys * self.sharing / FEWEST_SCORES)
+    }
+}
 
 impl Attention {
     /// A part has its largest score and the sum of its powers, and then its result.
@@ -31,17 +50,14 @@ impl Attention {
 
     /// Writes a group's results, and says whether it could. It cannot if a part has a score that is
     /// NaN or hides all its keys, since what that means depends on the whole row.
-    pub(super) unsafe fn merge(&self, group: usize, memory: &Memory) -> bool {
+    pub(super) unsafe fn merge(&self, group: usize, count: usize, memory: &Memory) -> bool {
         let len = self.partial_len();
         for row in 0..self.sharing {
             let start = self.groups.at(group)[3] + row as isize * self.strides[0][3];
             // SAFETY: the row's parts have been written, and no other task has this row of the output.
             let (parts, result) = unsafe {
                 (
-                    slice::from_raw_parts(
-                        self.partial([group, row, 0], memory),
-                        self.key_parts * len,
-                    ),
+                    slice::from_raw_parts(self.partial([group, row, 0], memory), count * len),
                     slice::from_raw_parts_mut(memory.output::<f32>(0).offset(start), len - 2),
                 )
             };

@@ -14,6 +14,7 @@ use tenon_plugin_api::Result;
 use tenon_plugin_api::ops::{GroupedAttention, MaskedAttention};
 
 use self::direct::Direct;
+use self::merge::KeySplit;
 use self::packed::Packed;
 use self::weigh::{Row, Weighing, scale_row};
 use super::machine::MULTIPLY_ADDS;
@@ -30,9 +31,8 @@ use crate::walk::{Walk, share};
 const ROWS: usize = FEW_ROWS;
 /// Up to this many rows, packing the keys and the values costs more than it saves.
 const DIRECT_ROWS: usize = 4;
-/// The least that a task should have of a group's rows, or of a lone query's scores.
+/// The least that a task should have of a group's rows.
 const FEWEST_ROWS: usize = 8;
-const FEWEST_SCORES: usize = 96;
 
 /// Which keys a query sees, besides what a mask says.
 pub enum Sight {
@@ -73,8 +73,9 @@ pub struct Attention {
     direct: Option<[isize; 2]>,
     /// How many tasks share the rows of a group.
     parts: usize,
-    /// How many tasks share its keys instead, as they do for a lone query.
+    /// How many tasks share its keys instead, at the most, as they do for a lone query.
     key_parts: usize,
+    key_split: KeySplit,
 }
 
 /// The keys and the values of a task, from the first that it uses.
@@ -112,7 +113,7 @@ impl Attention {
         let softcap = if let Sight::Cached(op) = &sight { op.softcap } else { 0.0 };
         let splits_keys = is_direct && queries == 1 && sharing <= ROWS;
         let parts = machine.parts(groups.len(), queries * sharing / FEWEST_ROWS);
-        let key_parts = machine.parts(groups.len(), k.shape[2] * sharing / FEWEST_SCORES);
+        let key_split = KeySplit { machine: machine.clone(), heads: k.shape[1], sharing };
         Self {
             weighing: Weighing { scale, softcap, zero_rows: op.zero_rows },
             query_scale,
@@ -126,7 +127,8 @@ impl Attention {
             values: Pack::new(machine, &v.permuted(&[2, 3]), 0),
             direct: is_direct.then(|| [k.strides[2], v.strides[2]]),
             parts: if splits_keys { 1 } else { parts },
-            key_parts: if splits_keys { key_parts } else { 1 },
+            key_parts: if splits_keys { key_split.parts(k.shape[2]) } else { 1 },
+            key_split,
         }
     }
 
@@ -149,6 +151,12 @@ impl Attention {
         GroupedAttention::extent(start, length, keys)
     }
 
+    /// The keys that any query sees.
+    #[inline(always)]
+    fn used(&self, extent: (usize, usize)) -> Range<usize> {
+        self.seen(0, extent, false).start..self.seen(self.queries - 1, extent, false).end
+    }
+
     /// Does one part of a group's rows. With a `key_part` it sees only that part of the keys, and
     /// leaves its results to be [merged](merge).
     #[inline(always)]
@@ -162,10 +170,9 @@ impl Attention {
         let [places @ .., k, v, sample, head] = self.groups.at(group);
         // SAFETY: the sample is one of the batch.
         let extent = unsafe { self.extent(sample, memory) }?;
-        let mut used =
-            self.seen(0, extent, false).start..self.seen(self.queries - 1, extent, false).end;
+        let mut used = self.used(extent);
         if let Some(key_part) = key_part {
-            let own = share(used.len(), self.key_parts, key_part);
+            let own = share(used.len(), self.key_split.parts(used.len()), key_part);
             used = used.start + own.start..used.start + own.end;
         }
         let (depth, size) = (self.keys.panels.depth, self.values.panels.columns);
@@ -282,11 +289,20 @@ impl Kernel for Attention {
         // SAFETY: the caller's promise.
         let compute = |key_part| dispatch!(isa, simd => unsafe { self.compute(simd, [group, part], key_part, memory) });
         if self.key_parts > 1 {
-            compute(Some(key_part))?;
-            let is_last = memory.partials.completes(group, self.key_parts);
-            // SAFETY: as above, and all parts have been left.
-            if !is_last || unsafe { self.merge(group, memory) } {
+            let [.., sample, _] = self.groups.at(group);
+            // SAFETY: the sample is one of the batch.
+            let used = self.used(unsafe { self.extent(sample, memory) }?);
+            let parts = self.key_split.parts(used.len());
+            if key_part >= parts {
                 return Ok(());
+            }
+            if parts > 1 {
+                compute(Some(key_part))?;
+                let is_last = memory.partials.completes(group, parts);
+                // SAFETY: the caller's promise, and all parts have been left.
+                if !is_last || unsafe { self.merge(group, parts, memory) } {
+                    return Ok(());
+                }
             }
         }
         compute(None)

@@ -92,6 +92,9 @@ pub struct Product {
     has_narrow_groups: bool,
     /// How many tasks share the depth of each piece. Only a lone row has several.
     depth_parts: usize,
+    /// Several rounded rows add up the same parts in one task, so that each gets the very sums that
+    /// it would alone. The next layer's rounding would turn a last digit into another token.
+    summed_parts: usize,
     /// The loop that computes each task's rows of the left operand, and its first input.
     prologue: Option<(Pointwise, usize)>,
 }
@@ -136,10 +139,11 @@ impl Product {
             grid: Grid::of_lone_rows(job.batch, panels.count(), 1),
             has_narrow_groups: false,
             depth_parts: 1,
+            summed_parts: 1,
             prologue: None,
         };
         match job.rows {
-            1 => product.divide_lone_row(machine),
+            1 => (product.grid, product.depth_parts) = product.divide_lone_row(machine),
             _ if job.batch > 1 && product.has_groups() && panels.count() <= 2 => {
                 let (columns, block) = (job.batch * machine.isa.panel(), 72);
                 let job =
@@ -147,6 +151,9 @@ impl Product {
                 (product.grid, product.has_narrow_groups) = (Grid::new(machine, job), true);
             }
             _ => product.grid = Grid::new(machine, job),
+        }
+        if kind == Left::Rounded && job.rows > 1 {
+            product.summed_parts = product.divide_lone_row(machine).1;
         }
         product
     }

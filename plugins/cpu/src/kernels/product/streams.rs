@@ -19,8 +19,9 @@ use crate::walk::share;
 const LONG_STREAM_WORDS: usize = 16 << 10;
 
 impl Product {
-    /// Shares out the panels, and the depth too if the panels alone would leave threads idle.
-    pub(super) fn divide_lone_row(&mut self, machine: &Machine) {
+    /// Shares out a lone row's panels, and its depth too if the panels alone would leave threads idle.
+    /// Gives the grid, and the number of parts of the depth.
+    pub(super) fn divide_lone_row(&self, machine: &Machine) -> (Grid, usize) {
         let (batch, panels, threads) =
             (self.batch.len(), self.panels.count(), machine.host.threads());
         let work = batch * FETCHING * self.panels.columns.max(16) * (self.panels.depth + 16);
@@ -34,14 +35,17 @@ impl Product {
         let is_clearly_better = |parts: usize, best: usize| 8 * load(parts) < 7 * load(best);
         let parts =
             (2..=most).fold(1, |best, it| if is_clearly_better(it, best) { it } else { best });
-        self.grid = Grid::of_lone_rows(batch, panels, (tasks / parts).min(panels));
-        self.depth_parts = parts;
+        (Grid::of_lone_rows(batch, panels, (tasks / parts).min(panels)), parts)
     }
 
     /// The part of the depth that a task has.
     pub(super) fn depth_part(&self, task: usize) -> Range<usize> {
+        self.depth_share(self.depth_parts, task % self.depth_parts)
+    }
+
+    fn depth_share(&self, parts: usize, part: usize) -> Range<usize> {
         let (depth, [grain, _]) = (self.panels.depth, self.panels.grain());
-        let grains = share(depth.div_ceil(grain), self.depth_parts, task % self.depth_parts);
+        let grains = share(depth.div_ceil(grain), parts, part);
         grains.start * grain..depth.min(grains.end * grain)
     }
 
@@ -68,8 +72,9 @@ impl Product {
         memory: &Memory,
     ) -> Result<()> {
         let (rows, width) = (block.sources.len(), S::PANEL_VECTORS * S::LANES);
-        let (_workspace, [sums]) =
-            Workspace::take([rows.next_multiple_of(tile_rows::<S>()).max(STREAMS) * width])?;
+        let room = rows.next_multiple_of(tile_rows::<S>()).max(STREAMS) * width;
+        let (_workspace, [sums, later]) =
+            Workspace::take([room, if self.summed_parts > 1 { room } else { 0 }])?;
         let (piece, parts) = (task / self.depth_parts, self.depth_parts);
         let first = self.grid.piece(piece).matrix * self.panels.count();
         let partial = |index: usize, part: usize| {
@@ -78,7 +83,15 @@ impl Product {
         // SAFETY: the caller vouches for the block and the panels, and each part has its own floats.
         unsafe {
             for group in lone_row::groups(panels.clone(), if rows == 1 { STREAMS } else { 1 }) {
-                self.multiply_group(simd, block, group.clone(), self.depth_part(task), sums);
+                let depth = self.depth_share(parts * self.summed_parts, task % parts);
+                self.multiply_group(simd, block, group.clone(), depth, sums);
+                for part in 1..self.summed_parts {
+                    let depth = self.depth_share(self.summed_parts, part);
+                    self.multiply_group(simd, block, group.clone(), depth, later);
+                    for at in (0..rows * width).step_by(S::LANES) {
+                        (simd.load(sums.add(at)) + simd.load(later.add(at))).store(sums.add(at));
+                    }
+                }
                 for (stream, index) in group.enumerate() {
                     let values = sums.add(stream * width);
                     if parts > 1 {
