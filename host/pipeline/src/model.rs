@@ -95,6 +95,11 @@ impl Model {
         self.types[value].as_ref().map_or(&[], |ty| &ty.shape)
     }
 
+    /// How many elements a tensor has.
+    pub fn elements(&self, value: ValueId) -> usize {
+        self.shape(value).iter().product()
+    }
+
     pub fn is_f32(&self, value: ValueId) -> bool {
         self.types[value].as_ref().is_some_and(|ty| ty.dtype == DType::F32)
     }

@@ -11,7 +11,7 @@ use super::histogram::Histogram;
 use super::search::{Candidate, Spared, spare};
 use super::settings::Settings;
 use super::smoothing::{self, Factors};
-use super::{tables, write};
+use super::{tables, weights, write};
 use crate::config::{Calibration, Mode, Quantise};
 use crate::model::{Edge, Model, slices};
 use crate::parallel::in_parallel;
@@ -49,8 +49,8 @@ pub fn decide(table: &Quantise, bench: &Bench, mode: Mode) -> Result<Vec<(Edge, 
     let (model, all) = (bench.model, select(table, bench.model, &FxHashSet::default()));
     let encodings = calibrate(table, bench, mode, &all)?;
     // A layer whose weights stay in float does so as a whole.
-    let weights = model.layers().map(|layer| layer.weights).chain(model.embeddings());
-    let (free, fixed): (Vec<_>, Vec<_>) = weights.partition(|edge| encodings.contains_key(edge));
+    let (free, fixed): (Vec<_>, Vec<_>) =
+        weights::edges(model).into_iter().partition(|edge| encodings.contains_key(edge));
     let plan = |spared: &Spared| {
         let floats = fixed.iter().filter_map(|edge| edge.consumer).chain(spared.iter().copied());
         decisions(&all, &encodings, select(table, model, &floats.collect()))
@@ -59,7 +59,7 @@ pub fn decide(table: &Quantise, bench: &Bench, mode: Mode) -> Result<Vec<(Edge, 
     let candidate = |edge: &Edge| {
         let node = edge.consumer?;
         // A table's cost is its size, which is a product's for one row.
-        let size = model.shape(edge.value).iter().product::<usize>() as u64;
+        let size = model.elements(edge.value) as u64;
         Some(Candidate { node, cost: model.multiply_adds(&model.graph[node]).max(size) })
     };
     let candidates: Vec<_> = free.iter().filter_map(candidate).collect();

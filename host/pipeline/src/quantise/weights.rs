@@ -66,7 +66,7 @@ fn form(table: &Quantise, model: &Model) -> Form {
 /// The weights that can be stored in blocks.
 fn matrices(table: &Quantise, model: &Model) -> Result<Vec<Matrix>> {
     let usual = table.nbits.unwrap_or(if table.search.is_some() { 4 } else { 8 });
-    let size = |edge: Edge| model.shape(edge.value).iter().product::<usize>();
+    let size = |edge: Edge| model.elements(edge.value);
     let least_size = model.embeddings().map(size).max().unwrap_or(0) / LEAST_TABLE_PART;
     let mut matrices = Vec::<Matrix>::new();
     for edge in edges(model) {
@@ -151,7 +151,7 @@ pub fn decide(table: &Quantise, bench: &Bench) -> Result<Decided<Encoding>> {
     };
     let Some(budget) = table.search else { return Ok((plan(&Spared::default()), arrays)) };
 
-    let cost = |it: &Matrix| model.shape(it.value).iter().product::<usize>() as u64;
+    let cost = |it: &Matrix| model.elements(it.value) as u64;
     let narrow = matrices.iter().filter(|matrix| matrix.nbits < 8);
     let candidates: Vec<_> =
         narrow.map(|it| Candidate { node: it.node(), cost: cost(it) }).collect();

@@ -184,6 +184,8 @@ fn power_of_two(exponent: int32x4_t) -> F32x4 {
     F32x4::from(vshlq_n_s32::<23>(vaddq_s32(exponent, vdupq_n_s32(127))))
 }
 
+// `at_least` and `at_most` keep their defaults: NEON's own maximum and minimum treat both operands'
+// NaN alike.
 impl Vector for F32x4 {
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {

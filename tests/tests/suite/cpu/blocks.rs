@@ -1,6 +1,6 @@
 //! Weights of a few bits, in blocks.
 
-use super::{Case, NOT_FINITE, check, check_kernels, cpu_paths};
+use super::{Case, NOT_FINITE, check, check_alone_and_in_batch, check_kernels, cpu_paths};
 
 /// A constant of seeded bytes.
 fn bytes(name: &str, shape: &[usize]) -> String {
@@ -47,13 +47,7 @@ fn a_rounded_row_gets_the_same_bits_in_a_batch_as_alone() {
         product([rows, depth, columns], 4, 32, "_, accuracy_level=4")
             .filled(0, |at| (at as f32).sin())
     });
-    for (path, options) in cpu_paths() {
-        let first_row = |case: &Case| {
-            let outputs = case.session(options.clone()).run(&case.inputs).unwrap();
-            outputs[0].1.bytes()[..4 * columns].to_vec()
-        };
-        assert!(first_row(&alone) == first_row(&batch), "{path}");
-    }
+    check_alone_and_in_batch(&alone, &batch);
 }
 
 #[test]

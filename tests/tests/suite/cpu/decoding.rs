@@ -1,6 +1,6 @@
 //! Attention over caches, with heads that share their keys.
 
-use super::{Case, check, check_kernels, cpu_paths};
+use super::{Case, check, check_alone_and_in_batch, check_kernels};
 
 /// Two samples with six heads in two groups, which have these lengths with their new tokens.
 fn step(queries: usize, lengths: [usize; 2], cache: usize, size: usize, more: &str) -> Case {
@@ -70,14 +70,7 @@ fn a_token_gets_the_same_bits_in_a_batch_as_alone() {
             .filled(2, |at| (at as f32).cos())
     };
     for last in [20, 150] {
-        let (alone, batch) = (case(&[last], last + 1), case(&[last, 290], 300));
-        for (path, options) in cpu_paths() {
-            let first_sample = |case: &Case| {
-                let outputs = case.session(options.clone()).run(&case.inputs).unwrap();
-                outputs[0].1.bytes()[..4 * 144].to_vec()
-            };
-            assert!(first_sample(&alone) == first_sample(&batch), "{path}, {last}");
-        }
+        check_alone_and_in_batch(&case(&[last], last + 1), &case(&[last, 290], 300));
     }
 }
 

@@ -52,6 +52,16 @@ fn check_kernels(case: &Case, expected: &[&str]) {
     assert_eq!(Vec::from_iter(seen), [expected]);
 }
 
+/// Checks that on every path a sample alone gets the same bits as the first sample of a batch.
+#[track_caller]
+fn check_alone_and_in_batch(alone: &Case, batch: &Case) {
+    for (path, options) in cpu_paths() {
+        let [own, all] = [alone, batch]
+            .map(|case| case.session(options.clone()).run(&case.inputs).unwrap().remove(0).1);
+        assert!(all.bytes().starts_with(own.bytes()), "{path}: {:?}", alone.inputs);
+    }
+}
+
 const NOT_FINITE: [f32; 7] = [f32::NAN, 0.5, f32::INFINITY, -0.0, 1.0, f32::NEG_INFINITY, 0.0];
 
 #[test]
